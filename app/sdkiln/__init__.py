@@ -1,0 +1,23 @@
+"""SD Kiln. The public Python surface is what `__all__` names; every submodule is private."""
+
+import os
+from typing import TYPE_CHECKING
+
+from sdkiln_backends.protocol.findings import KilnError
+
+if TYPE_CHECKING:
+    from sdkiln_backends.txt2img.pipeline import Pipeline
+
+__all__ = ["KilnError", "__version__", "load"]
+__version__ = "0.1.0"
+
+
+def load(export: str | os.PathLike[str]) -> "Pipeline":
+    """An export as a callable with diffusers' argument names. Raises KilnError if it cannot run here."""
+    from sdkiln.planning.running import runnable_export
+
+    runnable = runnable_export(export)
+
+    from sdkiln_backends.txt2img.pipeline import open_pipeline
+
+    return open_pipeline(runnable.folder, runnable.backends)

@@ -1,0 +1,3 @@
+from sdkiln.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,26 @@
+"""The `sdkiln` command."""
+
+import io
+import itertools
+import sys
+
+from sdkiln.cli.output import CANCELLED, FAILED, REFUSED, Answer, print_answer
+from sdkiln.cli.parser import build_parser, join_sizes
+from sdkiln_backends.protocol.findings import KilnError, explain_exception
+
+
+def main(words: list[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a pipe on Windows cannot take every file name
+    try:
+        arguments = build_parser().parse_args(join_sizes(words))
+        answer: Answer = arguments.run(arguments)
+    except KeyboardInterrupt:
+        answer = Answer(CANCELLED)
+    except Exception as error:
+        answer = Answer(REFUSED if isinstance(error, KilnError | OSError) else FAILED, [explain_exception(error)])
+    # Read from the words themselves, so that a usage error is JSON too.
+    print_answer(answer, as_json="--json" in itertools.takewhile(lambda word: word != "--", words))
+    return answer.status

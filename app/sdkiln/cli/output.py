@@ -1,0 +1,55 @@
+"""A command's answer, as text or as one JSON object."""
+
+import json
+import re
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdkiln_backends.protocol.findings import Finding, most_important_first
+from sdkiln_backends.protocol.records import to_json
+
+DONE, FAILED, REFUSED, CANCELLED = 0, 1, 2, 130
+_LABELS = {"error": ("Error", "1;31"), "warning": ("Warning", "1;33"), "info": ("Note", "1")}
+
+
+@dataclass
+class Answer:
+    status: int = DONE
+    findings: list[Finding] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)  # for --json
+    lines: list[str] = field(default_factory=list)  # for people
+
+
+def printable(text: str) -> str:
+    """File names and logs can hold control characters, which a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def print_answer(answer: Answer, as_json: bool) -> None:
+    findings = most_important_first(answer.findings)
+    if as_json:
+        print(json.dumps(to_json({**answer.fields, "findings": findings}), indent=2))
+        return
+    for finding in findings:
+        print_finding(finding)
+    for line in answer.lines:
+        print(printable(line))
+
+
+def print_finding(finding: Finding) -> None:
+    label, colour = _LABELS[finding.severity]
+    label = f"\x1b[{colour}m{label}\x1b[0m" if _in_colour() else label
+    details = "\n".join(filter(None, (finding.evidence, finding.fix)))
+    text = f"{finding.title} [{finding.code}]\n{textwrap.indent(details, '  ')}".rstrip()
+    print(f"{label}: {printable(text)}", file=sys.stderr)
+
+
+def _in_colour() -> bool:
+    if not sys.stderr.isatty():
+        return False
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return bool(console.color_system) and not (console.no_color or console.legacy_windows)

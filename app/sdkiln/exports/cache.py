@@ -1,0 +1,66 @@
+"""Finished steps, by a key that holds all that made them. Only the queue's one runner writes here."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sdkiln.system.paths import home, remove_tree
+from sdkiln_backends.protocol.records import Record, RecordError, from_json, read_record, to_json, write_record
+
+CACHE_VERSION = 1
+_ENTRY, _FILES = "entry.json", "files"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    version: int
+    result: Any
+    stamps: dict[str, list[int]]
+
+
+def cache_key(kind: str, *ingredients: object) -> str:
+    text = json.dumps(to_json(ingredients), sort_keys=True)
+    return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._root = home() / "cache"
+
+    def files(self, key: str) -> Path:
+        return self._root / key / _FILES
+
+    def get(self, key: str, kind: type[Record]) -> Record | None:
+        """None also if a file has changed, as it can through an export that shares it by a link."""
+        with contextlib.suppress(OSError, RecordError):
+            entry = read_record(_Entry, self._root / key / _ENTRY)
+            if entry.version == CACHE_VERSION and entry.stamps == self._stamps(key):
+                os.utime(self._root / key / _ENTRY)
+                return from_json(kind, entry.result)
+        return None
+
+    @contextlib.contextmanager
+    def making(self, key: str) -> Iterator[Path]:
+        """An empty folder for the step's files. Unless `commit` is called in the block, it is removed."""
+        remove_tree(self._root / key)
+        self.files(key).mkdir(parents=True)
+        try:
+            yield self.files(key)
+        finally:
+            if not (self._root / key / _ENTRY).exists():
+                remove_tree(self._root / key)
+
+    def commit(self, key: str, result: object) -> None:
+        for scratch in (self._root / key).iterdir():
+            if scratch.name != _FILES:
+                remove_tree(scratch)
+        write_record(self._root / key / _ENTRY, _Entry(CACHE_VERSION, result, self._stamps(key)))
+
+    def _stamps(self, key: str) -> dict[str, list[int]]:
+        stats = {path.name: path.stat() for path in self.files(key).iterdir()}
+        return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}

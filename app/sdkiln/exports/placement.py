@@ -1,0 +1,124 @@
+"""Where an export goes. It appears whole, by one rename, and never in place of anything else."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.system.paths import home, nearest_existing, typed_path
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.host import Target
+from sdkiln_backends.protocol.manifest import EXPORT_FORMAT, MANIFEST_NAME, read_manifest, require_files
+from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.protocol.records import to_json
+
+_LONGEST_MODEL_NAME = 40  # leaves room under Windows' limit on paths
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: Path
+    exact: bool  # the user named this very folder, so no number may be added to it
+
+    def candidates(self) -> Iterator[Path]:
+        yield self.folder
+        if not self.exact:
+            yield from (self.folder.with_name(f"{self.folder.name}-{number}") for number in itertools.count(2))
+
+    def staging(self, job_id: str) -> Path:
+        """Beside the export, so that one rename finishes it."""
+        return self.folder.with_name(f".{job_id}.partial")
+
+
+def export_name(model_name: str, sizes: list[Size], target: Target) -> str:
+    model = re.sub(r"\W+", "-", model_name)[:_LONGEST_MODEL_NAME].strip("-") or "model"
+    more = f"+{len(sizes) - 1}" if len(sizes) > 1 else ""
+    return f"{model}-{sizes[0]}{more}-{str(target).replace(':', '-')}"
+
+
+def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: object) -> Destination:
+    """Like `cp`: an existing folder gets the export inside it, and a new name becomes the export."""
+    if out and is_export(out):
+        if one_of_several or read_manifest(out).recipe != to_json(recipe):
+            raise _taken(out)
+        return Destination(out, exact=True)
+    parent = out or home() / "exports"
+    require_writable(parent)
+    if out and not out.exists() and not one_of_several:
+        return Destination(out, exact=True)
+    return Destination(parent / name, exact=False)
+
+
+def require_writable(folder: Path) -> None:
+    existing = nearest_existing(folder)
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        evidence = f"{existing} is {'not writable' if existing.is_dir() else 'a file'}."
+        title, fix = f"Nothing can be saved in {folder}", "Choose another place with --out or SDKILN_HOME."
+        raise failure("folder-unwritable", "configuration", title, evidence, fix)
+
+
+def is_export(folder: Path) -> bool:
+    try:
+        with (folder / MANIFEST_NAME).open("rb") as file:
+            return EXPORT_FORMAT.encode() in file.read(1 << 20)
+    except OSError:
+        return False
+
+
+def find_export(typed: str | os.PathLike[str]) -> Path:
+    """Takes the export, its manifest, its name in the default folder, or a folder that holds only it."""
+    path = typed_path(typed)
+    folder = path.parent if path.name == MANIFEST_NAME else path
+    if not os.path.lexists(folder) and is_export(stored := home() / "exports" / typed):
+        return stored
+    children = sorted(folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112 - never raises
+    inner = [child for child in children if not child.name.startswith(".") and is_export(child)]
+    if folder / MANIFEST_NAME in children and (is_export(folder) or not inner):
+        return folder
+    if len(inner) == 1:
+        return inner[0]
+    evidence = f"It holds these: {', '.join(child.name for child in inner)}." if inner else ""
+    fix = f"Give the folder that `sdkiln export` named at its end, the one with {MANIFEST_NAME} in it."
+    raise failure("export-not-found", "configuration", f"{path} is not an export", evidence, fix)
+
+
+def existing_export(destination: Destination, identity: str) -> Path | None:
+    """The same export, whole, from an earlier run."""
+    for folder in itertools.takewhile(os.path.lexists, destination.candidates()):
+        if _is_intact(folder, identity):
+            return folder
+        if destination.exact:
+            raise _taken(folder)
+    return None
+
+
+def publish(staging: Path, destination: Destination) -> Path:
+    for folder in destination.candidates():
+        if not os.path.lexists(folder):
+            return staging.rename(folder)
+    raise _taken(destination.folder)
+
+
+def _is_intact(folder: Path, identity: str) -> bool:
+    try:
+        manifest = read_manifest(folder)
+        if manifest.identity != identity:
+            return False
+        require_files(folder, manifest)
+        written = (folder / MANIFEST_NAME).stat().st_mtime_ns
+        for name, record in manifest.files.items():
+            if (folder / name).stat().st_mtime_ns > written:
+                with (folder / name).open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != record.sha256:
+                        return False
+    except (KilnError, OSError):
+        return False
+    return True
+
+
+def _taken(folder: Path) -> KilnError:
+    title, fix = f"{folder} already holds something else", "Give --out another name, or delete that folder first."
+    return failure("destination-taken", "configuration", title, "SD Kiln never overwrites files.", fix)

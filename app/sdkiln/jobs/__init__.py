@@ -1,0 +1,1 @@
+"""Jobs: their folders and journals, the queue, and the supervision of workers."""

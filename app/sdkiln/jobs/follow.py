@@ -1,0 +1,42 @@
+"""Reads a job's journal as it grows."""
+
+import time
+
+from sdkiln.jobs.job import Job
+from sdkiln.jobs.journal import EventReader
+from sdkiln.jobs.queue import ensure_runner, is_alive
+from sdkiln.jobs.view import JobView
+from sdkiln_backends.protocol.findings import Finding
+
+_SECONDS_BETWEEN_LIFE_CHECKS = 1.0
+
+
+class Follower:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._reader = EventReader(job.journal)
+        self._view = JobView()
+        self._life_checked = time.monotonic()
+
+    def refresh(self) -> JobView:
+        self._read()
+        if not self._view.ended and time.monotonic() - self._life_checked >= _SECONDS_BETWEEN_LIFE_CHECKS:
+            self._life_checked = time.monotonic()
+            if self.job.ticket.exists():
+                ensure_runner()  # the one that it was waiting for may have died
+            elif not is_alive(self.job):
+                self._read()
+                self._mark_interrupted()
+        return self._view
+
+    def _read(self) -> None:
+        for event in self._reader.new_events():
+            self._view.apply(event)
+
+    def _mark_interrupted(self) -> None:
+        if self._view.ended:
+            return
+        self._view.state = "interrupted"
+        evidence = "The process that ran it was killed, or the machine stopped."
+        fix = "Run the same export again. Finished steps are kept."
+        self._view.findings.append(Finding("job-interrupted", "unknown", "The job was interrupted", evidence, fix))

@@ -1,0 +1,1 @@
+"""Recognises models from their headers, and finds their weights."""

@@ -1,0 +1,94 @@
+"""Reads a safetensors header, or says what the file is if it has none."""
+
+import math
+import re
+from pathlib import PurePosixPath
+
+from sdkiln.models.model import DOWNLOAD_AGAIN, PICK_A_CHECKPOINT, UnusableModelError
+from sdkiln.models.sources import Source
+from sdkiln_backends.protocol.model import StoredTensor, Weights
+from sdkiln_backends.protocol.records import RecordError, parse_json
+from sdkiln_backends.protocol.units import MIB, bytes_text
+
+HEADER_LIMIT = 100 * MIB  # the format's own
+_FIRST_READ = 512 * 1024  # holds the whole header of most checkpoints
+_ITEM_BYTES = {"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "F8_E5M2": 1}
+_USE_SAFETENSORS = "Download the model's .safetensors version."
+# Pattern at the start of the file, kind, what it is, fix.
+_SIGNATURES = (
+    (
+        rb"version https://git-lfs",
+        "lfs-pointer",
+        "a Git LFS pointer, not the model that it points to",
+        "Run `git lfs install` and `git lfs pull` in that repository, or use its download button.",
+    ),
+    (
+        rb"(?is)\s*<(!doctype|html|head|body|meta|script|!--|\?xml)",
+        "web-page",
+        "a web page saved under the model's name",
+        "Use the page's own download button. Some sites need you to sign in first.",
+    ),
+    (rb"(?s)PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "pickle", "a pickled PyTorch file (.ckpt)", _USE_SAFETENSORS),
+    (rb"PK\x03\x04|Rar!|7z\xbc\xaf|\x1f\x8b", "archive", "a compressed archive", "Unpack it, then choose the model."),
+    (rb"GGUF", "gguf", "a quantised GGUF file", _USE_SAFETENSORS),
+    (rb"\x89PNG|\xff\xd8\xff|RIFF|GIF8", "picture", "a picture or video", PICK_A_CHECKPOINT),
+    (rb"\0{64}", "truncated", "a download that has not finished: it starts with zeros", DOWNLOAD_AGAIN),
+    (rb"[\t\n\r\x20-\x7e]{8}", "text", "text, such as a server's error message, and not a model", DOWNLOAD_AGAIN),
+)
+
+
+def read_header(source: Source, name: str) -> Weights:
+    size, start = source.size(name), source.head(name, _FIRST_READ)
+    length = int.from_bytes(start[:8], "little")
+    if not (2 <= length <= HEADER_LIMIT and start[8:9] == b"{"):
+        raise not_a_model(name, start)
+    if 8 + length > size:
+        raise _truncated(name, f"It has {bytes_text(size)}, and ends inside its own header.")
+    text = start[8 : 8 + length] if 8 + length <= len(start) else source.head(name, 8 + length)[8:]
+    try:
+        entries = parse_json(text)
+        entries.pop("__metadata__", None)
+        file = str(source.path(name))
+        tensors = {key: _tensor(key, entry, file, 8 + length) for key, entry in entries.items()}
+    except RecordError as error:
+        title = f"{name} has a damaged header"
+        raise UnusableModelError("damaged", "model-damaged", title, f"{error}.", DOWNLOAD_AGAIN) from error
+    needed = max((tensor.offset + tensor.length for tensor in tensors.values()), default=0)
+    if needed > size:
+        raise _truncated(
+            name, f"It has {bytes_text(size)} of {bytes_text(needed)}; {needed - size:,} bytes are missing."
+        )
+    return tensors
+
+
+def not_a_model(name: str, start: bytes) -> UnusableModelError:
+    sample = start[:1024].removeprefix(b"\xef\xbb\xbf")
+    if sample.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell saves text
+        sample = sample.decode("utf-16", "ignore").encode()
+    if len(start) < 9:
+        return _truncated(name, f"It has only {len(start)} bytes." if start else "It is empty.")
+    for pattern, kind, what, fix in _SIGNATURES:
+        if re.match(pattern, sample):
+            begins = " ".join(sample[:120].decode(errors="replace").split())
+            evidence = f"It begins: {begins}" if kind in ("lfs-pointer", "web-page", "text") else ""
+            return UnusableModelError(kind, f"model-{kind}", f"{name} is {what}", evidence, fix)
+    title, suffix = f"{name} is not a safetensors file", PurePosixPath(name).suffix.lower()
+    fix = DOWNLOAD_AGAIN if suffix == ".safetensors" else PICK_A_CHECKPOINT
+    return UnusableModelError("unknown", "model-unknown", title, f"It begins with {start[:12].hex(' ')}.", fix)
+
+
+def _tensor(key: str, entry: object, file: str, data_start: int) -> StoredTensor:
+    match entry:
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(begin), int(end)]} if (
+            0 <= begin <= end
+            and len(shape) <= 8
+            and all(type(side) is int and 0 <= side < 1 << 40 for side in shape)
+            and (dtype not in _ITEM_BYTES or math.prod(shape) * _ITEM_BYTES[dtype] == end - begin)
+        ):
+            return StoredTensor(file, data_start + begin, end - begin, dtype, tuple(shape))
+    raise RecordError(f"The entry for {key!r:.100} makes no sense")
+
+
+def _truncated(name: str, evidence: str) -> UnusableModelError:
+    title = f"{name} is an incomplete download"
+    return UnusableModelError("truncated", "model-truncated", title, evidence, DOWNLOAD_AGAIN)

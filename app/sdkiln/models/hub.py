@@ -1,0 +1,137 @@
+"""Hugging Face repositories as a source. Only configs and headers are read here; a job downloads the rest."""
+
+import contextlib
+import os
+import re
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from sdkiln.models.sources import LocalFolder, Source
+from sdkiln_backends.protocol.findings import KilnError, failure
+
+_NAME = r"\w[\w.-]*"
+_ID = re.compile(rf"(?P<repository>{_NAME}/{_NAME})(?:/(?P<entry>.+?))?/?", re.ASCII)
+_LINK = re.compile(
+    rf"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(?P<repository>{_NAME}/{_NAME})"
+    r"(?:/(?:blob|resolve|tree)/(?P<revision>[^/?#]+)(?:/(?P<entry>[^?#]+?))?)?/?(?:[?#].*)?",
+    re.ASCII,
+)
+_MODEL_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth", ".gguf", ".json")
+_TIMEOUT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class HubName:
+    repository: str
+    revision: str = "main"
+    entry: str = ""  # a file or folder inside it
+
+
+def hub_name(text: str) -> HubName | None:
+    """None for what looks like a mistyped path, which must not be sent anywhere."""
+    if link := _LINK.fullmatch(text):
+        return HubName(link["repository"], link["revision"] or "main", urllib.parse.unquote(link["entry"] or ""))
+    named = _ID.fullmatch(text)
+    if not named or named["repository"].lower().endswith(_MODEL_SUFFIXES) or Path(text.split("/")[0]).is_dir():
+        return None
+    return HubName(named["repository"], entry=named["entry"] or "")
+
+
+@dataclass(frozen=True)
+class HubRepository:
+    repository: str
+    revision: str
+    sizes: dict[str, int]
+    variants: tuple[str, ...] = ("fp16", "")  # half the download
+    _heads: dict[str, bytes] = field(default_factory=dict)
+
+    def names(self, folder: str) -> list[str]:
+        paths = map(PurePosixPath, self.sizes)
+        return sorted(path.name for path in paths if path.parent == PurePosixPath(folder))
+
+    def is_file(self, name: str) -> bool:
+        return name in self.sizes
+
+    def size(self, name: str) -> int:
+        return self.sizes[name]
+
+    def head(self, name: str, count: int) -> bytes:
+        count = min(count, self.sizes[name])
+        if len(self._heads.get(name, b"")) < count:
+            with _explaining(self.repository):
+                self._heads[name] = self._fetch(name, count)
+        return self._heads.get(name, b"")[:count]
+
+    def path(self, name: str) -> Path:
+        return Path(self.repository, name)
+
+    def _fetch(self, name: str, count: int) -> bytes:
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+        url = hf_hub_url(self.repository, name, revision=self.revision)
+        headers = {**build_hf_headers(), "Range": f"bytes=0-{count - 1}"}
+        data = bytearray()
+        with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as response:
+            hf_raise_for_status(response)
+            for piece in response.iter_bytes():
+                data += piece
+                if len(data) >= count:  # a mirror may ignore the range
+                    break
+        return bytes(data)
+
+
+def open_repository(name: HubName) -> Source:
+    """The repository, or with no connection, what was downloaded of it before."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import HfApi
+
+    try:
+        with _explaining(name.repository):
+            info = HfApi().model_info(
+                name.repository, revision=name.revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
+            )
+    except KilnError as error:
+        if error.finding.code == "hub-unreachable" and (snapshot := _downloaded_before(name)):
+            return LocalFolder(snapshot)
+        raise
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or [] if _stays_inside(file.rfilename)}
+    return HubRepository(name.repository, info.sha or name.revision, sizes)
+
+
+def _downloaded_before(name: HubName) -> Path | None:
+    from huggingface_hub import constants
+
+    snapshots = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.repository.split("/")]), "snapshots")
+    if (snapshots / name.revision).is_dir():
+        return snapshots / name.revision
+    # A download by commit leaves no note of its branch, so the newest stands for the default one.
+    found = snapshots.iterdir() if snapshots.is_dir() and name.revision == "main" else ()
+    return max(found, key=lambda path: path.stat().st_mtime, default=None)
+
+
+def _stays_inside(name: str) -> bool:
+    path = PureWindowsPath(name)
+    return not path.anchor and ".." not in path.parts
+
+
+@contextlib.contextmanager
+def _explaining(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        fix = f"Accept its terms at https://huggingface.co/{repository}, then set HF_TOKEN to an access token."
+        raise failure("hub-gated", "model-access", f"{repository} needs its owner's permission", fix=fix) from error
+    except Exception as error:  # the HTTP client's errors share no base class with the library's
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            title = f"{repository} is neither a file here nor a Hugging Face repository that you can read"
+            fix = "Check the spelling. For a private repository, set HF_TOKEN to an access token."
+            raise failure("model-not-found", "model-access", title, str(error).split("\n")[0], fix) from error
+        fix = "Check the connection and any proxy settings, or download the model yourself and give its path."
+        title = f"Hugging Face could not be reached for {repository}"
+        raise failure("hub-unreachable", "model-access", title, f"{type(error).__name__}: {error}", fix) from error

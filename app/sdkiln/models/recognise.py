@@ -1,0 +1,81 @@
+"""Tells what a single file holds from its tensors' names and shapes. It never guesses a family."""
+
+import re
+
+from sdkiln.models.ldm_names import UNET_PREFIX
+from sdkiln.models.model import (
+    PICK_A_CHECKPOINT,
+    UnusableModelError,
+    other_family,
+    other_variant,
+    require_txt2img_channels,
+)
+from sdkiln_backends.protocol.model import Family, Weights
+
+_FAMILY_BY_CONTEXT_WIDTH: dict[int, Family] = {768: "sd15", 2048: "sdxl"}
+_OTHER_FAMILIES = (
+    (r"joint_blocks\.\d|pos_embed\.proj\.weight", "an SD 3 model"),
+    (r"double_blocks\.\d+\.img_attn|single_transformer_blocks\.\d", "a Flux model"),
+    (r"clip_txt_mapper|effnet_mapper", "a Stable Cascade model"),
+    (r"\.time_stack\.", "a Stable Video Diffusion model"),
+)
+_LORA = r"\.lora[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)"
+_LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for."
+# Pattern in a tensor's name, kind, what it is. The first that fits counts.
+_OTHER_KINDS = (
+    (r"^control_model\.|input_hint_block|controlnet_cond_embedding", "controlnet", "a ControlNet"),
+    (r"^(emb_params|string_to_param.*|clip_[lg])$", "embedding", "a textual-inversion embedding"),
+    (r"^(time_embedding\.linear_1|time_embed\.0)\.weight$", "unet", "a UNet on its own"),
+    (r"^(first_stage_model\.|vae\.)?decoder\.conv_in\.weight$", "vae", "a VAE"),
+    (r"token_embedding\.weight$", "text-encoder", "a text encoder"),
+)
+
+
+def checkpoint_family(name: str, tensors: Weights) -> Family:
+    """Raises UnusableModelError for anything but an SD 1.5 or SDXL txt2img checkpoint."""
+    first_layer = tensors.get(f"{UNET_PREFIX}input_blocks.0.0.weight")
+    # Merged checkpoints can carry leftovers of a LoRA, so a UNet counts for more.
+    if not first_layer and (marker := _find(_LORA, tensors)):
+        family = _FAMILY_BY_CONTEXT_WIDTH.get(_context_width(tensors, r"attn2.*to_k.*(down|lora_A)\b"))
+        title = f"{name} is a LoRA, not a checkpoint"
+        raise UnusableModelError("lora", "model-lora", title, f"It holds {marker}.", _LORA_FIX, family)
+    for pattern, what in _OTHER_FAMILIES:
+        if marker := _find(pattern, tensors):
+            raise other_family(name, what, f"It holds {marker}.")
+    if first_layer and len(first_layer.shape) == 4:
+        family = _unet_family(name, tensors)
+        require_txt2img_channels(name, first_layer.shape[1], family)
+        return family
+    for pattern, kind, what in _OTHER_KINDS:
+        if marker := _find(pattern, tensors):
+            title = f"{name} is {what}, not a checkpoint"
+            raise UnusableModelError(kind, f"model-{kind}", title, f"It holds {marker}.", PICK_A_CHECKPOINT)
+    raise _unknown(name, f"It holds {len(tensors)} tensors" + "".join(f", such as {key}" for key in list(tensors)[:1]))
+
+
+def _unet_family(name: str, tensors: Weights) -> Family:
+    width = _context_width(tensors, rf"^{re.escape(UNET_PREFIX)}.*attn2\.to_k\.weight$")
+    sizes = tensors.get(f"{UNET_PREFIX}label_emb.0.0.weight")
+    sizes_width = sizes.shape[-1] if sizes and sizes.shape else None
+    evidence = f"Its UNet takes text conditioning {width} wide"
+    if width == 1024:
+        raise other_family(name, "an SD 2 model", f"{evidence}.")
+    if (width, sizes_width) == (1280, 2560):
+        raise other_variant(name, "an SDXL refiner", f"{evidence}. A refiner only finishes pictures.", "sdxl")
+    if (width, sizes_width) not in ((768, None), (2048, 2816)):
+        raise _unknown(name, evidence)
+    return _FAMILY_BY_CONTEXT_WIDTH[width]
+
+
+def _context_width(tensors: Weights, pattern: str) -> int:
+    key = _find(pattern, tensors)
+    return tensors[key].shape[1] if key and len(tensors[key].shape) > 1 else 0
+
+
+def _find(pattern: str, tensors: Weights) -> str | None:
+    return next(filter(re.compile(pattern).search, tensors), None)
+
+
+def _unknown(name: str, evidence: str) -> UnusableModelError:
+    title = f"{name} is a safetensors file, but no model that SD Kiln knows"
+    return UnusableModelError("unknown", "model-unknown", title, f"{evidence}.", PICK_A_CHECKPOINT)

@@ -1,0 +1,66 @@
+"""Picture sizes, as people type them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.model import Family, Size
+
+MULTIPLE, SMALLEST_SIDE, LARGEST_SIDE = 8, 64, 2048
+# Portrait first: the first of each is the default.
+_USUAL = {
+    "practice": "128x192 128x128 192x128",
+    "sd15": "512x768 576x768 512x896 512x512 768x512",
+    "sdxl": "832x1216 896x1152 768x1344 1024x1024 1216x832",
+}
+_SIZE = re.compile(r"(\d{1,9})\s*(?:px)?\s*(?:[x×✕х*]|by)\s*(\d{1,9})(?:\s*px)?")
+
+
+def usual_sizes(family: Family, practice: bool) -> list[Size]:
+    return parse_sizes([_USUAL["practice" if practice else family]])
+
+
+def parse_sizes(texts: Iterable[str]) -> list[Size]:
+    """Each text holds one size, or several with commas or spaces between. Repeats are dropped."""
+    sizes = []
+    for text in texts:
+        plain = unicodedata.normalize("NFKC", text).lower()
+        found = _SIZE.findall(plain)
+        if not found or _SIZE.sub("", plain).strip(" \t\r\n,;\"'"):
+            fix = "Write it as WIDTHxHEIGHT in pixels, such as 512x768."
+            raise failure("size-unreadable", "configuration", f"{text!r:.80} is not a size", fix=fix)
+        sizes += [_checked(Size(int(width), int(height))) for width, height in found]
+    return list(dict.fromkeys(sizes))
+
+
+def parse_size(text: str) -> Size:
+    first, *others = parse_sizes([text])
+    if others:
+        raise failure("size-unreadable", "configuration", "A picture has only one size", fix=f"Use --size {first}.")
+    return first
+
+
+def _checked(size: Size) -> Size:
+    if size not in (nearest := _nearest(size)):
+        raise _refusal(size, nearest)
+    return size
+
+
+def _nearest(size: Size) -> list[Size]:
+    def around(side: int) -> set[int]:
+        steps = (side // MULTIPLE, -(-side // MULTIPLE))
+        return {min(LARGEST_SIDE, max(SMALLEST_SIDE, step * MULTIPLE)) for step in steps}
+
+    good = [Size(width, height) for width in sorted(around(size.width)) for height in sorted(around(size.height))]
+    return sorted(good, key=lambda other: abs(other.width - size.width) + abs(other.height - size.height))
+
+
+def _refusal(size: Size, nearest: list[Size]) -> KilnError:
+    return failure(
+        "size-unusable",
+        "shape-out-of-range",
+        f"The model cannot make a picture of {size}",
+        f"Each side must be a multiple of {MULTIPLE}, from {SMALLEST_SIDE} to {LARGEST_SIDE}.",
+        f"The nearest that it can make: {', '.join(map(str, nearest))}.",
+    )

@@ -1,0 +1,1 @@
+"""The operating system: folders, locks and processes. Linux and Windows differ only here."""

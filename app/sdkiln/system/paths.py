@@ -1,0 +1,41 @@
+"""Where SD Kiln stores things, and paths as people type them."""
+
+import os
+import shutil
+import urllib.parse
+from pathlib import Path
+
+
+def home() -> Path:
+    if chosen := os.environ.get("SDKILN_HOME"):
+        return typed_path(chosen)
+    import platformdirs
+
+    return platformdirs.user_data_path("sdkiln", appauthor=False)
+
+
+def unquoted(text: str) -> str:
+    """Without the spaces and quotes that come with pasting, as from Windows' "Copy as path"."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def typed_path(typed: str | os.PathLike[str]) -> Path:
+    """An absolute path. Links are not followed, since a link's name can be the only readable one."""
+    text = os.fspath(typed)
+    if not os.path.lexists(text):
+        text = unquoted(text)
+        if text.startswith("file://"):
+            from urllib.request import url2pathname
+
+            text = url2pathname(urllib.parse.urlsplit(text).path)
+        text = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    return Path(os.path.abspath(text))  # noqa: PTH100 - Path.resolve follows links
+
+
+def nearest_existing(path: Path) -> Path:
+    return next((place for place in (path, *path.parents) if os.path.lexists(place)), path)
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,78 @@
+"""Starting, detaching and ending processes."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def app_command(module: str, *arguments: str) -> list[str]:
+    """Runs one of our modules. -P keeps the current folder, which may be anyone's, off the import path."""
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def apart() -> dict[str, Any]:
+    """Popen options for a process that gets no console window, and none of the terminal's signals."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+    else:  # noqa: RET505 - mypy skips only a branch for the other platform
+        return {"start_new_session": True}
+
+
+def portable_environment() -> dict[str, str]:
+    """This process's variables, fit for a process that works in another folder."""
+    environment = dict(os.environ)
+    for name in ("PYTHONPATH", "SDKILN_HOME", "HF_HOME", "HF_HUB_CACHE"):
+        if environment.get(name):
+            entries = environment[name].split(os.pathsep) if name == "PYTHONPATH" else [environment[name]]
+            environment[name] = os.pathsep.join(str(Path(entry).expanduser().absolute()) for entry in entries)
+    return environment
+
+
+def start_detached(command: Sequence[str], folder: Path, log: Path, environment: Mapping[str, str]) -> None:
+    """The process outlives this one and its terminal."""
+    with log.open("ab") as output:
+        options = {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        options |= apart()
+        process = None
+        if sys.platform == "win32":
+            # Some terminals end their whole job object on closing, and not all of them allow leaving it.
+            with contextlib.suppress(PermissionError):
+                flags = options["creationflags"] | subprocess.CREATE_BREAKAWAY_FROM_JOB
+                process = subprocess.Popen(command, **{**options, "creationflags": flags})
+        process = process or subprocess.Popen(command, **options)  # type: ignore[call-overload, unused-ignore]
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def living_descendants(root: psutil.Process) -> list[psutil.Process]:
+    living = []
+    with contextlib.suppress(psutil.Error):
+        for process in root.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                # A process whose first thread has ended shows as a zombie while the others run.
+                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                    living.append(process)
+    return living
+
+
+def kill_descendants(root: psutil.Process, patience: float = 2.0) -> None:
+    """Repeats, because a process can fork between being listed and being killed."""
+    deadline = time.monotonic() + patience
+    while (processes := living_descendants(root)) and time.monotonic() < deadline:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.02)
+
+
+def command_line(*words: str) -> str:
+    """For a user to paste into this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

@@ -1,0 +1,1 @@
+"""What workers run, and each backend's light description. Never imports `sdkiln`."""

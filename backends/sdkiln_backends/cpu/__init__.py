@@ -1,0 +1,1 @@
+"""The `cpu` target, on ONNX Runtime."""

@@ -1,0 +1,59 @@
+"""The light description of the `cpu` target."""
+
+import os
+from pathlib import Path
+
+from ..protocol.backend import Backend, Runtime
+from ..protocol.events import Progress
+from ..protocol.findings import Finding, KilnError, failure
+from ..protocol.host import Choice, Host, Target
+from ..protocol.model import Precision
+from ..protocol.steps import Build
+
+_NOT_INSTALLED = Finding(
+    "onnxruntime-missing", "missing-dependency", "ONNX Runtime is not installed", fix="Install SD Kiln again."
+)
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    title = "CPU (ONNX Runtime)"
+    check_steps = 10  # a full-size step takes many seconds
+    speed = 0.7
+
+    def preference(self, host: Host) -> int:
+        return 1
+
+    def choose(self, host: Host, architecture: str | None) -> Choice:
+        if architecture:
+            raise failure("target-unknown", "configuration", "The cpu target has no architectures", fix="Use cpu.")
+        if not (version := _version(host)):
+            raise KilnError(_NOT_INSTALLED)
+        return Choice(Target(self.name, version), "The CPU runs an export on any machine, slowly.")
+
+    def precisions(self, target: Target) -> tuple[Precision, ...]:
+        return ("fp32",)  # fp16 is slower on a CPU and needs more memory
+
+    def cannot_run(self, target: Target, host: Host) -> Finding | None:
+        return None if _version(host) else _NOT_INSTALLED
+
+    def build_seconds(self, parameters: int) -> float:
+        return 0.5 + parameters / 80e6
+
+    def build(self, request: Build, folder: Path, progress: Progress) -> str:
+        from ..graph.binding import MODEL_NAME, BoundGraph
+
+        graph = BoundGraph(request)
+        graph.transpose_weights_in_advance()
+        graph.save_with_weights(folder, progress)
+        return MODEL_NAME
+
+    def open(self, export: Path) -> Runtime:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads; it reports to Microsoft otherwise
+        from .runtime import CpuRuntime
+
+        return CpuRuntime(export)
+
+
+def _version(host: Host) -> str | None:
+    return next((version for name, version in host.packages.items() if name.startswith("onnxruntime")), None)

@@ -1,0 +1,1 @@
+"""Steps that only move bytes: download, hash, copy."""

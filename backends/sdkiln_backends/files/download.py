@@ -1,0 +1,42 @@
+"""Downloads the files of a Hugging Face repository that an export needs, into that library's own cache."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from tqdm import tqdm
+
+from ..protocol.events import Reporter
+from ..protocol.findings import explain_exception, failure
+from ..protocol.steps import Download, Downloaded
+from ..protocol.units import bytes_text
+
+
+def download(request: Download, reporter: Reporter) -> Downloaded:
+    total, finished = sum(request.sizes.values()), 0
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**{**options, "disable": True})
+            self.received = options.get("initial", 0)
+
+        def update(self, count: float = 1) -> None:
+            self.received += count
+            done = min(total, finished + self.received)
+            reporter.progress(done / total, f"{bytes_text(done)} of {bytes_text(total)}")
+
+    for name, size in request.sizes.items():
+        try:
+            path = Path(hf_hub_download(request.repository, name, revision=request.revision, tqdm_class=Bar))
+        except Exception as error:  # the HTTP client's errors share no base class with the library's
+            if explain_exception(error).category != "unknown":
+                raise
+            raise failure(
+                "download-failed",
+                "model-access",
+                f"The download of {request.repository} broke off",
+                f"{name}: {error}",
+                "Check the connection and export again. Files that arrived whole are kept.",
+            ) from error
+        finished += size
+    return Downloaded(path.parents[name.count("/")])

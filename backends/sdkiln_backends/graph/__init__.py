@@ -1,0 +1,1 @@
+"""Weightless ONNX graphs, and the binding of a checkpoint's weights to them."""

@@ -1,0 +1,83 @@
+"""Gives a weightless graph the weights of one checkpoint."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from ..protocol.events import Progress
+from ..protocol.steps import Build
+from .weights import WeightReader, map_file
+
+# Where a weightless graph says that its weights are. No such file exists until `save_with_weights`.
+WEIGHTS_NAME = "weights.bin"
+MODEL_NAME = "model.onnx"
+_ALIGNMENT = 64
+
+
+class BoundGraph:
+    def __init__(self, request: Build) -> None:
+        self.model = onnx.load_model(request.graph, load_external_data=False)
+        reader = WeightReader(request.weights, request.title)
+        self._wanted = {
+            tensor.name: tensor
+            for tensor in self.model.graph.initializer
+            if tensor.data_location == onnx.TensorProto.EXTERNAL
+        }
+        self._stored = {name: reader.read(name, tensor.dims) for name, tensor in self._wanted.items()}
+
+    def in_memory(self, spill: Path, progress: Progress) -> dict[str, NDArray[Any]]:
+        """Every weight as mapped memory: the user's own file where it can serve, else a converted copy in `spill`."""
+        changed = [
+            name
+            for name, array in self._stored.items()
+            if array.dtype != self._dtype(name) or not (array.flags.c_contiguous and array.flags.aligned)
+        ]
+        arrays = dict(self._stored)
+        if changed:
+            offsets = self._write(changed, spill, progress)
+            converted = map_file(spill)
+            for name, offset in offsets.items():
+                arrays[name] = np.frombuffer(converted, self._dtype(name), arrays[name].size, offset)
+        return arrays
+
+    def save_with_weights(self, folder: Path, progress: Progress) -> None:
+        """Writes MODEL_NAME and WEIGHTS_NAME, an ordinary ONNX model with external data."""
+        for name, offset in self._write(self._stored, folder / WEIGHTS_NAME, progress).items():
+            for entry in self._wanted[name].external_data:
+                if entry.key == "offset":
+                    entry.value = str(offset)
+        (folder / MODEL_NAME).write_bytes(self.model.SerializeToString())
+
+    def transpose_weights_in_advance(self) -> None:
+        """Removes each Transpose of a weight, for a runtime that would otherwise hold both forms in memory."""
+        graph = self.model.graph
+        uses = Counter(name for node in graph.node for name in node.input)
+        for index in reversed(range(len(graph.node))):
+            node = graph.node[index]
+            if node.op_type == "Transpose" and node.input[0] in self._wanted and uses[node.input[0]] == 1:
+                tensor, array = self._wanted.pop(node.input[0]), self._stored.pop(node.input[0])
+                array = array.transpose(list(node.attribute[0].ints) if node.attribute else None)
+                tensor.name, tensor.dims[:] = node.output[0], array.shape
+                self._wanted[tensor.name], self._stored[tensor.name] = tensor, array
+                del graph.node[index]
+
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        return onnx.helper.tensor_dtype_to_np_dtype(self._wanted[name].data_type)
+
+    def _write(self, names: Iterable[str], path: Path, progress: Progress) -> dict[str, int]:
+        """One tensor in memory at a time. Returns where each was written."""
+        offsets = dict.fromkeys(names, 0)
+        total, done = sum(self._stored[name].size for name in offsets), 0
+        with path.open("wb") as file:
+            for name in offsets:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                offsets[name] = file.tell()
+                file.write(np.ascontiguousarray(self._stored[name], self._dtype(name)).view(np.uint8).data)
+                done += self._stored[name].size
+                progress(done / total, "Writing the weights")
+        return offsets

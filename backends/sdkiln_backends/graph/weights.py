@@ -1,0 +1,60 @@
+"""Reads tensors in place, from read-only memory maps of the user's files."""
+
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protocol.findings import KilnError, failure
+from ..protocol.model import Weights
+
+_STORED_TYPES = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
+
+
+def map_file(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+class WeightReader:
+    def __init__(self, weights: Weights, title: str) -> None:
+        self._weights, self._title = weights, title
+        self._maps = {file: map_file(Path(file)) for file in {tensor.file for tensor in weights.values()}}
+
+    def read(self, name: str, shape: Sequence[int]) -> NDArray[Any]:
+        """A view in the stored type. Nothing is read from disk until it is used."""
+        stored = self._weights.get(name)
+        if stored is None:
+            raise self._mismatch(f"It has no tensor {name}.")
+        if stored.dtype not in _STORED_TYPES:
+            raise self._mismatch(f"{name} is stored as {stored.dtype}, which is not a floating-point type.")
+        flat = np.frombuffer(self._maps[stored.file], _STORED_TYPES[stored.dtype], stored.elements, stored.offset)
+        array = flat.reshape(stored.shape).T if stored.transposed else flat.reshape(stored.shape)
+        # A 1x1 convolution and a linear layer are the same numbers, and files hold either.
+        if _without_unit_kernel(array.shape) != _without_unit_kernel(shape):
+            raise self._mismatch(f"{name} has the shape {list(array.shape)}, and {list(shape)} is needed.")
+        return array.reshape(shape)
+
+    def _mismatch(self, evidence: str) -> KilnError:
+        return failure(
+            "model-weights-mismatch",
+            "bad-model-file",
+            f"The model's weights do not fit its {self._title}",
+            evidence,
+            "Download the model again, or use its complete, unquantised version.",
+        )
+
+
+def _without_unit_kernel(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(shape[:2] if tuple(shape[2:]) == (1, 1) else shape)

@@ -1,0 +1,69 @@
+"""The backend contract. A subclass must be light to import: it loads its vendor's library only to build or run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from .events import Progress
+from .findings import Finding
+from .host import Choice, Host, Target
+from .manifest import Component
+from .model import Precision
+from .steps import Build
+
+Arrays = Mapping[str, Any]  # numpy arrays by tensor name
+
+
+class Runtime(ABC):
+    """Runs the engines of one export, loading them as they are needed."""
+
+    device: str
+
+    @abstractmethod
+    def run(self, component: Component, inputs: Arrays) -> Arrays:
+        """The inputs are contiguous and have the component's own types and shapes."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    check_steps: ClassVar[int]
+    speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
+    revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
+
+    @abstractmethod
+    def preference(self, host: Host) -> int:
+        """How well it suits the hardware, installed or not. The highest is chosen, and 0 never is."""
+
+    @abstractmethod
+    def choose(self, host: Host, architecture: str | None) -> Choice:
+        """What it would build for here. Raises KilnError if it cannot."""
+
+    @abstractmethod
+    def precisions(self, target: Target) -> tuple[Precision, ...]:
+        """The default comes first."""
+
+    @abstractmethod
+    def cannot_run(self, target: Target, host: Host) -> Finding | None: ...
+
+    @abstractmethod
+    def build_seconds(self, parameters: int) -> float:
+        """A rough guess, which weighs the progress bar."""
+
+    @abstractmethod
+    def build(self, request: Build, folder: Path, progress: Progress) -> str:
+        """Writes the engine's files, and nothing else, into `folder`. Returns the name of the one to open."""
+
+    @abstractmethod
+    def open(self, export: Path) -> Runtime: ...
+
+    def architectures(self) -> dict[str, str]:
+        """Those that it can build for without the device, each with the names that people know it by."""
+        return {}
+
+    def worker_environment(self, host: Host) -> dict[str, str]:
+        return {}

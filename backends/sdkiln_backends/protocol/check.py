@@ -1,0 +1,44 @@
+"""The verdict on an export."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from .findings import Finding
+
+CheckStatus = Literal["passed", "failed", "not-run"]
+CHECK_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One engine against PyTorch. `error` is the relative L2 difference, or None where there is none to give."""
+
+    component: str
+    error: float | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Picture:
+    path: Path
+    prompt: str
+    seed: int
+    steps: int
+    guidance: float
+    sampler: str
+    size: str
+    seconds: float
+    steps_per_second: float
+
+
+@dataclass(frozen=True)
+class Check:
+    status: CheckStatus
+    reason: str
+    findings: list[Finding] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    not_finite: list[str] = field(default_factory=list)  # the components that gave NaN or infinity
+    device: str | None = None
+    version: int = CHECK_VERSION

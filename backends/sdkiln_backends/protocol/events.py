@@ -1,0 +1,41 @@
+"""A worker's events: JSON lines in a file of their own, since compilers write to stdout and stderr freely."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .findings import Finding
+from .records import to_json
+
+Progress = Callable[[float, str], None]
+_SECONDS_BETWEEN_PROGRESS = 0.1
+
+
+def share(progress: Progress, start: float, end: float) -> Progress:
+    """Gives a piece of work its own 0 to 1, inside `start` to `end` of the whole."""
+    return lambda fraction, label: progress(start + (end - start) * fraction, label)
+
+
+class Reporter:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._lock = threading.Lock()  # TensorRT calls back from several threads
+        self._last_time, self._last_fraction = 0.0, 0.0
+
+    def progress(self, fraction: float, label: str) -> None:
+        """Call only when work has been done, never from a timer: this is what tells slow from stuck."""
+        now = time.monotonic()
+        if now - self._last_time >= _SECONDS_BETWEEN_PROGRESS or fraction - self._last_fraction >= 0.01:
+            self._last_time, self._last_fraction = now, fraction
+            self.send("progress", fraction=round(fraction, 4), label=label)
+
+    def finding(self, finding: Finding) -> None:
+        self.send("finding", finding=finding)
+
+    def send(self, kind: str, **fields: Any) -> None:
+        line = json.dumps({"type": kind, **to_json(fields)}) + "\n"
+        with self._lock:
+            self._file.write(line.encode())

@@ -1,0 +1,91 @@
+"""Everything that goes wrong is a Finding."""
+
+import errno
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Category = Literal[
+    "compiler-bug",
+    "host-memory",
+    "device-memory",
+    "disk-space",
+    "version-mismatch",
+    "missing-dependency",
+    "driver",
+    "unsupported-hardware",
+    "engine-mismatch",
+    "shape-out-of-range",
+    "unsupported-operator",
+    "bad-model-file",
+    "model-access",
+    "numerics",
+    "device-busy",
+    "hang",
+    "configuration",
+    "harmless",
+    "unknown",
+]
+Severity = Literal["error", "warning", "info"]
+
+MEMORY_ADVICE = "Close other programs, add swap (on Windows, a larger page file) or choose a smaller size."
+DISK_ADVICE = "Free some space, or choose a larger volume with --out (the export) and SDKILN_HOME (the cache)."
+_WINDOWS_PAGE_FILE_TOO_SMALL = 1455
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    category: Category
+    title: str
+    evidence: str = ""
+    fix: str = ""
+    severity: Severity = "error"
+
+
+class KilnError(Exception):
+    """A failure that can explain itself: see `finding`."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (f"{self.finding.title}.", self.finding.evidence, self.finding.fix)))
+
+
+def failure(code: str, category: Category, title: str, evidence: str = "", fix: str = "") -> KilnError:
+    return KilnError(Finding(code, category, title, evidence, fix))
+
+
+def most_important_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Drops repeats. The sort is stable, so the first error stays ahead of those that it caused."""
+    return sorted(dict.fromkeys(findings), key=lambda finding: ("error", "warning", "info").index(finding.severity))
+
+
+def explain_exception(error: BaseException) -> Finding:
+    if isinstance(error, KilnError):
+        return error.finding
+    evidence = "".join(traceback.format_exception_only(error)).strip()[:2000]
+    number = error.errno if isinstance(error, OSError) else None
+    if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Finding("disk-full", "disk-space", "The disk is full", evidence, DISK_ADVICE)
+    if number in (errno.EACCES, errno.EPERM, errno.EROFS):
+        fix = "Check its permissions, or choose another place with --out or SDKILN_HOME."
+        return Finding("permission-denied", "configuration", "A file or folder may not be used", evidence, fix)
+    if (
+        isinstance(error, MemoryError)
+        or number == errno.ENOMEM
+        or getattr(error, "winerror", None) == _WINDOWS_PAGE_FILE_TOO_SMALL
+        or any(sign in evidence for sign in ("bad_alloc", "bad allocation", "DefaultCPUAllocator"))
+    ):
+        return Finding("out-of-memory", "host-memory", "The machine ran out of memory", evidence, MEMORY_ADVICE)
+    if isinstance(error, ImportError):
+        fix = "Install SD Kiln again. If you use installers/start.py, delete the .venv folder and start it again."
+        return Finding("package-broken", "missing-dependency", "A Python package is missing or broken", evidence, fix)
+    if isinstance(error, OSError) and error.filename:
+        fix = "Check that the path is right, that its drive is connected and that it is not too long."
+        return Finding("path-unusable", "configuration", "A file or folder could not be used", evidence, fix)
+    fix = "Try again. If it happens again, report it with this text and the job's logs."
+    return Finding("unexpected-error", "unknown", "SD Kiln met an error that it does not know", evidence, fix)

@@ -1,0 +1,82 @@
+"""Dataclasses to JSON and back, with their types checked on the way in."""
+
+import dataclasses
+import functools
+import json
+import os
+import types
+import typing
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+Record = TypeVar("Record")
+Json = dict[str, Any]
+
+
+class RecordError(ValueError):
+    """Stored JSON that does not have the expected form."""
+
+
+def to_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [to_json(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def from_json(kind: type[Record], value: Any) -> Record:
+    """Unknown keys are ignored and missing ones take their defaults, so a format can grow."""
+    return cast(Record, _decode(kind, value, kind.__name__))
+
+
+def write_record(path: Path, value: Any, mode: int = 0o666) -> None:
+    """Readers see the old file or the new one, even after a power cut."""
+    text = json.dumps(to_json(value), indent=1) + "\n"
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(partial, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return json.loads(data)  # given bytes, it copes with a byte-order mark and with UTF-16
+    except (ValueError, RecursionError) as error:
+        raise RecordError(f"not valid JSON: {error}") from error
+
+
+def read_record(kind: type[Record], path: Path) -> Record:
+    return from_json(kind, parse_json(path.read_bytes()))
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _decode(kind: Any, value: Any, where: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any or (type(value) is kind) or (origin is Literal and value in arguments):
+        return value
+    if origin in (typing.Union, types.UnionType):  # only ever `X | None`
+        return None if value is None else _decode(arguments[0], value, where)
+    if (kind, type(value)) in ((float, int), (Path, str)):
+        return kind(value)
+    if origin in (list, tuple) and isinstance(value, list):
+        return origin(_decode(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        known = _hints(kind).items()
+        fields = {name: _decode(hint, value[name], f"{where}.{name}") for name, hint in known if name in value}
+        try:
+            return kind(**fields)
+        except TypeError as error:
+            raise RecordError(f"{where} is incomplete: {error}") from error
+    raise RecordError(f"{where} has an unexpected value: {value!r:.80}")

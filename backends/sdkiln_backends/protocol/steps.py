@@ -1,0 +1,127 @@
+"""What a worker can be asked to do. A request goes in as JSON, and `ACTIONS` names the function that serves it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .host import Target
+from .manifest import FileRecord, TensorSpec
+from .model import Network, Precision, Size, Weights
+
+# Raise these when a change alters what the step writes, so that cached results are made again.
+GRAPH_REVISION = 1
+EVIDENCE_REVISION = 1
+GRAPH_NAME = "graph.onnx"
+EVIDENCE_NAME = "evidence.npz"
+
+
+@dataclass(frozen=True)
+class Download:
+    repository: str
+    revision: str
+    sizes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Downloaded:
+    folder: Path
+
+
+@dataclass(frozen=True)
+class HashWeights:
+    parts: dict[str, Weights]
+
+
+@dataclass(frozen=True)
+class WeightHashes:
+    parts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RecordEvidence:
+    network: Network
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Evidence:
+    file: FileRecord
+    peak_activation: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    network: Network
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Graph:
+    sha256: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+
+@dataclass(frozen=True)
+class Build:
+    backend: str  # "module:class"
+    target: Target
+    title: str
+    graph: Path
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Engine:
+    entry: str  # the file that a runtime opens
+    files: dict[str, FileRecord]
+
+
+@dataclass(frozen=True)
+class Gather:
+    destination: Path
+    copied: dict[str, Path]
+    linked: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Gathered:
+    copied: dict[str, FileRecord]
+
+
+@dataclass(frozen=True)
+class RunCheck:
+    backends: dict[str, str]
+    export: Path
+    pictures: Path
+    verify_hashes: bool
+
+
+@dataclass(frozen=True)
+class PictureSettings:
+    prompt: str
+    negative_prompt: str | None
+    seed: int
+    steps: int
+    guidance: float
+    size: Size
+    sampler: str | None
+
+
+@dataclass(frozen=True)
+class Generate:
+    backends: dict[str, str]
+    export: Path
+    settings: PictureSettings
+    out: Path
+
+
+ACTIONS: dict[type, str] = {
+    Download: "sdkiln_backends.files.download:download",
+    HashWeights: "sdkiln_backends.files.hashing:hash_weights",
+    RecordEvidence: "sdkiln_backends.txt2img.reference:record_evidence",
+    Trace: "sdkiln_backends.graph.trace:trace",
+    Build: "sdkiln_backends.graph.build:build",
+    Gather: "sdkiln_backends.files.gather:gather",
+    RunCheck: "sdkiln_backends.txt2img.check:run_check",
+    Generate: "sdkiln_backends.txt2img.generate:generate",
+}

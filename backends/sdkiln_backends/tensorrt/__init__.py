@@ -1,0 +1,1 @@
+"""TensorRT-RTX and classic TensorRT: one builder and one runtime for both."""

@@ -1,0 +1,110 @@
+"""Builds one engine with TensorRT-RTX or classic TensorRT. What a release can do is probed, not looked up."""
+
+import importlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..graph.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
+from ..protocol.events import Progress, share
+from ..protocol.findings import KilnError
+from ..protocol.steps import Build
+from .backend import capability
+from .log import DRIVER_ADVICE, TensorRtLog
+from .phases import progress_monitor
+
+ENGINE_NAME = "engine.plan"
+
+
+def build_engine(module: str, request: Build, folder: Path, progress: Progress) -> str:
+    # Beside the engine and not in the system's temporary folder, which is often small or held in memory.
+    with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
+        builder = _EngineBuilder(importlib.import_module(module), request)
+        builder.parse(Path(scratch), share(progress, 0, 0.1))
+        with (folder / ENGINE_NAME).open("wb") as file:
+            builder.build(file, share(progress, 0.1, 1))
+    return ENGINE_NAME
+
+
+class _EngineBuilder:
+    def __init__(self, trt: Any, request: Build) -> None:
+        self._trt, self._request = trt, request
+        self._log = TensorRtLog(trt, trt.ILogger.Severity.INFO)
+        try:
+            self._builder = trt.Builder(self._log.logger)
+        except TypeError as error:  # how the bindings report a null builder
+            raise self._log.failure("cuda-driver", "driver", "TensorRT could not start", DRIVER_ADVICE) from error
+        # The flag's number differs between releases.
+        self._network = self._builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        if self._network is None:
+            raise self._build_failure()
+        self._parser = trt.OnnxParser(self._network, self._log.logger)
+        self._weights: dict[str, Any] = {}  # TensorRT reads this memory until the build ends
+
+    def parse(self, scratch: Path, progress: Progress) -> None:
+        graph, parser = BoundGraph(self._request), self._parser
+        if hasattr(parser, "load_initializer"):
+            self._weights = graph.in_memory(scratch / WEIGHTS_NAME, progress)
+            parsed = (
+                parser.load_model_proto(graph.model.SerializeToString())
+                and all(parser.load_initializer(name, w.ctypes.data, w.nbytes) for name, w in self._weights.items())
+                and parser.parse_model_proto()
+            )
+        else:
+            graph.save_with_weights(scratch, progress)
+            # Relative, because the parser fails on Windows paths that are not ASCII, such as many home folders.
+            parsed = parser.parse_from_file(os.path.relpath(scratch / MODEL_NAME))
+        if not parsed:
+            self._log.errors[:0] = [str(parser.get_error(index)) for index in range(parser.num_errors)]
+            title = f"TensorRT could not read the graph of the {self._request.title}"
+            raise self._log.failure("graph-refused", "unsupported-operator", title, "Try a newer TensorRT.")
+        progress(1, "Parsed the graph")
+
+    def build(self, file: BinaryIO, progress: Progress) -> None:
+        config = self._builder.create_builder_config()
+        if config is None:
+            raise self._build_failure()
+        self._set_architecture(config)
+        monitor = config.progress_monitor = progress_monitor(self._trt, progress)
+        if hasattr(self._builder, "build_serialized_network_to_stream"):
+            built = self._build_to_stream(config, file)
+        else:
+            plan = self._builder.build_serialized_network(self._network, config)
+            built = plan is not None and file.write(plan) > 0
+        del monitor  # only now: the config does not keep it alive
+        if not built:
+            raise self._build_failure()
+
+    def _set_architecture(self, config: Any) -> None:
+        if not hasattr(config, "set_compute_capability"):
+            return  # classic TensorRT builds for the current device
+        target = self._request.target
+        # NVIDIA says that an engine built on its own card can be faster.
+        name = "CURRENT" if target.gpu else f"SM{capability(target.architecture)}"
+        wanted = getattr(self._trt.ComputeCapability, name, None)
+        config.num_compute_capabilities = 1
+        if wanted is None or not config.set_compute_capability(wanted, 0):
+            title = f"TensorRT-RTX {target.version} cannot build for {target.architecture}"
+            raise self._log.failure("architecture-unknown", "unsupported-hardware", title, "Try a newer release.")
+
+    def _build_to_stream(self, config: Any, file: BinaryIO) -> bool:
+        write_errors: list[Exception] = []
+
+        class Writer(self._trt.IStreamWriter):  # type: ignore[misc, name-defined]
+            def write(self, data: bytes) -> int:
+                try:
+                    return file.write(data)
+                except Exception as error:
+                    write_errors.append(error)
+                    return -1
+
+        built = self._builder.build_serialized_network_to_stream(self._network, config, Writer())
+        if write_errors:  # on a full disk TensorRT still answers True
+            raise write_errors[0]
+        return bool(built) and file.tell() > 0
+
+    def _build_failure(self) -> KilnError:
+        title = f"TensorRT could not build the {self._request.title}"
+        fix = "Try another size, --precision fp32, or another TensorRT release."
+        return self._log.failure("build-failed", "compiler-bug", title, fix)

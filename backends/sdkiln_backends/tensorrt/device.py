@@ -1,0 +1,56 @@
+"""One GPU and one stream, through cuda-bindings, which returns its errors and never raises them."""
+
+from typing import Any
+
+from cuda.bindings import runtime as cudart
+from numpy.typing import NDArray
+
+from ..protocol.findings import failure
+from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    """Returns the call's values: none, one, or a list of them."""
+    status, *values = function(*arguments)
+    errors, evidence = cudart.cudaError_t, f"{function.__name__} returned {status.name} ({int(status)})."
+    if status == errors.cudaSuccess:
+        return values[0] if len(values) == 1 else values
+    if status == errors.cudaErrorMemoryAllocation:
+        raise failure("gpu-memory-full", "device-memory", "The GPU is out of memory", evidence, DEVICE_MEMORY_ADVICE)
+    if status in (errors.cudaErrorInsufficientDriver, errors.cudaErrorNoDevice):
+        raise failure(
+            "cuda-driver", "driver", "CUDA found no GPU with a driver that it can use", evidence, DRIVER_ADVICE
+        )
+    fix = "Try again. If it happens again, restart the machine and update the NVIDIA driver."
+    raise failure("cuda-error", "driver", "The GPU reported an error", evidence, fix)
+
+
+class Device:
+    def __init__(self) -> None:
+        _call(cudart.cudaSetDevice, 0)
+        self.name: str = _call(cudart.cudaGetDeviceProperties, 0).name.decode(errors="replace")
+        self.stream = int(_call(cudart.cudaStreamCreate))
+
+    def free_bytes(self) -> int:
+        return int(_call(cudart.cudaMemGetInfo)[0])
+
+    def allocate(self, size: int) -> int:
+        return int(_call(cudart.cudaMalloc, size))
+
+    def free(self, address: int) -> None:
+        _call(cudart.cudaFree, address)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
+        _call(cudart.cudaMemcpyAsync, address, array.ctypes.data, array.nbytes, kind, self.stream)
+
+    def download(self, address: int, array: NDArray[Any]) -> None:
+        """The array is filled only once `synchronize` returns."""
+        kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        _call(cudart.cudaMemcpyAsync, array.ctypes.data, address, array.nbytes, kind, self.stream)
+
+    def synchronize(self) -> None:
+        _call(cudart.cudaStreamSynchronize, self.stream)
+
+    def close(self) -> None:
+        _call(cudart.cudaStreamDestroy, self.stream)

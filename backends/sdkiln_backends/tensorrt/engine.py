@@ -1,0 +1,149 @@
+"""One engine on the GPU: its context, its input and output buffers, and its cache of compiled kernels."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..graph.weights import map_file
+from ..protocol.backend import Arrays
+from ..protocol.findings import Category, KilnError, failure
+from ..protocol.manifest import Component, TensorSpec
+from ..protocol.units import MIB
+from .device import Device
+from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE, TensorRtLog
+
+_KERNEL_CACHE_FOLDER = "runtime-cache"
+_KERNEL_CACHE_LIMIT = 100 * MIB  # NVIDIA's advice: past this it loads more slowly than it compiles
+_REBUILD = "Export the model again on this machine."
+_INVALIDITY: dict[str, tuple[Category, str, str]] = {
+    "VERSION_MISMATCH": ("version-mismatch", "Another release of TensorRT-RTX built it.", _REBUILD),
+    "UNSUPPORTED_CC": ("engine-mismatch", "It was built for another GPU architecture.", _REBUILD),
+    "OLD_CUDA_DRIVER": ("driver", "The NVIDIA driver is too old.", DRIVER_ADVICE),
+    "OLD_CUDA_RUNTIME": ("version-mismatch", "The CUDA runtime is too old.", "Install SD Kiln again."),
+    "INSUFFICIENT_GPU_MEMORY": ("device-memory", "The GPU has too little memory.", DEVICE_MEMORY_ADVICE),
+    "MALFORMED_ENGINE": ("engine-mismatch", "The file is damaged.", _REBUILD),
+}
+
+
+def buffer_bytes(spec: TensorSpec) -> int:
+    return int(np.prod(spec.shape)) * np.dtype(spec.dtype).itemsize
+
+
+class LoadedEngine:
+    """Call `load` before `run`, and `unload` whether or not `load` succeeded."""
+
+    def __init__(self, trt: Any, log: TensorRtLog, device: Device, export: Path, component: Component) -> None:
+        self._trt, self._log, self._device, self._component = trt, log, device, component
+        self._path = export / component.engine
+        self._kernel_cache_path = export / _KERNEL_CACHE_FOLDER / f"{component.name}.bin"
+        self._engine: Any = None
+        self._config: Any = None
+        self._kernel_cache: Any = None
+        self._context: Any = None
+        self._addresses: dict[str, int] = {}
+        self._has_run = False
+        self.activation_bytes = 0
+
+    def load(self, runtime: Any) -> None:
+        with map_file(self._path) as plan:
+            self._require_valid(runtime, plan)
+            self._engine = self._checked(runtime.deserialize_cuda_engine(plan), "load")
+        self._require_expected_tensors()
+        self._create_context()
+        for spec in self._component.inputs:
+            self._checked(self._context.set_input_shape(spec.name, spec.shape), f"take the shape of {spec.name}")
+        self._checked(not self._context.infer_shapes(), "work out its shapes")
+        for spec in self._component.outputs:
+            if (shape := tuple(self._context.get_tensor_shape(spec.name))) != spec.shape:
+                raise self._mismatch(f"Its {spec.name} has the shape {shape}, not {spec.shape}.")
+        for spec in (*self._component.inputs, *self._component.outputs):
+            address = self._addresses[spec.name] = self._device.allocate(buffer_bytes(spec))
+            self._checked(self._context.set_tensor_address(spec.name, address), f"take a buffer for {spec.name}")
+        self.activation_bytes = int(self._engine.device_memory_size_v2)
+
+    def run(self, inputs: Arrays, activations: int, activation_bytes: int) -> Arrays:
+        self._context.set_device_memory(activations, activation_bytes)
+        for spec in self._component.inputs:
+            self._device.upload(self._addresses[spec.name], inputs[spec.name])
+        self._checked(self._context.execute_async_v3(self._device.stream), "run")
+        outputs = {spec.name: np.empty(spec.shape, spec.dtype) for spec in self._component.outputs}
+        for name, array in outputs.items():
+            self._device.download(self._addresses[name], array)
+        self._device.synchronize()
+        if not self._has_run:
+            self._has_run = True
+            self._save_kernel_cache()
+        return outputs
+
+    def unload(self) -> None:
+        if self._has_run:
+            self._save_kernel_cache()  # again, with the kernels that were tuned since the first run
+        # In this order: each needs the next to outlive it.
+        self._context = None
+        self._kernel_cache = self._config = None
+        self._engine = None
+        while self._addresses:
+            self._device.free(self._addresses.popitem()[1])
+
+    def _require_valid(self, runtime: Any, plan: Any) -> None:
+        if not hasattr(runtime, "get_engine_validity"):
+            return
+        validity, mask = runtime.get_engine_validity(plan[: runtime.engine_header_size])
+        if validity == self._trt.EngineValidity.INVALID:
+            flags = self._trt.EngineInvalidityDiagnostics
+            causes = (cause for name, cause in _INVALIDITY.items() if int(mask) & int(getattr(flags, name)))
+            category, evidence, fix = next(causes, ("driver", "CUDA could not be used.", DRIVER_ADVICE))
+            title = f"TensorRT-RTX refuses the engine of the {self._component.title}"
+            raise failure("engine-invalid", category, title, evidence, fix)
+
+    def _require_expected_tensors(self) -> None:
+        engine, trt = self._engine, self._trt
+        found = {
+            (name, engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT, engine.get_tensor_dtype(name))
+            for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
+        }
+        types = {"float32": trt.DataType.FLOAT, "int32": trt.DataType.INT32}
+        inputs, outputs = self._component.inputs, self._component.outputs
+        if found != {(spec.name, spec in inputs, types[spec.dtype]) for spec in (*inputs, *outputs)}:
+            raise self._mismatch(f"Its tensors are {sorted(f'{name} ({dtype.name})' for name, _, dtype in found)}.")
+
+    def _create_context(self) -> None:
+        shared_memory = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if not hasattr(getattr(self._trt, "IRuntimeConfig", None), "create_runtime_cache"):
+            self._context = self._checked(self._engine.create_execution_context(shared_memory), "start")
+            return
+        self._config = self._checked(self._engine.create_runtime_config(), "start")
+        self._config.set_execution_context_allocation_strategy(shared_memory)
+        self._kernel_cache = self._checked(self._config.create_runtime_cache(), "start")
+        with contextlib.suppress(OSError):
+            if not self._kernel_cache.deserialize(self._kernel_cache_path.read_bytes()):
+                self._log.errors.clear()  # from another GPU or driver: the kernels are compiled again
+        self._checked(self._config.set_runtime_cache(self._kernel_cache), "start")
+        self._context = self._checked(self._engine.create_execution_context(self._config), "start")
+
+    def _save_kernel_cache(self) -> None:
+        saved = self._kernel_cache.serialize() if self._kernel_cache is not None else None
+        if saved is None:
+            return
+        path = self._kernel_cache_path
+        partial = path.with_suffix(f".{os.getpid()}")
+        with contextlib.suppress(OSError):  # a read-only export still runs
+            if memoryview(saved).nbytes > _KERNEL_CACHE_LIMIT:
+                path.unlink()
+            else:
+                path.parent.mkdir(exist_ok=True)
+                partial.write_bytes(saved)
+                partial.replace(path)
+
+    def _checked(self, result: Any, action: str) -> Any:
+        if result is None or result is False:
+            title = f"The engine of the {self._component.title} could not {action}"
+            raise self._log.failure("engine-run-failed", "engine-mismatch", title, _REBUILD)
+        return result
+
+    def _mismatch(self, evidence: str) -> KilnError:
+        title = f"The engine of the {self._component.title} is not the one that the manifest describes"
+        return failure("engine-run-failed", "engine-mismatch", title, evidence, _REBUILD)

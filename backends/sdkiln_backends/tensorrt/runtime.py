@@ -1,0 +1,97 @@
+"""Runs an export's engines within the GPU's free memory.
+
+Only one engine runs at a time, so all share one activation buffer. Engines stay loaded while
+there is room, and those used longest ago are unloaded when there is not.
+"""
+
+import contextlib
+import importlib
+from pathlib import Path
+
+from ..protocol.backend import Arrays, Runtime
+from ..protocol.findings import KilnError, failure
+from ..protocol.manifest import Component
+from ..protocol.units import MIB, bytes_text
+from .device import Device
+from .engine import LoadedEngine, buffer_bytes
+from .log import DEVICE_MEMORY_ADVICE, TensorRtLog
+
+# Left free while anything can be unloaded: Windows spills into system memory and crawls, where Linux fails.
+_HEADROOM = 256 * MIB
+
+
+class TensorRtRuntime(Runtime):
+    def __init__(self, module: str, export: Path) -> None:
+        self._trt = importlib.import_module(module)
+        self._export = export
+        self._gpu = Device()
+        self.device = self._gpu.name
+        self._log = TensorRtLog(self._trt, self._trt.ILogger.Severity.WARNING)
+        self._runtime = self._trt.Runtime(self._log.logger)
+        self._engines: dict[str, LoadedEngine] = {}  # the one used longest ago comes first
+        self._activations, self._activation_bytes = 0, 0
+
+    def run(self, component: Component, inputs: Arrays) -> Arrays:
+        try:
+            engine = self._prepare(component)
+        except KilnError as error:
+            if error.finding.category != "device-memory":
+                raise
+            self._unload_all()  # free memory can be too scattered to use, or taken by another program meanwhile
+            engine = self._prepare(component)
+        return engine.run(inputs, self._activations, self._activation_bytes)
+
+    def close(self) -> None:
+        # After a GPU fault every call repeats it, which would hide the first report.
+        with contextlib.suppress(KilnError):
+            self._unload_all()
+            self._gpu.close()
+
+    def _prepare(self, component: Component) -> LoadedEngine:
+        engine = self._engines.pop(component.name, None) or self._load(component)
+        self._engines[component.name] = engine
+        if engine.activation_bytes > self._activation_bytes:
+            self._free_activations()
+            self._make_room(engine.activation_bytes, component, "working memory")
+            self._activations = self._gpu.allocate(engine.activation_bytes)
+            self._activation_bytes = engine.activation_bytes
+        return engine
+
+    def _load(self, component: Component) -> LoadedEngine:
+        buffers = sum(map(buffer_bytes, (*component.inputs, *component.outputs)))
+        self._make_room((self._export / component.engine).stat().st_size + buffers, component, "weights")
+        engine = LoadedEngine(self._trt, self._log, self._gpu, self._export, component)
+        try:
+            engine.load(self._runtime)
+        except BaseException:
+            with contextlib.suppress(KilnError):
+                engine.unload()
+            raise
+        return engine
+
+    def _make_room(self, needed: int, component: Component, purpose: str) -> None:
+        others = [name for name in self._engines if name != component.name]
+        while (free := self._gpu.free_bytes()) < needed + _HEADROOM and (self._activations or others):
+            if self._activations:  # cheaper to get back than an engine
+                self._free_activations()
+            else:
+                self._engines.pop(others.pop(0)).unload()
+        if free < needed:
+            raise failure(
+                "gpu-memory-full",
+                "device-memory",
+                f"The {component.title} does not fit in the GPU's free memory",
+                f"It needs {bytes_text(needed)} for its {purpose}. With all other engines unloaded, "
+                f"{self.device} has {bytes_text(free)} free.",
+                DEVICE_MEMORY_ADVICE,
+            )
+
+    def _free_activations(self) -> None:
+        address, self._activations, self._activation_bytes = self._activations, 0, 0
+        if address:
+            self._gpu.free(address)
+
+    def _unload_all(self) -> None:
+        while self._engines:
+            self._engines.popitem()[1].unload()
+        self._free_activations()

@@ -1,0 +1,1 @@
+"""The one sampling loop, and the check of engines against PyTorch."""

@@ -1,0 +1,115 @@
+"""The check step: every engine against PyTorch's stored outputs, then a picture at each size."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from ..files.hashing import record_file
+from ..protocol.check import Check, Comparison, Picture
+from ..protocol.events import Progress, Reporter, share
+from ..protocol.findings import Finding, KilnError, most_important_first
+from ..protocol.manifest import Component, damaged_export
+from ..protocol.model import Size
+from ..protocol.steps import PictureSettings, RunCheck
+from .engines import Engines, NotFiniteError
+from .generate import draw
+from .verdicts import judge_error, judge_picture, relative_error
+
+_SEED = 1
+_SAMPLER = "dpmpp-2m-karras"  # gives a clear picture in few steps
+_NO_EVIDENCE = Finding(
+    "check-without-evidence",
+    "configuration",
+    "Only the picture was checked",
+    "This export was made with --no-check, so it has no PyTorch outputs to compare with.",
+    "Export again without --no-check for the whole check.",
+    "warning",
+)
+
+
+def run_check(request: RunCheck, reporter: Reporter) -> Check:
+    with contextlib.closing(Engines(request.export, request.backends)) as engines:
+        return _Checker(engines, request).run(reporter.progress)
+
+
+class _Checker:
+    def __init__(self, engines: Engines, request: RunCheck) -> None:
+        self._engines, self._manifest, self._request = engines, engines.manifest, request
+        self._findings: list[Finding] = []
+        self._comparisons: list[Comparison] = []
+        self._pictures: list[Picture] = []
+        self._not_finite: list[str] = []
+
+    def run(self, progress: Progress) -> Check:
+        if self._request.verify_hashes:
+            with self._noting_failure():
+                self._verify_hashes(share(progress, 0, 0.05))
+        if not self._findings:  # a damaged engine could crash the driver
+            components, sizes = self._manifest.components, self._manifest.sizes
+            for index, component in enumerate(components):
+                progress(0.05 + 0.2 * index / len(components), f"Comparing the {component.title} with PyTorch")
+                with self._noting_failure():
+                    self._compare(component)
+            for index, size in enumerate(sizes):
+                with self._noting_failure():
+                    self._draw(size, share(share(progress, 0.25, 1), index / len(sizes), (index + 1) / len(sizes)))
+        return self._verdict()
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except KilnError as error:
+            self._findings.append(error.finding)
+            if isinstance(error, NotFiniteError) and error.component.name not in self._not_finite:
+                self._not_finite.append(error.component.name)
+
+    def _verify_hashes(self, progress: Progress) -> None:
+        export, files = self._request.export, self._manifest.files
+        for index, (name, record) in enumerate(files.items()):
+            if record_file(export / name, share(progress, index / len(files), (index + 1) / len(files))) != record:
+                raise damaged_export(export, f"{name} has changed since it was built.")
+
+    def _compare(self, component: Component) -> None:
+        if component.evidence is None:
+            self._findings.append(_NO_EVIDENCE)
+            return
+        with np.load(self._request.export / component.evidence, allow_pickle=False) as stored:
+            evidence = dict(stored)
+        started, error = time.perf_counter(), None
+        try:
+            outputs = self._engines.run(component, evidence)
+            error = max(relative_error(array, evidence[name]) for name, array in outputs.items())
+        finally:
+            self._comparisons.append(Comparison(component.name, error, round(time.perf_counter() - started, 3)))
+        if finding := judge_error(component, error):
+            self._findings.append(finding)
+
+    def _draw(self, size: Size, progress: Progress) -> None:
+        model = self._manifest.model
+        steps = min(backend.check_steps for backend in self._engines.backends.values())
+        settings = PictureSettings(model.check_prompt, None, _SEED, steps, model.guidance, size, _SAMPLER)
+        picture = draw(self._engines, settings, self._request.pictures / f"{size}.png", progress, self._findings.append)
+        self._pictures.append(picture)
+        with Image.open(picture.path) as image:
+            if finding := judge_picture(np.asarray(image), size):
+                self._findings.append(finding)
+
+    def _verdict(self) -> Check:
+        findings, device = most_important_first(self._findings), self._engines.device
+        failed = bool(findings) and findings[0].severity == "error"
+        errors = [comparison.error for comparison in self._comparisons if comparison.error is not None]
+        reason = f"The engines drew a picture on the {device}"
+        reason += f" and match PyTorch to within {max(*errors, 0.0001):.2%}." if errors else "."
+        return Check(
+            status="failed" if failed else "passed",
+            reason=f"{findings[0].title}." if failed else reason,
+            findings=findings,
+            comparisons=self._comparisons,
+            pictures=self._pictures,
+            not_finite=self._not_finite,
+            device=device,
+        )

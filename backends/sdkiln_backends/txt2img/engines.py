@@ -1,0 +1,62 @@
+"""An export's engines behind one call, whichever backend runs them."""
+
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protocol.backend import Arrays, Backend, Runtime
+from ..protocol.findings import Finding, KilnError, failure
+from ..protocol.manifest import Component, read_manifest, require_files
+
+
+class NotFiniteError(KilnError):
+    def __init__(self, component: Component) -> None:
+        if component.precision == "fp32":
+            fix = "Lower the guidance, or try another sampler or another version of the model."
+        else:
+            fix = f"Export again with --{'vae-' if component.role == 'vae_decoder' else ''}precision fp32."
+        evidence = f"Its {component.precision} engine gave NaN or infinity, which would make a black picture."
+        super().__init__(Finding("engine-not-finite", "numerics", f"The {component.title} overflows", evidence, fix))
+        self.component = component
+
+
+class Engines:
+    def __init__(self, export: Path, backends: Mapping[str, str]) -> None:
+        self.export = export
+        self.manifest = read_manifest(export)
+        require_files(export, self.manifest)
+        names = dict.fromkeys(part.target.backend for part in self.manifest.components)
+        self.backends: dict[str, Backend] = {name: pkgutil.resolve_name(backends[name])() for name in names}
+        self._runtimes: dict[str, Runtime] = {}
+
+    @property
+    def device(self) -> str | None:
+        return " and ".join(runtime.device for runtime in self._runtimes.values()) or None
+
+    def run(self, component: Component, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
+        # A runtime hands on bare addresses, so this is the last place where a wrong array can be noticed.
+        arrays = {spec.name: np.ascontiguousarray(inputs[spec.name], spec.dtype) for spec in component.inputs}
+        for spec in component.inputs:
+            if arrays[spec.name].shape != spec.shape:
+                raise failure(
+                    "engine-wrong-shape",
+                    "engine-mismatch",
+                    f"The engine of the {component.title} takes another shape",
+                    f"It takes {spec.name} as {spec.shape}, and was given {arrays[spec.name].shape}.",
+                    "Export the model again.",
+                )
+        backend = component.target.backend
+        if backend not in self._runtimes:
+            self._runtimes[backend] = self.backends[backend].open(self.export)
+        outputs = self._runtimes[backend].run(component, arrays)
+        if not all(np.isfinite(array).all() for array in outputs.values()):
+            raise NotFiniteError(component)
+        return outputs
+
+    def close(self) -> None:
+        while self._runtimes:
+            self._runtimes.popitem()[1].close()

@@ -1,0 +1,102 @@
+"""The generate step: one picture, saved with its parameters as A1111 writes them."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image, PngImagePlugin
+
+from ..protocol.check import Picture
+from ..protocol.events import Progress, Reporter
+from ..protocol.findings import Finding, failure
+from ..protocol.manifest import Manifest
+from ..protocol.steps import Generate, PictureSettings
+from .engines import Engines
+from .pipeline import Pipeline
+from .schedulers import sampler_title
+
+
+def generate(request: Generate, reporter: Reporter) -> Picture:
+    with contextlib.closing(Engines(request.export, request.backends)) as engines:
+        return draw(engines, request.settings, request.out, reporter.progress, reporter.finding)
+
+
+def draw(
+    engines: Engines, settings: PictureSettings, out: Path, progress: Progress, warn: Callable[[Finding], None]
+) -> Picture:
+    pipeline = Pipeline(engines, settings.sampler, warn)
+    sampler = sampler_title(pipeline.scheduler)
+    try:
+        pipeline.scheduler.set_timesteps(settings.steps)
+    except ValueError as error:
+        title = f"The sampler {sampler} cannot take {settings.steps} steps"
+        raise failure("argument-invalid", "configuration", title, str(error), "Choose fewer steps.") from error
+    calls, times = len(pipeline.scheduler.timesteps), [time.perf_counter()]
+
+    def after_step(*_: Any) -> None:
+        times.append(time.perf_counter())
+        done = len(times) - 1
+        progress(done / (calls + 1), f"Denoising step {done} of {calls}" if done < calls else "Decoding the picture")
+
+    progress(0, "Loading the engines")
+    (image,) = pipeline(
+        settings.prompt,
+        negative_prompt=settings.negative_prompt,
+        width=settings.size.width,
+        height=settings.size.height,
+        num_inference_steps=settings.steps,
+        guidance_scale=settings.guidance,
+        generator=torch.Generator("cpu").manual_seed(settings.seed),
+        callback_on_step_end=after_step,
+    ).images
+    seconds = time.perf_counter() - times[0]
+    warm = times[1:] if calls > 1 else times  # the first step also loads the engines
+    _save(image, out, _parameters(settings, sampler, engines.manifest))
+    return Picture(
+        path=out,
+        prompt=settings.prompt,
+        seed=settings.seed,
+        steps=settings.steps,
+        guidance=settings.guidance,
+        sampler=sampler,
+        size=str(settings.size),
+        seconds=round(seconds, 3),
+        steps_per_second=round((len(warm) - 1) / (warm[-1] - warm[0]), 3),
+    )
+
+
+def _parameters(settings: PictureSettings, sampler: str, manifest: Manifest) -> str:
+    fields = {
+        "Steps": settings.steps,
+        "Sampler": sampler,
+        "CFG scale": f"{settings.guidance:g}",
+        "Seed": settings.seed,
+        "Size": settings.size,
+        "Model": manifest.model.name,
+        "RNG": "CPU",
+        "Version": f"SD Kiln {manifest.environment.packages.get('sdkiln', '')}".strip(),
+    }
+
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False) if set(text) & set(',:\n"') else text
+
+    lines = [settings.prompt, *([f"Negative prompt: {settings.negative_prompt}"] if settings.negative_prompt else [])]
+    text = "\n".join([*lines, ", ".join(f"{name}: {quoted(str(value))}" for name, value in fields.items())])
+    return text.encode(errors="replace").decode()  # a model's file name need not be valid Unicode
+
+
+def _save(image: Image.Image, out: Path, parameters: str) -> None:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("parameters", parameters)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".sdkiln-{os.getpid()}.png")
+    try:
+        image.save(partial, pnginfo=text)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)

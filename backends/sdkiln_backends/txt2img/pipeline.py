@@ -1,0 +1,136 @@
+"""txt2img over an export's engines. This is the object that `sdkiln.load` returns."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from diffusers.utils.torch_utils import randn_tensor
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..protocol.findings import Finding, failure
+from ..protocol.manifest import Component
+from ..protocol.model import Size
+from .engines import Engines
+from .prompts import PromptEncoder
+from .schedulers import make_scheduler
+
+StepCallback = Callable[["Pipeline", int, Any, dict[str, Any]], dict[str, Any] | None]
+_DEFAULT_LATENT_SCALE = 0.18215  # AutoencoderKL's own, for configs that leave it out
+
+
+class Output(NamedTuple):
+    images: Any
+
+
+def _warn_in_python(finding: Finding) -> None:
+    warnings.warn(f"{finding.title}. {finding.evidence}", stacklevel=2)
+
+
+class Pipeline:
+    """Call it as you would a diffusers pipeline. `scheduler` can be replaced with any of diffusers'."""
+
+    def __init__(
+        self, engines: Engines, sampler: str | None = None, warn: Callable[[Finding], None] = _warn_in_python
+    ) -> None:
+        self._engines, self._manifest = engines, engines.manifest
+        self._prompts = PromptEncoder(engines, warn)
+        self.scheduler = make_scheduler(self._manifest.model, sampler, warn)
+
+    def __call__(
+        self,
+        prompt: str | Sequence[str],
+        *,
+        negative_prompt: str | Sequence[str] | None = None,
+        height: int | None = None,
+        width: int | None = None,
+        num_inference_steps: int = 50,
+        guidance_scale: float | None = None,
+        num_images_per_prompt: int = 1,
+        generator: torch.Generator | list[torch.Generator] | None = None,
+        latents: torch.Tensor | None = None,
+        output_type: str = "pil",
+        return_dict: bool = True,
+        callback_on_step_end: StepCallback | None = None,
+    ) -> Output:
+        """The result is a named tuple, so it serves for either value of `return_dict`."""
+        prompts = [prompt] if isinstance(prompt, str) else list(prompt)
+        one_negative = negative_prompt is None or isinstance(negative_prompt, str)
+        negatives: Any = [negative_prompt] * len(prompts) if one_negative else negative_prompt
+        _require(len(negatives) == len(prompts) > 0, "Give at least one prompt, and one negative prompt or as many")
+        _require(min(num_inference_steps, num_images_per_prompt) >= 1, "Steps and pictures must be at least 1")
+        _require(output_type in ("pil", "np", "pt", "latent"), "output_type must be pil, np, pt or latent")
+        size = self._size(width, height)
+        unet = self._manifest.component("unet", size)
+        encoded = [
+            self._prompts.encode(text, negative, size) for text, negative in zip(prompts, negatives, strict=True)
+        ]
+        conditions = [condition for condition in encoded for _ in range(num_images_per_prompt)]
+        shape = (len(conditions), *unet.inputs[0].shape[1:])
+        noise = randn_tensor(shape, generator, dtype=torch.float32) if latents is None else latents.float().cpu()
+        _require(tuple(noise.shape) == shape, f"latents must have the shape {shape}")
+        guidance = self._manifest.model.guidance if guidance_scale is None else guidance_scale
+
+        self.scheduler.set_timesteps(num_inference_steps)
+        takes_generator = "generator" in inspect.signature(self.scheduler.step).parameters
+        step_options = {"generator": generator} if takes_generator else {}
+        sample = noise * self.scheduler.init_noise_sigma
+        for index, timestep in enumerate(self.scheduler.timesteps):
+            scaled = self.scheduler.scale_model_input(sample, timestep).numpy()
+            pairs = zip(scaled, conditions, strict=True)
+            predicted = np.stack([self._predict(unet, x, float(timestep), given, guidance) for x, given in pairs])
+            sample = self.scheduler.step(torch.from_numpy(predicted), timestep, sample, **step_options).prev_sample
+            if callback_on_step_end:
+                sample = (callback_on_step_end(self, index, timestep, {"latents": sample}) or {}).get("latents", sample)
+        return Output(sample if output_type == "latent" else self._decode(sample.numpy(), size, output_type))
+
+    def close(self) -> None:
+        """Gives back the engines' memory. They load again if the pipeline is called again."""
+        self._engines.close()
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _size(self, width: int | None, height: int | None) -> Size:
+        sizes = self._manifest.sizes
+        fitting = (size for size in sizes if width in (None, size.width) and height in (None, size.height))
+        return next(fitting, Size(width or sizes[0].width, height or sizes[0].height))
+
+    def _predict(
+        self, unet: Component, x: NDArray[Any], timestep: float, condition: dict[str, Any], guidance: float
+    ) -> Any:
+        inputs = {"x": np.stack([x, x]), "timesteps": [timestep, timestep], **condition}
+        negative, positive = self._engines.run(unet, inputs)["h"]
+        # As in diffusers, guidance of 1 or less means none.
+        return negative + np.float32(guidance) * (positive - negative) if guidance > 1 else positive
+
+    def _decode(self, latents: NDArray[Any], size: Size, output_type: str) -> Any:
+        vae, decoder = self._manifest.model.vae, self._manifest.component("vae_decoder", size)
+        latents = latents / vae.get("scaling_factor", _DEFAULT_LATENT_SCALE)
+        if vae.get("latents_mean") and vae.get("latents_std"):
+            mean, deviation = (np.reshape(vae[key], (1, -1, 1, 1)) for key in ("latents_mean", "latents_std"))
+            latents = latents * deviation + mean
+        decoded = np.concatenate([self._engines.run(decoder, {"latent": latent[None]})["image"] for latent in latents])
+        images = np.clip(decoded / 2 + 0.5, 0, 1)
+        if output_type == "pt":
+            return torch.from_numpy(images)
+        images = images.transpose(0, 2, 3, 1)
+        if output_type == "np":
+            return images
+        return [Image.fromarray((image * 255).round().astype(np.uint8)) for image in images]
+
+
+def open_pipeline(export: Path, backends: dict[str, str]) -> Pipeline:
+    return Pipeline(Engines(export, backends))
+
+
+def _require(condition: bool, rule: str) -> None:
+    if not condition:
+        raise failure("argument-invalid", "configuration", rule)

@@ -1,0 +1,9 @@
+"""Data that ships with SD Kiln."""
+
+from pathlib import Path
+
+_ROOT = Path(__file__).resolve().parent
+ARCHITECTURES = _ROOT / "architectures"
+CLIP_VOCABULARY = _ROOT / "clip_vocabulary"
+ICON = _ROOT / "icon.svg"
+PRACTICE_MODEL = _ROOT / "practice_model"
