@@ -38,7 +38,8 @@ def start_generate(export: str | Path, options: PictureOptions, out: Path | None
 def _picture_path(out: Path) -> Path:
     """Only ever a .png, so that a slip cannot put a picture in place of a model."""
     if out.is_dir() or out.suffix.lower() != ".png":
-        fix = f"Give a file name that ends in .png, such as {out / 'picture.png' if out.is_dir() else out.with_suffix('.png')}"
+        example = out / "picture.png" if out.is_dir() else out.with_suffix(".png")
+        fix = f"Give a file name that ends in .png, such as {example}"
         raise failure("argument-invalid", "configuration", f"{out} is not the name of a PNG file", fix=fix)
     require_writable(out.parent)
     return out

@@ -41,21 +41,14 @@ def show_job(follower: Follower) -> JobView:
             if interactive:
                 live.update(_bar(view), refresh=True)
             elif time.monotonic() - last_line > _SECONDS_BETWEEN_PLAIN_LINES:
-                console.print(f"  {view.overall:4.0%} {_activity(view)}")
+                console.print(f"  {view.overall:4.0%} {printable(view.activity)}")
                 last_line = time.monotonic()
             time.sleep(_POLL_SECONDS)
     finally:
         live.stop()
 
 
-def _activity(view: JobView) -> str:
-    if view.state == "queued":
-        return "Waiting for its turn"
-    step = view.current
-    return printable(": ".join(filter(None, (step.step.title, step.label)))) if step else ""
-
-
 def _bar(view: JobView) -> Group:
     row = Table.grid(padding=(0, 1))
     row.add_row(ProgressBar(total=1, completed=view.overall, width=40), Text(f"{view.overall:.0%}"))
-    return Group(row, Text(_activity(view), no_wrap=True, overflow="ellipsis"))
+    return Group(row, Text(printable(view.activity), no_wrap=True, overflow="ellipsis"))

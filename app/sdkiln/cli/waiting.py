@@ -13,7 +13,6 @@ from sdkiln.jobs.queue import cancel
 from sdkiln.jobs.view import JobView
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
-from sdkiln_backends.protocol.units import duration_text
 
 _CANCEL_PATIENCE = 10
 
@@ -55,10 +54,7 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if result.check:
         answer.lines += [f"Export:  {result.export}", *check_lines(result.check)]
     if picture := result.picture:
-        speed = f"{duration_text(picture.seconds)}, {picture.steps_per_second:.3g} steps a second"
-        answer.lines.append(
-            f"Picture: {picture.path} ({picture.size}, seed {picture.seed}, {picture.sampler}, {speed})"
-        )
+        answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
     if status == FAILED and not result.check:
         answer.lines.append(f"Logs: {job.folder / 'logs'}")
     return answer

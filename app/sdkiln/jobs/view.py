@@ -11,6 +11,14 @@ from sdkiln_backends.protocol.records import Json, from_json
 
 State = Literal["queued", "running", "finished", "failed", "cancelled", "interrupted"]
 StepState = Literal["waiting", "running", "done", "reused", "failed"]
+_STATE_TEXTS: dict[State, str] = {
+    "queued": "Waiting for its turn",
+    "running": "Starting the next step",
+    "finished": "Finished",
+    "failed": "Failed",
+    "cancelled": "Cancelled. Finished steps are kept.",
+    "interrupted": "Interrupted",
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,12 @@ class JobView:
     @property
     def current(self) -> StepView | None:
         return next((step for step in self.steps.values() if step.state == "running"), None)
+
+    @property
+    def activity(self) -> str:
+        if step := self.current:
+            return ": ".join(filter(None, (step.step.title, step.label)))
+        return _STATE_TEXTS[self.state]
 
     def apply(self, event: Json) -> None:
         """Events that it does not know, or that make no sense, change nothing."""

@@ -24,7 +24,8 @@ class CannotRunError(KilnError):
     """The export is sound, but not for this machine."""
 
     def as_check(self, folder: Path) -> Check:
-        elsewhere = f"Copy the export to a machine that can run it, and there run: {command_line('sdkiln', 'check', folder.name)}"
+        command = command_line("sdkiln", "check", folder.name)
+        elsewhere = f"Copy the export to a machine that can run it, and there run: {command}"
         finding = replace(self.finding, fix=f"{self.finding.fix} {elsewhere}".strip(), severity="warning")
         return Check("not-run", f"{finding.title}. {finding.evidence}".strip(), [finding])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from .findings import Finding
+from .units import duration_text
 
 CheckStatus = Literal["passed", "failed", "not-run"]
 CHECK_VERSION = 1
@@ -30,6 +31,11 @@ class Picture:
     size: str
     seconds: float
     steps_per_second: float
+
+    @property
+    def facts(self) -> str:
+        speed = f"{duration_text(self.seconds)} at {self.steps_per_second:.3g} steps a second"
+        return f"{self.size}, seed {self.seed}, {self.steps} steps of {self.sampler}, {speed}"
 
 
 @dataclass(frozen=True)

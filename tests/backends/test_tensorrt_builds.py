@@ -1,0 +1,140 @@
+"""The real TensorRT-RTX builder, and the doubles of the builders that need a GPU."""
+
+import errno
+import importlib
+import io
+from pathlib import Path
+
+import pytest
+
+from sdkiln.models.opening import find_model
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.host import Target
+from sdkiln_backends.protocol.steps import Build
+from sdkiln_backends.tensorrt.builder import _EngineBuilder, build_engine
+from sdkiln_backends.tensorrt.phases import PhaseTracker
+from tests.doubles.gpu import Settings
+from tests.support.app import manifest_of, precisions_of
+from tests.support.pictures import psnr, subject_colour
+
+CROSS_BUILD = ("--target", "tensorrt-rtx:sm_89")
+
+
+def ignore(*_):
+    pass
+
+
+@pytest.fixture
+def text_encoder_build(app, demo):
+    (engine,) = (part for part in manifest_of(demo.export)["components"] if part["role"] == "text_encoder")
+    entries = app.home.glob("cache/graph-*/entry.json")
+    graph = next(entry.parent for entry in entries if engine["graph_sha256"] in entry.read_text()) / "files/graph.onnx"
+    weights = find_model("practice")[1].parts["text_encoder"].weights
+    return Build("", Target("tensorrt-rtx", "1", "sm_89"), "text encoder", graph, weights)
+
+
+def test_real_engines_are_built_with_no_gpu_and_never_called_checked(app, demo, tmp_path):
+    reply = app.offline(tmp_path / "network")("demo", *CROSS_BUILD, "--out", tmp_path / "for my 4090").ok()
+    manifest = manifest_of(reply.export)
+    assert not (tmp_path / "network").exists()
+    assert set(precisions_of(reply.export).values()) == {"fp16"}
+    for part in manifest["components"]:
+        plan = (reply.export / part["engine"]).read_bytes()
+        assert (plan[:4], int.from_bytes(plan[16:24], "little")) == (b"vtrt", len(plan))
+        assert part["target"]["architecture"] == "sm_89"
+        assert part["target"]["version"] == manifest["environment"]["packages"]["tensorrt-rtx"]
+    assert reply.json["check"]["status"] == "not-run"
+    assert "sm_89" in reply.json["check"]["reason"]
+    assert "sdkiln check" in reply.finding["fix"]
+    checked = app("check", reply.export)
+    assert (checked.status, checked.json["check"]["status"]) == (2, "not-run")
+    assert app("generate", reply.export, "--prompt", "x", "--out", tmp_path / "p.png").codes == ["gpu-missing"]
+
+
+def test_the_real_builder_takes_sdxl_and_a_changed_precision(app, tiny_sdxl):
+    reply = app("export", tiny_sdxl[1], "--size", "72x104", *CROSS_BUILD).ok()
+    assert list(precisions_of(reply.export).values()) == ["fp16", "fp16", "fp16", "fp32"]
+    reply = app("export", tiny_sdxl[1], "--size", "72x104", "--precision", "fp32", *CROSS_BUILD).ok()
+    assert set(precisions_of(reply.export).values()) == {"fp32"}
+
+
+def test_the_real_builder_reports_its_own_phases(text_encoder_build, tmp_path):
+    reports = []
+    (tmp_path / "out").mkdir()
+    build_engine("tensorrt_rtx", text_encoder_build, tmp_path / "out", lambda *report: reports.append(report))
+    fractions = [fraction for fraction, _ in reports]
+    assert fractions == sorted(fractions)
+    assert len(set(fractions)) > 10
+    assert "Building engine" in {label for _, label in reports}
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["engine.plan"]
+
+
+def test_a_full_disk_is_noticed_although_the_real_builder_reports_success(text_encoder_build, tmp_path):
+    class FullDisk(io.BytesIO):
+        def write(self, data):
+            super().write(data[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    builder = _EngineBuilder(importlib.import_module("tensorrt_rtx"), text_encoder_build)
+    builder.parse(tmp_path, ignore)
+    with pytest.raises(OSError, match="No space"):
+        builder.build(FullDisk(), ignore)
+
+
+def test_fp16_engines_draw_what_fp32_ones_do(demo, rtx_demo):
+    check = rtx_demo.json["check"]
+    assert (check["status"], check["device"]) == ("passed", "NVIDIA GeForce RTX 4090")
+    assert set(precisions_of(rtx_demo.export).values()) == {"fp16"}
+    assert all(1e-5 < comparison["error"] < 0.01 for comparison in check["comparisons"])
+    assert psnr(check["pictures"][0]["path"], demo.json["check"]["pictures"][0]["path"]) > 25
+
+
+def test_sdxl_passes_its_check_in_fp16(rtx_sdxl):
+    assert rtx_sdxl.json["check"]["status"] == "passed"
+    assert "engine-drifts" not in rtx_sdxl.codes
+
+
+@pytest.mark.parametrize("release", ["10.1.0", "11.1.0"])
+def test_an_a100_goes_through_classic_tensorrt(app, demo, release):
+    a100 = Settings(name="NVIDIA A100-SXM4-40GB", capability=(8, 0), classic_release=release)
+    reply = app.with_gpu(a100)("demo", "--target", "tensorrt").ok()
+    target = manifest_of(reply.export)["components"][0]["target"]
+    assert (target["backend"], target["version"], target["architecture"]) == ("tensorrt-classic", release, "sm_80")
+    assert reply.json["check"]["status"] == "passed"
+    assert subject_colour(reply.json["check"]["pictures"][0]["path"]) == "red"
+    assert not list(reply.export.glob("*/weights.bin"))
+
+
+@pytest.mark.parametrize("release", ["10.1.0", "11.1.0"])
+@pytest.mark.parametrize(
+    ("call", "message", "category"),
+    [
+        ("Builder", "CUDA initialization failure with error: 35", "driver"),
+        ("parse", "No importer registered for op: Frobnicate", "unsupported-operator"),
+        ("build", "Could not find any implementation for node", "compiler-bug"),
+        ("build", "Error Code 2: OutOfMemory (no further information)", "device-memory"),
+    ],
+)
+def test_the_first_error_is_the_one_shown(
+    install_gpu, text_encoder_build, monkeypatch, tmp_path, release, call, message, category
+):
+    install_gpu(classic_release=release, fail={call: message})
+    (tmp_path / "out").mkdir()
+    monkeypatch.chdir(tmp_path / "out")
+    with pytest.raises(KilnError) as error:
+        build_engine("tensorrt", text_encoder_build, Path.cwd(), ignore)
+    assert (error.value.finding.category, error.value.finding.evidence) == (category, message)
+
+
+def test_nested_phases_become_one_fraction():
+    fractions = []
+    tracker = PhaseTracker(lambda fraction, _: fractions.append(fraction))
+    tracker.start("root", None, 2)
+    tracker.step("root", 0)
+    for _ in range(2):  # names recur
+        tracker.start("child", "root", 2)
+        tracker.step("child", 0)
+        tracker.finish("child")
+    tracker.start("empty", "root", 0)
+    tracker.step("root", 1)
+    assert fractions == [0, 0.5, 0.5, 0.75, 0.75, 0.75, 0.75, 1]

@@ -1,0 +1,146 @@
+"""A strict double of one GPU and of `cuda.bindings.runtime`.
+
+Work on a stream happens only at synchronize, as late as a real GPU may do it. What real CUDA reports is
+returned as its error codes; what would silently corrupt memory there raises MisuseError here.
+"""
+
+import ctypes
+import enum
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from types import SimpleNamespace
+
+SETTINGS_VARIABLE = "SDKILN_TEST_GPU"
+MIB, GIB = 1 << 20, 1 << 30
+
+
+class MisuseError(BaseException):
+    """Not an Exception, so that the product cannot turn it into a finding."""
+
+
+@dataclass
+class Settings:
+    name: str = "NVIDIA GeForce RTX 4090"
+    capability: tuple = (8, 9)
+    memory: int = 24 * GIB
+    classic_release: str = "11.1.0"
+    activation_bytes: dict = field(default_factory=dict)  # by an engine's first output; 1 MiB otherwise
+    fail: dict = field(default_factory=dict)  # a call's name, and the message or CUDA error that it fails with
+
+    def as_variable(self):
+        return {SETTINGS_VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def from_variable(cls):
+        return cls(**json.loads(os.environ[SETTINGS_VARIABLE]))
+
+
+class cudaError_t(enum.IntEnum):
+    cudaSuccess = 0
+    cudaErrorInvalidValue = 1
+    cudaErrorMemoryAllocation = 2
+    cudaErrorInsufficientDriver = 35
+    cudaErrorNoDevice = 100
+    cudaErrorIllegalAddress = 700
+
+
+class cudaMemcpyKind(enum.IntEnum):
+    cudaMemcpyHostToDevice = 1
+    cudaMemcpyDeviceToHost = 2
+
+
+class Gpu:
+    def __init__(self, settings):
+        self.settings = settings
+        self.sizes, self.contents, self.streams = {}, {}, {}
+        self.selected = False
+        self.peak = 0
+        self._next_address = 0x7000_0000_0000
+
+    @property
+    def free(self):
+        return self.settings.memory - sum(self.sizes.values())
+
+    def allocate(self, size):
+        if size > self.free:
+            return None
+        address = self._next_address
+        self._next_address += -(-size // 256) * 256 + 256
+        self.sizes[address] = size
+        self.peak = max(self.peak, self.settings.memory - self.free)
+        return address
+
+    def require_buffer(self, address, size):
+        if self.sizes.get(address, -1) < size:
+            raise MisuseError(f"{address:#x} is not a live buffer of {size} bytes")
+
+    def enqueue(self, stream, work):
+        if stream not in self.streams:
+            raise MisuseError(f"{stream} is not a stream of ours")
+        self.streams[stream].append(work)
+
+
+class CudaRuntime:
+    cudaError_t = cudaError_t
+    cudaMemcpyKind = cudaMemcpyKind
+
+    def __init__(self, gpu):
+        self._gpu = gpu
+
+    def _status(self, call):
+        if not self._gpu.selected and call != "cudaSetDevice":
+            raise MisuseError(f"{call} before cudaSetDevice")
+        return cudaError_t(self._gpu.settings.fail.get(call, 0))
+
+    def cudaSetDevice(self, device):
+        self._gpu.selected = device == 0
+        return (self._status("cudaSetDevice") if device == 0 else cudaError_t.cudaErrorInvalidValue,)
+
+    def cudaGetDeviceProperties(self, device):
+        return self._status("cudaGetDeviceProperties"), SimpleNamespace(name=self._gpu.settings.name.encode())
+
+    def cudaMemGetInfo(self):
+        return self._status("cudaMemGetInfo"), self._gpu.free, self._gpu.settings.memory
+
+    def cudaStreamCreate(self):
+        stream = 0x5000 + len(self._gpu.streams)
+        self._gpu.streams[stream] = []
+        return self._status("cudaStreamCreate"), stream
+
+    def cudaStreamDestroy(self, stream):
+        del self._gpu.streams[stream]
+        return (self._status("cudaStreamDestroy"),)
+
+    def cudaStreamSynchronize(self, stream):
+        while self._gpu.streams[stream]:
+            self._gpu.streams[stream].pop(0)()
+        return (self._status("cudaStreamSynchronize"),)
+
+    def cudaMalloc(self, size):
+        status = self._status("cudaMalloc")
+        address = None if status else self._gpu.allocate(size)
+        return (status, address) if address else (status or cudaError_t.cudaErrorMemoryAllocation, None)
+
+    def cudaFree(self, devPtr):
+        self._gpu.require_buffer(devPtr, 0)
+        del self._gpu.sizes[devPtr]
+        self._gpu.contents.pop(devPtr, None)
+        return (self._status("cudaFree"),)
+
+    def cudaMemcpyAsync(self, dst, src, count, kind, stream):
+        gpu = self._gpu
+
+        def copy():
+            if kind is cudaMemcpyKind.cudaMemcpyHostToDevice:
+                gpu.require_buffer(dst, count)
+                gpu.contents[dst] = ctypes.string_at(src, count)
+            elif len(gpu.contents.get(src, b"")) != count:
+                raise MisuseError(f"{count} bytes were read from {src:#x}, which does not hold that many")
+            else:
+                ctypes.memmove(dst, gpu.contents[src], count)
+
+        status = self._status("cudaMemcpyAsync")
+        if not status:
+            gpu.enqueue(stream, copy)
+        return (status,)

@@ -1,0 +1,68 @@
+"""The doubles' engine files: a header and the ONNX graph with its weights, which ONNX Runtime executes."""
+
+import json
+import struct
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+HEADER_SIZE = 64
+
+
+def pack(model, release, capability):
+    body = model.SerializeToString()
+    return json.dumps([release, capability]).encode().ljust(HEADER_SIZE) + struct.pack("<Q", len(body)) + body
+
+
+def read_header(plan):
+    """The release and compute capability that built it, or None."""
+    try:
+        release, capability = json.loads(bytes(plan[:HEADER_SIZE]))
+    except ValueError:
+        return None
+    return release, tuple(capability)
+
+
+def unpack(plan):
+    (length,) = struct.unpack("<Q", plan[HEADER_SIZE : HEADER_SIZE + 8])
+    return onnx.load_model_from_string(bytes(plan[HEADER_SIZE + 8 : HEADER_SIZE + 8 + length]))
+
+
+def session_for(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(_rounding_like_a_gpu(model).SerializeToString(), options)
+
+
+def _rounding_like_a_gpu(model):
+    """On a CPU, ONNX Runtime carries fp16 graphs in fp32 between nodes, where nothing overflows.
+
+    So every node computes in fp32, and each fp16 result is then rounded to fp16 explicitly.
+    """
+    model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    graph = model.graph
+    halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
+
+    def widen(tensor):
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+
+    for tensor in graph.initializer:
+        widen(tensor)
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        for attribute in node.attribute:
+            widen(attribute.t)
+            if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
+                attribute.i = TensorProto.FLOAT
+        for index, name in enumerate(node.output):
+            if name in halves:
+                node.output[index] = f"{name}/exact"
+                nodes.append(helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=TensorProto.FLOAT16))
+                nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=TensorProto.FLOAT))
+    rounded = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    return helper.make_model(rounded, opset_imports=model.opset_import, ir_version=model.ir_version)

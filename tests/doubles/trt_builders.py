@@ -1,0 +1,149 @@
+"""Doubles of the builders of classic TensorRT 10.1 and 11, and of TensorRT-RTX on a machine with a GPU.
+
+Each class has only what its release has, and refuses attributes that the real one would.
+"""
+
+import ctypes
+from types import SimpleNamespace
+
+import onnx
+from onnx import TensorProto
+
+from tests.doubles import plans
+from tests.doubles.gpu import MisuseError
+from tests.doubles.trt_types import ComputeCapability, ILogger, IProgressMonitor, IStreamWriter
+
+NEWEST_OPSET, NEWEST_IR = 20, 10
+UNSUPPORTED = {"SplitToSequence", "SequenceAt", "Attention", "NonZero"}
+
+
+class OnnxParser10:
+    def __init__(self, network, logger):
+        self._network, self._errors = network, []
+
+    @property
+    def num_errors(self):
+        return len(self._errors)
+
+    def get_error(self, index):
+        return self._errors[index]
+
+    def parse_from_file(self, model):
+        if not model.isascii():  # as on Windows
+            return self._refuse(f"Failed to parse ONNX model from file {model}")
+        return self._accept(onnx.load_model(model))
+
+    def _refuse(self, message):
+        self._errors.append(message)
+        return False
+
+    def _accept(self, model):
+        if message := self._network.settings.fail.get("parse"):
+            return self._refuse(message)
+        opsets = {opset.domain: opset.version for opset in model.opset_import}
+        if set(opsets) != {""} or opsets[""] > NEWEST_OPSET or model.ir_version > NEWEST_IR:
+            return self._refuse(f"Unsupported opsets {opsets} or IR version {model.ir_version}")
+        if unsupported := UNSUPPORTED & {node.op_type for node in model.graph.node}:
+            return self._refuse(f"No importer registered for op: {unsupported}")
+        self._network.finish_model = lambda: model
+        return True
+
+
+class OnnxParser11(OnnxParser10):
+    def load_model_proto(self, model, path=None):
+        self._model, self._addresses = onnx.load_model_from_string(model), {}
+        graph = self._model.graph
+        self._external = {t.name: t for t in graph.initializer if t.data_location == TensorProto.EXTERNAL}
+        return True
+
+    def load_initializer(self, name, data, size):
+        lengths = [int(e.value) for e in self._external[name].external_data if e.key == "length"]
+        self._addresses[name] = data, size
+        return lengths == [size] or self._refuse(f"The initializer {name} has another size")
+
+    def parse_model_proto(self):
+        if missing := set(self._external) - set(self._addresses):
+            return self._refuse(f"Failed to import initializer: {missing}")
+        if not self._accept(self._model):
+            return False
+        self._network.finish_model = self._with_weights
+        return True
+
+    def _with_weights(self):
+        """Read only when the build runs, so memory that was let go too early shows."""
+        for name, tensor in self._external.items():
+            tensor.raw_data, tensor.data_location = ctypes.string_at(*self._addresses[name]), TensorProto.DEFAULT
+            del tensor.external_data[:]
+        return self._model
+
+
+class ClassicConfig:
+    __slots__ = ("progress_monitor",)
+
+
+class RtxConfig(ClassicConfig):
+    __slots__ = ("_capability", "num_compute_capabilities")
+
+    def set_compute_capability(self, compute_capability, index):
+        self._capability = compute_capability
+        return index < getattr(self, "num_compute_capabilities", 0)
+
+
+class Builder10:
+    _config_class = ClassicConfig
+    _allowed_flags = (1 << 1,)  # without STRONGLY_TYPED, 10.x would choose the precision itself
+
+    def __init__(self, settings, release, logger):
+        self._settings, self._release, self._logger = settings, release, logger
+        if message := settings.fail.get("Builder"):
+            logger.log(ILogger.Severity.ERROR, message)
+            raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    def create_network(self, flags=0):
+        if flags not in self._allowed_flags:
+            raise MisuseError(f"network flags {flags:#b}")
+        return SimpleNamespace(settings=self._settings)
+
+    def create_builder_config(self):
+        return self._config_class()
+
+    def build_serialized_network(self, network, config):
+        monitor = config.progress_monitor
+        assert isinstance(monitor, IProgressMonitor)
+        monitor.phase_start("Building engine", None, 2)
+        for step in range(2):
+            monitor.phase_start("Timing graph nodes", "Building engine", 3)
+            if not all(monitor.step_complete("Timing graph nodes", node) is True for node in range(3)):
+                return self._fail("BuildCanceled")
+            monitor.phase_finish("Timing graph nodes")
+            monitor.step_complete("Building engine", step)
+        monitor.phase_finish("Building engine")
+        if message := self._settings.fail.get("build"):
+            return self._fail(message)
+        return memoryview(plans.pack(network.finish_model(), self._release, self._built_for(config)))
+
+    def _built_for(self, config):
+        return self._settings.capability
+
+    def _fail(self, message):
+        self._logger.log(ILogger.Severity.ERROR, message)
+        self._logger.log(ILogger.Severity.ERROR, "cudaError 35")
+
+
+class Builder11(Builder10):
+    _allowed_flags = (0, 1 << 0)
+
+    def build_serialized_network_to_stream(self, network, config, writer):
+        assert isinstance(writer, IStreamWriter)
+        plan = self.build_serialized_network(network, config)
+        if plan is not None:
+            assert isinstance(writer.write(bytes(plan)), int)  # and, like the real one, pays no heed to it
+        return plan is not None
+
+
+class RtxBuilder(Builder11):
+    _config_class = RtxConfig
+
+    def _built_for(self, config):
+        chosen = config._capability
+        return self._settings.capability if chosen is ComputeCapability.CURRENT else divmod(chosen.value, 10)

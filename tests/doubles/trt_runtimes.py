@@ -1,0 +1,208 @@
+"""Strict doubles of TensorRT's runtime. They execute the engine's own ONNX graph, in the GPU double's memory."""
+
+import weakref
+
+import numpy as np
+from onnx import helper
+
+from tests.doubles import plans
+from tests.doubles.gpu import MIB, MisuseError
+from tests.doubles.trt_types import (
+    DataType,
+    EngineInvalidityDiagnostics,
+    EngineValidity,
+    ExecutionContextAllocationStrategy,
+    ILogger,
+    TensorIOMode,
+)
+
+_DATA_TYPES = {"float32": DataType.FLOAT, "float16": DataType.HALF, "int32": DataType.INT32}
+COMPILED_KERNELS = b"compiled kernels"
+
+
+class _Object:
+    def __init__(self, gpu, logger):
+        self._gpu, self._logger = gpu, logger
+
+    def _refuse(self, message, answer=None):
+        self._logger.log(ILogger.Severity.ERROR, message)
+        return answer
+
+    def _told_to_fail(self, call):
+        message = self._gpu.settings.fail.get(call)
+        return message and self._refuse(message, True)
+
+    def _own_memory(self, size):
+        address = self._gpu.allocate(size)
+        if address is None:
+            return self._refuse(f"OutOfMemory (Requested size was {size} bytes.)")
+        weakref.finalize(self, self._gpu.sizes.pop, address)
+        return address
+
+
+class ClassicRuntime(_Object):
+    def __init__(self, gpu, release, logger):
+        super().__init__(gpu, logger)
+        self._release = release
+
+    def deserialize_cuda_engine(self, serialized_engine):
+        if not self._gpu.selected:
+            raise MisuseError("an engine was loaded before a device was chosen")
+        if self._told_to_fail("deserialize_cuda_engine"):
+            return None
+        if plans.read_header(serialized_engine) != (self._release, tuple(self._gpu.settings.capability)):
+            return self._refuse("Serialization assertion failed. The engine plan file is not compatible.")
+        engine = self._engine_class()(self._gpu, self._logger, plans.unpack(serialized_engine))
+        return engine if engine._own_memory(len(serialized_engine)) else None
+
+    def _engine_class(self):
+        return ClassicEngine
+
+
+class RtxRuntime(ClassicRuntime):
+    engine_header_size = plans.HEADER_SIZE
+
+    def get_engine_validity(self, buffer):
+        header, flags = plans.read_header(buffer), EngineInvalidityDiagnostics
+        if header is None:
+            return EngineValidity.INVALID, int(flags.MALFORMED_ENGINE)
+        mask = flags.VERSION_MISMATCH * (header[0] != self._release)
+        mask |= flags.UNSUPPORTED_CC * (header[1] != tuple(self._gpu.settings.capability))
+        return EngineValidity.INVALID if mask else EngineValidity.VALID, mask
+
+    def _engine_class(self):
+        return RtxEngine
+
+
+class ClassicEngine(_Object):
+    def __init__(self, gpu, logger, model):
+        super().__init__(gpu, logger)
+        self._session = plans.session_for(model)
+        self._inputs = [value.name for value in model.graph.input]
+        self._outputs = [value.name for value in model.graph.output]
+        types = {value.name: value.type.tensor_type for value in (*model.graph.input, *model.graph.output)}
+        self._shapes = {name: tuple(side.dim_value for side in kind.shape.dim) for name, kind in types.items()}
+        self._dtypes = {name: helper.tensor_dtype_to_np_dtype(kind.elem_type) for name, kind in types.items()}
+
+    @property
+    def num_io_tensors(self):
+        return len(self._shapes)
+
+    @property
+    def device_memory_size_v2(self):
+        return self._gpu.settings.activation_bytes.get(self._outputs[0], MIB)
+
+    def get_tensor_name(self, index):
+        return list(self._shapes)[index]
+
+    def get_tensor_mode(self, name):
+        return TensorIOMode.INPUT if name in self._inputs else TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        return _DATA_TYPES[self._dtypes[name].name]
+
+    def create_execution_context(self, strategy=ExecutionContextAllocationStrategy.STATIC):
+        if self._told_to_fail("create_execution_context"):
+            return None
+        context = ExecutionContext(self)
+        if strategy is not ExecutionContextAllocationStrategy.USER_MANAGED:
+            context._memory = context._own_memory(self.device_memory_size_v2), self.device_memory_size_v2
+            return context if context._memory[0] else None
+        return context
+
+
+class RtxEngine(ClassicEngine):
+    def create_runtime_config(self):
+        return None if self._told_to_fail("create_runtime_config") else RuntimeConfig(self._gpu, self._logger)
+
+    def create_execution_context(self, runtime_config=None):
+        context = super().create_execution_context(runtime_config._strategy)
+        if context is not None:
+            context._needs += [weakref.ref(runtime_config), runtime_config._cache]
+            cache = runtime_config._cache()
+            self._gpu.kernel_compilations = getattr(self._gpu, "kernel_compilations", 0) + (not cache._kernels)
+            cache._kernels = COMPILED_KERNELS
+        return context
+
+
+class RuntimeConfig(_Object):
+    _strategy = ExecutionContextAllocationStrategy.STATIC
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self._strategy = strategy
+
+    def create_runtime_cache(self):
+        return None if self._told_to_fail("create_runtime_cache") else RuntimeCache(self._gpu, self._logger)
+
+    def set_runtime_cache(self, cache):
+        self._cache = weakref.ref(cache)
+        return not self._told_to_fail("set_runtime_cache")
+
+
+class RuntimeCache(_Object):
+    _kernels = b""
+
+    def deserialize(self, blob):
+        if bytes(blob) != COMPILED_KERNELS:
+            return self._refuse("The runtime cache was made on another device", False)
+        self._kernels = COMPILED_KERNELS
+        return True
+
+    def serialize(self):
+        return memoryview(self._kernels)
+
+
+class ExecutionContext(_Object):
+    def __init__(self, engine):
+        super().__init__(engine._gpu, engine._logger)
+        self._engine = engine
+        self._needs, self._addresses, self._shaped, self._memory = [], {}, set(), None
+
+    def set_input_shape(self, name, shape):
+        if self._told_to_fail("set_input_shape"):
+            return False
+        if name not in self._engine._inputs or tuple(shape) != self._engine._shapes[name]:
+            return self._refuse(f"Static dimension mismatch while setting input shape for {name}: {shape}", False)
+        self._shaped.add(name)
+        return True
+
+    def infer_shapes(self):
+        return [name for name in self._engine._inputs if name not in self._shaped]
+
+    def get_tensor_shape(self, name):
+        return self._engine._shapes[name]
+
+    def set_tensor_address(self, name, memory):
+        self._addresses[name] = memory
+        return name in self._engine._shapes and memory % 256 == 0 and not self._told_to_fail("set_tensor_address")
+
+    def set_device_memory(self, memory, size):
+        self._memory = memory, size
+
+    def execute_async_v3(self, stream_handle):
+        if any(reference() is None for reference in self._needs):
+            raise MisuseError("the runtime config and cache must outlive the context")
+        if self._told_to_fail("execute_async_v3"):
+            return False
+        if unset := (set(self._engine._shapes) - set(self._addresses)) or self.infer_shapes():
+            return self._refuse(f"No address or shape is set for {unset}", False)
+        if self._memory is None or self._memory[1] < self._engine.device_memory_size_v2:
+            return self._refuse("The device memory is unset or too small", False)
+        self._gpu.enqueue(stream_handle, self._execute)
+        return True
+
+    def _execute(self):
+        gpu, engine, feeds = self._gpu, self._engine, {}
+        gpu.require_buffer(*self._memory)
+        for name in engine._inputs:
+            data, shape, dtype = (
+                gpu.contents.get(self._addresses[name], b""),
+                engine._shapes[name],
+                engine._dtypes[name],
+            )
+            if len(data) != np.prod(shape) * dtype.itemsize:
+                raise MisuseError(f"{name} holds {len(data)} bytes, which is not {dtype} {shape}")
+            feeds[name] = np.frombuffer(data, dtype).reshape(shape)
+        for name, array in zip(engine._outputs, engine._session.run(engine._outputs, feeds), strict=True):
+            gpu.require_buffer(self._addresses[name], array.nbytes)
+            gpu.contents[self._addresses[name]] = array.tobytes()

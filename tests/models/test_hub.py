@@ -1,0 +1,80 @@
+"""Hugging Face ids, against a server of our own on loopback."""
+
+import shutil
+
+import pytest
+
+from sdkiln.models.hub import HubName, hub_name
+from tests.support.checkpoints import UNET_FILE, altered_practice_model, write_header
+from tests.support.hub import Hub
+
+FP16_UNET = "unet/diffusion_pytorch_model.fp16.safetensors"
+
+
+@pytest.fixture
+def hub(tmp_path):
+    shapes = altered_practice_model(tmp_path / "shapes")
+    shutil.copy(shapes / UNET_FILE, shapes / FP16_UNET)
+    (shapes / "everything.ckpt").write_bytes(b"not needed")
+    (loras := tmp_path / "loras").mkdir()
+    for name in "ab":
+        write_header(loras / f"{name}.safetensors", {"lora_unet_x.lora_down.weight": [4, 4]})
+    server = Hub({"kiln/shapes": shapes, "kiln/loras": loras})
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def online(app, hub, tmp_path):
+    unset = dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"))
+    return app.with_variables(HF_ENDPOINT=hub.url, HF_HOME=str(tmp_path / "hf"), NO_PROXY="127.0.0.1", **unset)
+
+
+def test_only_the_needed_files_are_downloaded_with_progress_and_then_work_offline(online, hub, demo, tmp_path):
+    assert online("inspect", "kiln/shapes").ok().json["family"] == "sd15"
+    assert hub.downloads == []
+    arguments = ("export", "kiln/shapes", "--size", "128x192", "--no-check", "--out")
+    reply = online(*arguments, tmp_path / "first").ok()
+    assert FP16_UNET in hub.downloads
+    assert not {UNET_FILE, "everything.ckpt"} & set(hub.downloads)
+    progress = [e for e in online.events(reply.json["job"]) if e["type"] == "progress" and e["step"] == "download"]
+    assert progress[-1]["fraction"] > 0.8
+    assert " of 3." in progress[-1]["label"]
+    hub.stop()
+    assert (online(*arguments, tmp_path / "second").ok().export / "manifest.json").exists()
+
+
+def test_each_refusal_is_explained(online, hub):
+    assert online("inspect", "kiln/nothing").codes == ["model-not-found"]
+    assert online("inspect", "kiln/loras").codes == ["model-ambiguous"]
+    assert online("inspect", "https://huggingface.co/kiln/loras/blob/main/a.safetensors").json["kind"] == "lora"
+    assert online("inspect", "kiln/loras/c.safetensors").codes == ["model-not-found"]
+    hub.broken.add(FP16_UNET)
+    broken = online("export", "kiln/shapes")
+    assert (broken.status, broken.codes[0], broken.json["export"]) == (1, "download-failed", None)
+    hub.gated.add("kiln/shapes")
+    assert online("inspect", "kiln/shapes").codes == ["hub-gated"]
+    hub.stop()
+    assert online("inspect", "kiln/loras").codes == ["hub-unreachable"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("owner/name-1.5", HubName("owner/name-1.5")),
+        ("owner/name/sub/m.safetensors", HubName("owner/name", entry="sub/m.safetensors")),
+        ("https://huggingface.co/owner/name/", HubName("owner/name")),
+        ("hf.co/owner/name/tree/fp16", HubName("owner/name", "fp16")),
+        (
+            "https://huggingface.co/o/n/resolve/main/a%20b.safetensors?download=true",
+            HubName("o/n", "main", "a b.safetensors"),
+        ),
+        ("models/missing.safetensors", None),
+        ("./owner/name", None),
+        ("/owner/name", None),
+        ("C:\\models\\name", None),
+        ("https://example.com/owner/name", None),
+    ],
+)
+def test_ids_and_links_are_told_from_mistyped_paths(text, expected):
+    assert hub_name(text) == expected

@@ -1,0 +1,103 @@
+"""Runs the real command line, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DEADLINE = 1800
+
+
+@dataclass
+class Reply:
+    status: int
+    json: dict
+    stderr: str
+
+    @property
+    def finding(self):
+        return self.json["findings"][0]
+
+    @property
+    def codes(self):
+        return [finding["code"] for finding in self.json["findings"]]
+
+    @property
+    def export(self):
+        return Path(self.json["export"])
+
+    def ok(self):
+        assert self.status == 0, f"{self.stderr}\n{json.dumps(self.json, indent=1)}"
+        return self
+
+
+@dataclass(frozen=True)
+class App:
+    home: Path
+    variables: dict = field(default_factory=dict)
+
+    def __call__(self, *arguments, cwd=None):
+        return self.finish(self.start(*arguments, cwd=cwd))
+
+    def start(self, command, *arguments, **options):
+        return self.start_plain(command, "--json", *arguments, **options)
+
+    def start_plain(self, *arguments, **options):
+        command = [sys.executable, "-P", "-m", "sdkiln", *map(str, arguments)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8", "errors": "replace"}
+        return subprocess.Popen(command, env=self.environment, **{**streams, **options})
+
+    @staticmethod
+    def finish(process):
+        stdout, stderr = process.communicate(timeout=DEADLINE)
+        assert stdout, stderr
+        return Reply(process.returncode, json.loads(stdout), stderr)
+
+    @property
+    def environment(self):
+        variables = {**os.environ, "SDKILN_HOME": str(self.home), **self.variables}
+        return {name: value for name, value in variables.items() if value is not None}
+
+    def with_variables(self, **variables):
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_gpu(self, settings):
+        """As on a machine that has the GPU double, and both TensorRT products."""
+        packages = self.home.parent / f"classic-{settings.classic_release}"
+        record = packages / f"tensorrt-{settings.classic_release}.dist-info" / "METADATA"
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(f"Name: tensorrt\nVersion: {settings.classic_release}\n")
+        path = os.pathsep.join(map(str, (ROOT / "tests" / "doubles" / "site", packages, ROOT)))
+        return self.with_variables(PYTHONPATH=path, CUDA_VISIBLE_DEVICES=None, **settings.as_variable())
+
+    def offline(self, log):
+        path = str(ROOT / "tests" / "support" / "offline")
+        return self.with_variables(PYTHONPATH=path, SDKILN_TEST_NETWORK_LOG=str(log))
+
+    def events(self, job):
+        lines = (self.home / "jobs" / job / "journal.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def steps_run(self, reply):
+        return [event["step"] for event in self.events(reply.json["job"]) if event["type"] == "step-started"]
+
+
+def wait_until(condition, seconds=120):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return value
+
+
+def manifest_of(export):
+    return json.loads((export / "manifest.json").read_text())
+
+
+def precisions_of(export):
+    return {part["role"]: part["precision"] for part in manifest_of(export)["components"]}

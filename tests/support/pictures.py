@@ -1,0 +1,26 @@
+"""Judges pictures."""
+
+import numpy as np
+from PIL import Image
+
+COLOURS = {"red": (220, 40, 40), "green": (40, 165, 70), "blue": (40, 85, 220), "yellow": (245, 205, 30)}
+BACKGROUND = (240, 236, 228)
+
+
+def pixels(picture):
+    if isinstance(picture, Image.Image):
+        return np.asarray(picture, float)
+    with Image.open(picture) as image:
+        return np.asarray(image, float)
+
+
+def psnr(first, second):
+    return 10 * np.log10(255**2 / max(np.mean((pixels(first) - pixels(second)) ** 2), 1e-10))
+
+
+def subject_colour(picture):
+    """The name of the colour of what the practice model drew, which must cover a fair part of the picture."""
+    values = pixels(picture).reshape(-1, 3)
+    subject = values[np.linalg.norm(values - BACKGROUND, axis=1) > 80]
+    assert 0.08 < len(subject) / len(values) < 0.6
+    return min(COLOURS, key=lambda name: np.linalg.norm(np.median(subject, axis=0) - COLOURS[name]))
