@@ -64,7 +64,7 @@ def test_cuda():
     for name in public(gpu.CudaRuntime):
         double, real = getattr(gpu.CudaRuntime, name), getattr(cudart, name)
         if isinstance(double, enum.EnumMeta):
-            assert all(real[member.name] == member.value for member in double)
+            assert all(int(getattr(real, member.name)) == member.value for member in double)
         else:
             assert parameters(double) == parameters(real), name
     assert isinstance(cudart.cudaDeviceProp().name, bytes)

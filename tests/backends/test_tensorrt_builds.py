@@ -10,8 +10,12 @@ import pytest
 from sdkiln.models.opening import find_model
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Target
+from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.steps import Build
 from sdkiln_backends.tensorrt.builder import _EngineBuilder, build_engine
+from sdkiln_backends.tensorrt.device import Device
+from sdkiln_backends.tensorrt.engine import LoadedEngine
+from sdkiln_backends.tensorrt.log import TensorRtLog
 from sdkiln_backends.tensorrt.phases import PhaseTracker
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, precisions_of
@@ -79,6 +83,23 @@ def test_a_full_disk_is_noticed_although_the_real_builder_reports_success(text_e
     builder.parse(tmp_path, ignore)
     with pytest.raises(OSError, match="No space"):
         builder.build(FullDisk(), ignore)
+
+
+def test_the_real_bindings_take_the_runners_first_calls_and_say_that_there_is_no_gpu(app, demo):
+    with pytest.raises(KilnError, match="cudaSetDevice returned cudaError") as error:
+        Device()
+    assert error.value.finding.code == "cuda-driver"
+    export, trt = app("demo", *CROSS_BUILD).ok().export, importlib.import_module("tensorrt_rtx")
+    log = TensorRtLog(trt, trt.ILogger.Severity.ERROR)
+    with pytest.raises(KilnError, match="refuses the engine") as error:
+        LoadedEngine(trt, log, None, export, read_manifest(export).components[0]).load(trt.Runtime(log.logger))
+    assert error.value.finding.category == "driver"
+
+
+@pytest.mark.slow
+def test_the_real_builder_takes_bf16(app):
+    reply = app("demo", *CROSS_BUILD, "--precision", "bf16", "--no-check").ok()
+    assert set(precisions_of(reply.export).values()) == {"bf16"}
 
 
 def test_fp16_engines_draw_what_fp32_ones_do(demo, rtx_demo):

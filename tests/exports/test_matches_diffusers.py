@@ -42,6 +42,7 @@ def save_as_old_repositories_are(pipeline, folder):
 def sd15(app, tmp_path_factory):
     pipeline, folder = tiny_pipeline("sd15"), tmp_path_factory.mktemp("models") / "tiny"
     save_as_old_repositories_are(pipeline, folder)
+    pipeline.scheduler = diffusers.PNDMScheduler.from_pretrained(folder / "scheduler")  # saving pins its defaults
     return pipeline, app("export", folder, "--target", "cpu", "--size", "72 x 104", "--size", "104×72").ok()
 
 

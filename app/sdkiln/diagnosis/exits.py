@@ -42,7 +42,7 @@ def explain_exit(status: int, step: str, log: Path) -> Finding:
             "worker-crashed", "compiler-bug", f'"{step}" crashed', f"It ended with {cause}.{last_words}", fix
         )
     if status < 0:
-        name = signal.Signals(-status).name if -status in iter(signal.Signals) else f"signal {-status}"
+        name = {known.value: known.name for known in signal.Signals}.get(-status, f"signal {-status}")
         title = f'"{step}" was stopped from outside'
         return Finding("worker-stopped", "unknown", title, f"It got {name}.", "Try again: finished steps are kept.")
     evidence = f"It ended with status {status}.{last_words}"

@@ -85,7 +85,7 @@ def read_configs(source: Source, folder: str, name: str) -> Configs:
     }
     unet, vae, scheduler = parts["unet"], parts["vae_decoder"], read("scheduler", "scheduler_config.json")
     _require_plain_unet(unet, family, name)
-    prediction = scheduler.get("prediction_type") or "epsilon"
+    prediction: Any = scheduler.get("prediction_type") or "epsilon"
     if prediction not in ("epsilon", "v_prediction"):
         raise other_variant(name, f"a model that predicts {prediction!r}", "Its scheduler's config says so.", family)
     levels = vae.get("block_out_channels")

@@ -93,6 +93,9 @@ def _read(source: Source, location: Location) -> Model:
     if source.is_file(location.entry):
         return read_single_file(source, location.entry)
     names = source.names(location.entry)
+    if location.entry and not names:
+        fix = "Check the spelling, or choose the model again."
+        raise failure("model-not-found", "model-access", f"There is no model at {location.text}", fix=fix)
     if INDEX_NAME in names:
         model = read_folder(source, location.entry, location.name)
         if location.text == PRACTICE:

@@ -52,7 +52,8 @@ class PictureOptions:
 
 def runnable_export(typed: str | os.PathLike[str], host: Host | None = None) -> Runnable:
     folder, host = find_export(typed), host or detect_host()
-    paths, environment = {}, {}
+    paths: dict[str, str] = {}
+    environment: dict[str, str] = {}
     for target in dict.fromkeys(component.target for component in read_manifest(folder).components):
         if target.backend not in backends():
             title = f"The export needs the backend {target.backend}, which is not installed"

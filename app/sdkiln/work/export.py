@@ -1,7 +1,6 @@
 """The export job: from a model to a checked folder."""
 
 import hashlib
-import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -88,12 +87,10 @@ class _Export:
 
     def _tasks(self) -> list[Task[Any]]:
         maker = self._maker
-        evidence = [maker.evidence(network) for network in self._networks if self._recipe.check]
-        builds = (
-            (maker.graph(wanted.network, wanted.precision), maker.engine(wanted.network, wanted.precision))
-            for wanted in self._wanted
-        )
-        return [*evidence, *itertools.chain(*builds)]
+        tasks: list[Task[Any]] = [maker.evidence(network) for network in self._networks if self._recipe.check]
+        for wanted in self._wanted:
+            tasks += [maker.graph(wanted.network, wanted.precision), maker.engine(wanted.network, wanted.precision)]
+        return tasks
 
     def _announce(self, *first: Step) -> None:
         self._session.plan([*first, *(task.step for task in self._tasks()), self._gather_step(), *self._check_steps()])

@@ -61,7 +61,7 @@ def _name_weights(model: ir.Model, network: Network) -> None:
         if tensor is not None and value.name and value.name.startswith("inner."):
             value.name = weight_name(network, value.name.removeprefix("inner."))
             value.const_value = ir.ExternalTensor(
-                WEIGHTS_NAME, 0, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=value.name
+                WEIGHTS_NAME, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape.dims), name=value.name
             )
 
 

@@ -6,6 +6,9 @@ from typing import Any
 
 from ..protocol.events import Progress
 
+# The first four of the six top-level steps take moments, so steps are bent towards time.
+_BACK_LOADING = 5
+
 
 @dataclass
 class _Phase:
@@ -54,7 +57,7 @@ class PhaseTracker:
 
 
 def progress_monitor(trt: Any, progress: Progress) -> Any:
-    tracker = PhaseTracker(progress)
+    tracker = PhaseTracker(lambda fraction, label: progress(fraction**_BACK_LOADING, label))
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:

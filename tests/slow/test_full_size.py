@@ -1,0 +1,89 @@
+"""Full-size single files, against the real builder, diffusers and ComfyUI."""
+
+import contextlib
+import json
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+
+from sdkiln.models.opening import find_model
+from sdkiln.planning.targets import backend_path
+from sdkiln_backends.graph.modules import weight_name
+from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.txt2img.engines import Engines
+from sdkiln_backends.txt2img.pipeline import Pipeline
+from tests.support.app import ROOT, manifest_of, precisions_of
+from tests.support.checkpoints import diffusers_config
+from tests.support.pictures import psnr
+
+pytestmark = pytest.mark.slow
+SMALL = Size(256, 384)
+
+
+def from_single_file(pipeline_class, path, family, folder, dtype):
+    config = str(diffusers_config(family, folder / "config"))
+    return pipeline_class.from_single_file(str(path), config=config, local_files_only=True, torch_dtype=dtype)
+
+
+def outputs_to_compare_with_comfyui(export):
+    with contextlib.closing(Engines(export, {"cpu": backend_path("cpu")})) as engines:
+        pipeline = Pipeline(engines)
+        condition = pipeline._prompts.encode("a keeper's portrait, 85mm, café light", "blurry, low-res", SMALL)
+        x = np.random.RandomState(0).standard_normal((2, 4, 48, 32)).astype(np.float32)
+        h = engines.run(engines.manifest.component("unet", SMALL), {"x": x, "timesteps": [801, 301], **condition})["h"]
+        alphas = pipeline.scheduler.alphas_cumprod.numpy()
+        return {**condition, "h": h, "image": pipeline._decode(x[:1], SMALL, "np"), "sigmas": np.sqrt(1 / alphas - 1)}
+
+
+def assert_matches_comfyui(export, family):
+    """ComfyUI has its own configs, tokenizer and model code, so it does not share our mistakes."""
+    recorded = json.loads((ROOT / "tests/data/comfyui.json").read_text())[family]
+    ours = outputs_to_compare_with_comfyui(export)
+    assert set(ours) == set(recorded)
+    for name, theirs in recorded.items():
+        assert list(ours[name].shape) == theirs["shape"]
+        np.testing.assert_allclose(ours[name].ravel()[theirs["at"]], theirs["values"], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(("family", "size", "vae"), [("sd15", "512x768", "fp16"), ("sdxl", "832x1216", "fp32")])
+def test_a_single_file_becomes_real_engines_offline(fresh_app, checkpoint, tmp_path, family, size, vae):
+    offline = fresh_app.offline(tmp_path / "network")
+    reply = offline("export", checkpoint(family), "--target", "tensorrt-rtx:sm_89", "--size", size).ok()
+    assert reply.json["check"]["status"] == "not-run"
+    assert (precisions_of(reply.export)["unet"], precisions_of(reply.export)["vae_decoder"]) == ("fp16", vae)
+    plan = manifest_of(reply.export)["files"][f"unet-{size}/engine.plan"]
+    assert plan["size"] > {"sd15": 1.6e9, "sdxl": 4.9e9}[family]
+    assert not (tmp_path / "network").exists()
+
+
+def test_sd15_on_the_cpu_matches_diffusers_and_comfyui(fresh_app, checkpoint, tmp_path):
+    reply = fresh_app("export", checkpoint("sd15"), "--target", "cpu", "--size", SMALL).ok()
+    assert reply.json["check"]["status"] == "passed"
+    fresh_app(
+        "generate", reply.export, "--prompt", "a cat", "--seed", 3, "--steps", 4, "--out", tmp_path / "p.png"
+    ).ok()
+    assert_matches_comfyui(reply.export, "sd15")
+    reference = from_single_file(diffusers.StableDiffusionPipeline, checkpoint("sd15"), "sd15", tmp_path, torch.float32)
+    generator = torch.Generator("cpu").manual_seed(3)
+    expected = reference("a cat", width=256, height=384, num_inference_steps=4, generator=generator).images[0]
+    assert psnr(tmp_path / "p.png", expected) >= 50
+
+
+def test_sdxl_on_the_cpu_matches_comfyui(fresh_app, checkpoint):
+    reply = fresh_app("export", checkpoint("sdxl"), "--target", "cpu", "--size", SMALL, "--no-check").ok()
+    assert_matches_comfyui(reply.export, "sdxl")
+
+
+def test_every_sdxl_tensor_equals_the_one_that_diffusers_loads(checkpoint, tmp_path):
+    theirs = from_single_file(diffusers.StableDiffusionXLPipeline, checkpoint("sdxl"), "sdxl", tmp_path, torch.float16)
+    model, compared = find_model(str(checkpoint("sdxl")))[1], 0
+    for network in model.networks([SMALL]):
+        reader = WeightReader(model.parts[network.role].weights, network.title)
+        for name, tensor in getattr(theirs, network.role.removesuffix("_decoder")).named_parameters():
+            if not (network.role == "vae_decoder" and name.startswith(("encoder.", "quant_conv."))):
+                assert np.array_equal(reader.read(weight_name(network, name), tensor.shape), tensor.detach()), name
+                compared += 1
+    assert compared == 196 + 517 + 1680 + 140
