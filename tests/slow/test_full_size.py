@@ -69,6 +69,7 @@ def test_sd15_on_the_cpu_matches_diffusers_and_comfyui(fresh_app, checkpoint, tm
     reference = from_single_file(diffusers.StableDiffusionPipeline, checkpoint("sd15"), "sd15", tmp_path, torch.float32)
     generator = torch.Generator("cpu").manual_seed(3)
     expected = reference("a cat", width=256, height=384, num_inference_steps=4, generator=generator).images[0]
+    print(f"PSNR against diffusers: {psnr(tmp_path / 'p.png', expected):.1f} dB")
     assert psnr(tmp_path / "p.png", expected) >= 50
 
 
