@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from sdkiln.system.qt import window_problem
-from tests.support.app import App
+from tests.support.app import App, wait_until
 from tests.support.checkpoints import tiny_pipeline
 
 # Only the hardware tests see a real GPU, and no test sees the real Hugging Face unless it asks to.
@@ -39,6 +39,18 @@ def app(tmp_path_factory):
     home = tmp_path_factory.mktemp("app") / "Zoë's [home] 家"
     os.environ["SDKILN_HOME"] = str(home)
     return App(home)
+
+
+@pytest.fixture
+def bare_app(tmp_path):
+    """With an empty home of its own. Nothing that it starts may outlive the test."""
+    app = App(tmp_path / "home")
+    yield app
+    try:
+        wait_until(lambda: not app.processes(), 30)
+    finally:
+        for process in app.processes():
+            process.kill()
 
 
 @pytest.fixture(scope="session")

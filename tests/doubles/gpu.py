@@ -9,6 +9,7 @@ import enum
 import json
 import os
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 SETTINGS_VARIABLE = "SDKILN_TEST_GPU"
@@ -27,6 +28,12 @@ class Settings:
     classic_release: str = "11.1.0"
     activation_bytes: dict = field(default_factory=dict)  # by an engine's first output; 1 MiB otherwise
     fail: dict = field(default_factory=dict)  # a call's name, and the message or CUDA error that it fails with
+    load: int | None = 0  # None where the driver does not say
+    process_loads: dict = field(default_factory=dict)  # by the file in which a process leaves its id
+
+    def process_loads_by_pid(self):
+        files = {Path(name): load for name, load in self.process_loads.items()}
+        return {int(file.read_text() or 0): load for file, load in files.items() if file.exists()}
 
     def as_variable(self):
         return {SETTINGS_VARIABLE: json.dumps(asdict(self))}

@@ -1,5 +1,6 @@
 """Runs the real command line, as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -7,6 +8,10 @@ import sys
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import psutil
+
+from sdkiln.jobs.journal import EventReader
 
 ROOT = Path(__file__).resolve().parents[2]
 DEADLINE = 1800
@@ -39,15 +44,19 @@ class Reply:
 class App:
     home: Path
     variables: dict = field(default_factory=dict)
+    launcher: tuple = ()  # a command that runs the app
 
     def __call__(self, *arguments, cwd=None):
         return self.finish(self.start(*arguments, cwd=cwd))
+
+    def watch(self, *command, stall=2, options=()):
+        return self("watch", "--stall-after", stall, *options, "--", *command)
 
     def start(self, command, *arguments, **options):
         return self.start_plain(command, "--json", *arguments, **options)
 
     def start_plain(self, *arguments, **options):
-        command = [sys.executable, "-P", "-m", "sdkiln", *map(str, arguments)]
+        command = [*self.launcher, sys.executable, "-P", "-m", "sdkiln", *map(str, arguments)]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8", "errors": "replace"}
         return subprocess.Popen(command, env=self.environment, **{**streams, **options})
 
@@ -79,11 +88,32 @@ class App:
         return self.with_variables(PYTHONPATH=path, SDKILN_TEST_NETWORK_LOG=str(log))
 
     def events(self, job):
-        lines = (self.home / "jobs" / job / "journal.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines]
+        """A kill or a full disk may cut the last line of an attempt short, and no other."""
+        lines = (self.home / "jobs" / job / "journal.jsonl").read_bytes().splitlines()
+        events = list(EventReader(self.home / "jobs" / job / "journal.jsonl").new_events())
+        assert len(lines) - len(events) <= sum(event["type"] == "queued" for event in events)
+        return events
 
     def steps_run(self, reply):
-        return [event["step"] for event in self.events(reply.json["job"]) if event["type"] == "step-started"]
+        """In the job's latest attempt."""
+        events = self.events(reply.json["job"])
+        start = max(index for index, event in enumerate(events) if event["type"] == "queued")
+        return [event["step"] for event in events[start:] if event["type"] == "step-started"]
+
+    def conditions(self, reply):
+        return {event["verdict"]["condition"] for event in self.events(reply.json["job"]) if event["type"] == "sample"}
+
+    def processes(self, word=""):
+        """All that the app has started under this home, with `word` in their command line."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                ours = process.environ().get("SDKILN_HOME") == str(self.home) and process.pid != os.getpid()
+                found += [process] if ours and word in " ".join(process.cmdline()) else []
+        return found
+
+    def workers(self):
+        return [process for process in self.processes("worker.py") if process not in self.processes("keeper")]
 
 
 def wait_until(condition, seconds=120):

@@ -1,9 +1,11 @@
 """The commands about models and exports. Each imports what it needs late, so that `inspect` answers at once."""
 
+import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from sdkiln.cli.output import CANCELLED, DONE, FAILED, REFUSED, Answer
+from sdkiln.cli.job_commands import limits_from
+from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import KilnError
@@ -37,25 +39,30 @@ def inspect(arguments: Namespace) -> Answer:
 
 def export(arguments: Namespace) -> Answer:
     from sdkiln.actions import start_export
-    from sdkiln.cli.waiting import wait_for
+    from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
     from sdkiln.hardware.detect import detect_host
     from sdkiln.planning.plan import ExportOptions
 
-    out = typed_path(arguments.out) if arguments.out else None
+    out, limits = typed_path(arguments.out) if arguments.out else None, limits_from(arguments)
     options = ExportOptions(
         arguments.target, arguments.size, arguments.precision, arguments.vae_precision, arguments.check, out
     )
     host, models = detect_host(), list(dict.fromkeys(arguments.models))
-    jobs: dict[str, Job] = {}
-    answers: dict[str, Answer] = {}
-    for model in models:  # one bad file does not hold up the others
-        try:
-            jobs[model] = start_export(model, options, host, one_of_several=len(models) > 1)
-        except KilnError as error:
-            nothing = {"job": None, "state": "refused", "export": None, "check": Check("not-run", "Nothing was built.")}
-            answers[model] = Answer(REFUSED, [error.finding], nothing)
-    answers |= zip(jobs, wait_for(list(jobs.values())), strict=True)
-    return _combined({model: answers[model] for model in models})
+    jobs: list[Job] = []
+    refusals: dict[str, Answer] = {}
+    nothing = {"job": None, "state": "refused", "export": None, "check": Check("not-run", "Nothing was built.")}
+    with cancelling_on_interrupt(jobs):
+        for model in models:  # one bad file does not hold up the others
+            try:
+                jobs.append(start_export(model, options, limits, host, one_of_several=len(models) > 1))
+            except KilnError as error:
+                refusals[model] = Answer(REFUSED, [error.finding], nothing)
+                if len(models) > 1:
+                    print(printable(f"Skipped: {error.finding.title}"), file=sys.stderr)
+    results = iter(wait_for(jobs, arguments.json))
+    answers = {model: refusals.get(model) or next(results) for model in models}
+    exports = [{"model": model, **answer.fields, "findings": answer.findings} for model, answer in answers.items()]
+    return combined(list(answers.values()), exports=exports)
 
 
 def check(arguments: Namespace) -> Answer:
@@ -66,7 +73,7 @@ def check(arguments: Namespace) -> Answer:
 
     folder = find_export(arguments.export)
     try:
-        return wait_for([start_check(folder)])[0]
+        return wait_for([start_check(folder, limits_from(arguments))], arguments.json)[0]
     except CannotRunError as error:
         not_run = error.as_check(folder)
         return Answer(REFUSED, not_run.findings, {"export": folder, "check": not_run}, check_lines(not_run))
@@ -91,15 +98,5 @@ def generate(arguments: Namespace) -> Answer:
         size=arguments.size,
         sampler=arguments.sampler,
     )
-    return wait_for([start_generate(arguments.export, options, typed_path(arguments.out))])[0]
-
-
-def _combined(answers: dict[str, Answer]) -> Answer:
-    """The top-level keys tell of the first model, and `exports` of each."""
-    each = list(answers.values())
-    statuses = {answer.status for answer in each}
-    status = CANCELLED if CANCELLED in statuses else FAILED if len(statuses) > 1 else each[0].status
-    exports = [{"model": model, **answer.fields, "findings": answer.findings} for model, answer in answers.items()]
-    findings = [finding for answer in each for finding in answer.findings]
-    lines = [line for answer in each for line in answer.lines]
-    return Answer(status, findings, {**each[0].fields, "exports": exports}, lines)
+    job = start_generate(arguments.export, options, limits_from(arguments), typed_path(arguments.out))
+    return wait_for([job], arguments.json)[0]

@@ -14,13 +14,15 @@ def main(words: list[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a pipe on Windows cannot take every file name
+    # Until the words are parsed this is a guess, so that a usage error is JSON too.
+    as_json = "--json" in itertools.takewhile(lambda word: word != "--", words)
     try:
         arguments = build_parser().parse_args(join_sizes(words))
+        as_json = arguments.json
         answer: Answer = arguments.run(arguments)
     except KeyboardInterrupt:
         answer = Answer(CANCELLED)
     except Exception as error:
         answer = Answer(REFUSED if isinstance(error, KilnError | OSError) else FAILED, [explain_exception(error)])
-    # Read from the words themselves, so that a usage error is JSON too.
-    print_answer(answer, as_json="--json" in itertools.takewhile(lambda word: word != "--", words))
+    print_answer(answer, as_json)
     return answer.status

@@ -22,6 +22,14 @@ class Answer:
     lines: list[str] = field(default_factory=list)  # for people
 
 
+def combined(answers: list[Answer], **fields: Any) -> Answer:
+    """One answer for several jobs. Its top-level keys tell of the first."""
+    statuses = {answer.status for answer in answers}
+    status = CANCELLED if CANCELLED in statuses else FAILED if len(statuses) > 1 else answers[0].status
+    findings = [finding for answer in answers for finding in answer.findings]
+    return Answer(status, findings, answers[0].fields | fields, [line for answer in answers for line in answer.lines])
+
+
 def printable(text: str) -> str:
     """File names and logs can hold control characters, which a terminal would obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

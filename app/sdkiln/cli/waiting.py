@@ -2,14 +2,16 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sdkiln.cli.output import CANCELLED, DONE, FAILED, Answer
+from sdkiln.cli.passthrough import pass_through
 from sdkiln.cli.preview import show_picture
 from sdkiln.cli.progress import show_job
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
-from sdkiln.jobs.queue import cancel
+from sdkiln.jobs.queue import cancel, is_alive
 from sdkiln.jobs.view import JobView
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
@@ -17,49 +19,69 @@ from sdkiln_backends.protocol.findings import Finding
 _CANCEL_PATIENCE = 10
 
 
-def wait_for(jobs: list[Job]) -> list[Answer]:
-    """Ctrl-C cancels them all."""
+def wait_for(jobs: list[Job], as_json: bool, from_start: bool = True) -> list[Answer]:
+    """Ctrl-C cancels them all. `from_start` is for a watched command's output."""
     followers = [Follower(job) for job in jobs]
     try:
-        return [job_answer(follower.job, _show(follower)) for follower in followers]
+        return [job_answer(follower.job, _show(follower, as_json, from_start)) for follower in followers]
     except KeyboardInterrupt:
-        for job in reversed(jobs):  # the waiting ones first, or the runner would start the next
-            cancel(job)
-        with contextlib.suppress(KeyboardInterrupt):
-            deadline = time.monotonic() + _CANCEL_PATIENCE
-            while time.monotonic() < deadline and not all(follower.refresh().ended for follower in followers):
-                time.sleep(0.05)
+        cancel_and_wait(jobs)
         return [replace(job_answer(each.job, each.refresh()), status=CANCELLED) for each in followers]
 
 
-def _show(follower: Follower) -> JobView:
-    view = show_job(follower)
-    check, picture = view.result.check, view.result.picture
-    for shown in [picture] if picture else check.pictures[:1] if check else []:
-        show_picture(shown.path)
-    return view
+@contextlib.contextmanager
+def cancelling_on_interrupt(jobs: list[Job]) -> Iterator[None]:
+    """For while more jobs are being added to the list."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        cancel_and_wait(jobs)
+        raise
+
+
+def cancel_and_wait(jobs: list[Job]) -> None:
+    for job in sorted(jobs, key=lambda job: not job.ticket.exists()):  # or the runner would start the next
+        cancel(job)
+    deadline = time.monotonic() + _CANCEL_PATIENCE
+    with contextlib.suppress(KeyboardInterrupt):
+        while any(map(is_alive, jobs)) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 def job_answer(job: Job, view: JobView) -> Answer:
     result, kind = view.result, job.order().kind
     status = {"finished": DONE, "cancelled": CANCELLED}.get(view.state, FAILED)
-    answer = Answer(status, list(view.findings), {"job": job.id, "state": view.state, "export": result.export})
+    answer = Answer(status, list(view.findings), {"job": job.id, "state": view.state, "outcome": view.outcome})
+    if view.state == "cancelled":
+        fix = f"To take it up again, run: sdkiln resume {job.id}"
+        answer.findings.append(Finding("job-cancelled", "harmless", "The job was cancelled", fix=fix, severity="info"))
+    if kind == "watch":  # its stdout is the command's alone
+        answer.fields["exit_status"] = result.exit_status
+        return answer
+    answer.fields["export"] = result.export
     if kind == "generate":
         answer.fields["picture"] = result.picture
     else:
-        answer.fields["check"] = result.check or Check("not-run", f"The job is {view.state}.")
-    if view.state == "cancelled":
-        fix = "Finished steps are kept for the next time."
-        answer.findings.append(Finding("job-cancelled", "harmless", "The job was cancelled", fix=fix, severity="info"))
+        answer.fields["check"] = result.check or Check("not-run", f"The job ended as {view.state}.")
     if result.check:
         answer.lines += [f"Export:  {result.export}", *check_lines(result.check)]
     if picture := result.picture:
         answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
     if status == FAILED and not result.check:
-        answer.lines.append(f"Logs: {job.folder / 'logs'}")
+        answer.lines += [f"Logs:    {job.logs}", f"To try again: sdkiln resume {job.id}"]
     return answer
 
 
 def check_lines(check: Check) -> list[str]:
     pictures = [f'Picture: {picture.path} ("{picture.prompt}")' for picture in check.pictures]
     return [*pictures, f"Check:   {check.status}. {check.reason}"]
+
+
+def _show(follower: Follower, as_json: bool, from_start: bool) -> JobView:
+    if follower.job.order().kind == "watch":
+        return pass_through(follower, as_json, from_start)
+    view = show_job(follower)
+    check, picture = view.result.check, view.result.picture
+    for shown in [picture] if picture else check.pictures[:1] if check else []:
+        show_picture(shown.path)
+    return view

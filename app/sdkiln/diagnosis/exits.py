@@ -2,48 +2,67 @@
 
 import re
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding
+from sdkiln_backends.protocol.findings import DISK_ADVICE, MEMORY_ADVICE, Finding
+from sdkiln_backends.protocol.units import bytes_text
 
 _SIGKILL, _SIGBUS = 9, 7
 _CRASHES = {4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV"}
 _WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
 _WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
+_FAILED_ALLOCATION = re.compile(r"bad_alloc|(?<!Of)MemoryError\b|DefaultCPUAllocator|Cannot allocate memory")
+_AGAIN = "Resume the job: its finished steps are kept."
 
 
-def log_tail(log: Path, lines: int = 6) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - 16_384))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return ""
-    text = text.partition("Fatal Python error")[0]  # what follows is a dump of every thread
-    return "\n".join([line[:300] for line in re.split(r"[\r\n]+", text) if line.strip()][-lines:])
+@dataclass(frozen=True)
+class Ending:
+    status: int  # a signal is negative
+    output: str  # the end of it
+    peak_memory: int
+    kernel_killed: bool | None  # whether the kernel had just killed a process for memory; None if it does not say
 
 
-def explain_exit(status: int, step: str, log: Path) -> Finding:
-    tail = log_tail(log)
-    last_words = f" Its last output:\n{tail}" if tail else ""
-    if status in _WINDOWS_OUT_OF_MEMORY or "bad_alloc" in tail:
-        title = f'The machine ran out of memory during "{step}"'
-        return Finding("out-of-memory", "host-memory", title, last_words.strip(), MEMORY_ADVICE)
+def explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
+    status, tail = ending.status, _last_lines(ending.output)
+    last_words, reached = (
+        f" Its last output:\n{tail}" if tail else "",
+        f"It had reached {bytes_text(ending.peak_memory)}.",
+    )
+    if ending.kernel_killed:
+        title = f'The system killed "{step}" because memory ran out'
+        return Finding(
+            "killed-for-memory", "host-memory", title, f"The kernel counted the kill. {reached}", MEMORY_ADVICE
+        )
+    if status in _WINDOWS_OUT_OF_MEMORY or _FAILED_ALLOCATION.search(tail):
+        return Finding(
+            "out-of-memory", "host-memory", f'"{step}" ran out of memory', reached + last_words, MEMORY_ADVICE
+        )
+    if "No space left on device" in tail or "not enough space on the disk" in tail:
+        return Finding("disk-full", "disk-space", f'The disk filled during "{step}"', last_words.strip(), DISK_ADVICE)
     if status == -_SIGKILL:
-        evidence = "It got SIGKILL. Unless someone ended it, the system did so because memory ran out."
-        return Finding("worker-killed", "host-memory", f'"{step}" was killed', evidence, MEMORY_ADVICE)
+        cause = "The kernel did not do it for memory, so a person or a program did, such as earlyoom or systemd-oomd."
+        evidence = f"It got SIGKILL. {'Lack of memory is the usual cause.' if ending.kernel_killed is None else cause}"
+        fix = f"{_AGAIN} If it happens again, free some memory."
+        return Finding("worker-killed", "unknown", f'"{step}" was killed', f"{evidence} {reached}", fix)
     if status == -_SIGBUS:
         evidence = "It got SIGBUS: a file that it was reading shrank or became unreadable."
         fix = "Check that the model is not being replaced and that its drive is sound, then try again."
         return Finding("worker-lost-file", "model-access", f'"{step}" lost a file that it was reading', evidence, fix)
-    if cause := _CRASHES.get(-status) or _WINDOWS_CRASHES.get(status):
-        fix = f"Try again, then try another size or precision. The whole log is {log}"
-        return Finding(
-            "worker-crashed", "compiler-bug", f'"{step}" crashed', f"It ended with {cause}.{last_words}", fix
+    if crash := _CRASHES.get(-status) or _WINDOWS_CRASHES.get(status):
+        evidence, fix = (
+            f"It ended with {crash}.{last_words}",
+            f"Try again, then with other settings. Its log is in {logs}",
         )
+        return Finding("worker-crashed", "compiler-bug", f'"{step}" crashed', evidence, fix)
     if status < 0:
         name = {known.value: known.name for known in signal.Signals}.get(-status, f"signal {-status}")
-        title = f'"{step}" was stopped from outside'
-        return Finding("worker-stopped", "unknown", title, f"It got {name}.", "Try again: finished steps are kept.")
+        return Finding("worker-stopped", "unknown", f'"{step}" was stopped from outside', f"It got {name}.", _AGAIN)
     evidence = f"It ended with status {status}.{last_words}"
-    return Finding("worker-failed", "unknown", f'"{step}" failed', evidence, f"The whole log is {log}")
+    return Finding("worker-failed", "unknown", f'"{step}" failed', evidence, f"Its log is in {logs}")
+
+
+def _last_lines(output: str) -> str:
+    output = output.partition("Fatal Python error")[0]  # what follows is a dump of every thread
+    return "\n".join([line[:300] for line in re.split(r"[\r\n]+", output) if line.strip()][-6:])

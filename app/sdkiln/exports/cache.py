@@ -13,7 +13,7 @@ from sdkiln.system.paths import home, remove_tree
 from sdkiln_backends.protocol.records import Record, RecordError, from_json, read_record, to_json, write_record
 
 CACHE_VERSION = 1
-_ENTRY, _FILES = "entry.json", "files"
+ENTRY_NAME, _FILES = "entry.json", "files"
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class _Entry:
     stamps: dict[str, list[int]]
 
 
+def cache_folder() -> Path:
+    return home() / "cache"
+
+
 def cache_key(kind: str, *ingredients: object) -> str:
     text = json.dumps(to_json(ingredients), sort_keys=True)
     return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:32]}"
@@ -30,7 +34,7 @@ def cache_key(kind: str, *ingredients: object) -> str:
 
 class Cache:
     def __init__(self) -> None:
-        self._root = home() / "cache"
+        self._root = cache_folder()
 
     def files(self, key: str) -> Path:
         return self._root / key / _FILES
@@ -38,9 +42,9 @@ class Cache:
     def get(self, key: str, kind: type[Record]) -> Record | None:
         """None also if a file has changed, as it can through an export that shares it by a link."""
         with contextlib.suppress(OSError, RecordError):
-            entry = read_record(_Entry, self._root / key / _ENTRY)
+            entry = read_record(_Entry, self._root / key / ENTRY_NAME)
             if entry.version == CACHE_VERSION and entry.stamps == self._stamps(key):
-                os.utime(self._root / key / _ENTRY)
+                os.utime(self._root / key / ENTRY_NAME)
                 return from_json(kind, entry.result)
         return None
 
@@ -52,14 +56,14 @@ class Cache:
         try:
             yield self.files(key)
         finally:
-            if not (self._root / key / _ENTRY).exists():
+            if not (self._root / key / ENTRY_NAME).exists():
                 remove_tree(self._root / key)
 
     def commit(self, key: str, result: object) -> None:
         for scratch in (self._root / key).iterdir():
             if scratch.name != _FILES:
                 remove_tree(scratch)
-        write_record(self._root / key / _ENTRY, _Entry(CACHE_VERSION, result, self._stamps(key)))
+        write_record(self._root / key / ENTRY_NAME, _Entry(CACHE_VERSION, result, self._stamps(key)))
 
     def _stamps(self, key: str) -> dict[str, list[int]]:
         stats = {path.name: path.stat() for path in self.files(key).iterdir()}

@@ -28,10 +28,6 @@ class Destination:
         if not self.exact:
             yield from (self.folder.with_name(f"{self.folder.name}-{number}") for number in itertools.count(2))
 
-    def staging(self, job_id: str) -> Path:
-        """Beside the export, so that one rename finishes it."""
-        return self.folder.with_name(f".{job_id}.partial")
-
 
 def export_name(model_name: str, sizes: list[Size], target: Target) -> str:
     model = re.sub(r"\W+", "-", model_name)[:_LONGEST_MODEL_NAME].strip("-") or "model"

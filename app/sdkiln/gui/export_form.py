@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QW
 
 from sdkiln.actions import start_export
 from sdkiln.gui.background import Background
+from sdkiln.gui.limit_fields import LimitFields
 from sdkiln.gui.widgets import FindingList, Text, button, column, line_edit, row, scrolling
 from sdkiln.hardware.detect import detect_host
 from sdkiln.jobs.job import Job
@@ -48,6 +49,7 @@ class ExportForm(QWidget):
         self.check = QCheckBox("Check the engines after building")
         self.check.setChecked(True)
         self.out = line_edit("Save in", "SD Kiln's own folder")
+        self.limits = LimitFields()
         self.more = QCheckBox("More options")
         self.refusal = FindingList()
         self.export = button("Export", self._start, primary=True)
@@ -60,7 +62,8 @@ class ExportForm(QWidget):
             self._more_options(),
             spacing=14,
         )
-        self.setLayout(column(fields, self.refusal, self.export))
+        self.setLayout(layout := column(fields, self.refusal, self.export))
+        layout.setContentsMargins(0, 12, 0, 0)
 
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
         self._typing.timeout.connect(self._inspect)
@@ -82,6 +85,7 @@ class ExportForm(QWidget):
         form.addRow("VAE precision", self.vae_precision)
         form.addRow("Save in", row(self.out, button("Choose…", self._browse_out), stretched=0))
         form.addRow(self.check)
+        self.limits.add_to(form)
         self.more.toggled.connect(options.setVisible)
         return options
 
@@ -150,7 +154,7 @@ class ExportForm(QWidget):
         return True
 
     def _start(self) -> None:
-        model = self.model.text()
+        model, limits = self.model.text(), self.limits.reader()
         options = ExportOptions(
             target=self.target.currentData(),
             sizes=[self.sizes.currentText()],
@@ -162,7 +166,9 @@ class ExportForm(QWidget):
         self._submitting = True
         self._refresh()
         self._starting.run(
-            lambda: start_export(model, options, detect_host(), one_of_several=True), self._queued, self._refuse
+            lambda: start_export(model, options, limits(), detect_host(), one_of_several=True),
+            self._queued,
+            self._refuse,
         )
 
     def _queued(self, job: Job) -> None:

@@ -12,10 +12,12 @@ from sdkiln.actions import start_check, start_generate
 from sdkiln.exports.checks import stored_check
 from sdkiln.gui.background import Background
 from sdkiln.gui.draw_form import DrawForm
+from sdkiln.gui.limit_fields import LimitFields
 from sdkiln.gui.widgets import FindingList, PictureView, Text, button, column, row, scrolling
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.view import Result
 from sdkiln.models.opening import PRACTICE_NOTE
+from sdkiln.supervision.limits import Limits
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.manifest import read_manifest
@@ -30,8 +32,9 @@ _VERDICTS = {
 class ExportPanel(QWidget):
     started = Signal(Job)
 
-    def __init__(self) -> None:
+    def __init__(self, limits: LimitFields) -> None:
         super().__init__()
+        self._limits = limits
         self._export = Path()
         self._shown: Picture | None = None
         self._starting = Background(self)
@@ -82,14 +85,15 @@ class ExportPanel(QWidget):
         except KilnError as error:
             self._refuse(error.finding)
         else:
-            self._start(lambda: start_generate(export, options, None))
+            self._start(lambda limits: start_generate(export, options, limits, None))
 
     def _check(self) -> None:
         export = self._export
-        self._start(lambda: start_check(export))
+        self._start(lambda limits: start_check(export, limits))
 
-    def _start(self, action: Callable[[], Job]) -> None:
-        self._starting.run(action, self.started.emit, self._refuse)
+    def _start(self, action: Callable[[Limits], Job]) -> None:
+        limits = self._limits.reader()
+        self._starting.run(lambda: action(limits()), self.started.emit, self._refuse)
 
     def _refuse(self, finding: Finding) -> None:
         self.refusal.show_findings([finding])

@@ -48,6 +48,13 @@ _STYLE = Template("""
     QPushButton#primary:disabled { color: $muted; background: $line; border-color: $line; }
     QProgressBar { border: none; border-radius: 4px; background: $line; max-height: 8px; }
     QProgressBar::chunk { border-radius: 4px; background: $accent; }
+    QTabWidget::pane { border: none; }
+    QTabBar { qproperty-drawBase: 0; }
+    QTabBar::tab { padding: 6px 14px; color: $muted; background: transparent; border-bottom: 2px solid $line; }
+    QTabBar::tab:selected { color: $text; border-color: $accent; }
+    QListWidget, QPlainTextEdit { border: 1px solid $line; border-radius: 6px; background: $card; }
+    QListWidget::item { padding: 6px; }
+    QListWidget::item:selected { color: $text; background: $line; }
     QTreeWidget { border: none; background: transparent; }
     QTreeWidget::item { padding: 2px 0; }
 """)

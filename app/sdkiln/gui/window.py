@@ -3,15 +3,20 @@
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence
-from PySide6.QtWidgets import QFileDialog, QFrame, QHBoxLayout, QMainWindow, QStackedWidget, QWidget
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence
+from PySide6.QtWidgets import QFileDialog, QFrame, QHBoxLayout, QMainWindow, QStackedWidget, QTabWidget, QWidget
 
 from sdkiln.exports.placement import find_export, is_export
+from sdkiln.gui.background import Background
+from sdkiln.gui.cache_dialog import CacheDialog
 from sdkiln.gui.export_form import ExportForm
 from sdkiln.gui.export_panel import ExportPanel
+from sdkiln.gui.job_list import JobList
 from sdkiln.gui.job_panel import JobPanel
+from sdkiln.gui.watch_dialog import WatchDialog
 from sdkiln.gui.widgets import Text, column
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.listing import running_job
 from sdkiln.jobs.view import JobView, Result
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
@@ -28,8 +33,12 @@ class MainWindow(QMainWindow):
         self.setWindowTitle("SD Kiln")
         self.setAcceptDrops(True)
         self.resize(1160, 680)
-        self.form, self.job_panel, self.export_panel = ExportForm(), JobPanel(), ExportPanel()
-        self.form.setFixedWidth(350)
+        self.form, self.job_list = ExportForm(), JobList()
+        self.job_panel, self.export_panel = JobPanel(self.form.limits), ExportPanel(self.form.limits)
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.addTab(self.form, "New export")
+        self.tabs.addTab(self.job_list, "Jobs")
+        self.tabs.setFixedWidth(360)
         self.message = Text(_WELCOME, tone="muted")
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.pages = QStackedWidget()
@@ -41,24 +50,45 @@ class MainWindow(QMainWindow):
         layout = QHBoxLayout(centre := QWidget())
         layout.setContentsMargins(18, 14, 18, 18)
         layout.setSpacing(18)
-        layout.addWidget(self.form)
+        layout.addWidget(self.tabs)
         layout.addWidget(card, 1)
         self.setCentralWidget(centre)
 
         menu = self.menuBar().addMenu("&File")
         menu.addAction("&Open an export…", QKeySequence.StandardKey.Open, self._browse_export)
+        menu.addAction("&Watch a command…", self.ask_for_command)
+        menu.addAction("&Cache…", self.show_cache)
         menu.addAction("&Quit", QKeySequence.StandardKey.Quit, self.close)
         self.form.started.connect(self.show_job)
         self.export_panel.started.connect(self.show_job)
         self.job_panel.ended.connect(self._job_ended)
+        self.job_list.chosen.connect(self.show_job)
+        self.job_list.counted.connect(lambda count: self.tabs.setTabText(1, f"Jobs ({count})" if count else "Jobs"))
+        Background(self).run(running_job, self._rejoin, lambda _: None)
 
     def show_job(self, job: Job) -> None:
         self.pages.setCurrentWidget(self.job_panel)
         self.job_panel.follow(job)
+        self.job_list.refresh()
+
+    def ask_for_command(self) -> WatchDialog:
+        dialog = WatchDialog(self)
+        dialog.started.connect(self.show_job)
+        dialog.open()
+        return dialog
+
+    def show_cache(self) -> CacheDialog:
+        dialog = CacheDialog(self)
+        dialog.open()
+        return dialog
 
     def open_export(self, folder: Path) -> None:
         self.job_panel.stop_following()
         self._show_result(Result(folder), [])
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.job_panel.stop_following()
+        self.job_list.stop()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(event.mimeData().hasUrls())
@@ -71,6 +101,10 @@ class MainWindow(QMainWindow):
             self.open_export(path)
         else:
             self.form.set_model(str(path))
+
+    def _rejoin(self, job: Job | None) -> None:
+        if job and self.pages.currentWidget() is self.message:
+            self.show_job(job)
 
     def _browse_export(self) -> None:
         if chosen := QFileDialog.getExistingDirectory(self, "Open an export", str(home() / "exports")):

@@ -36,7 +36,7 @@ class Follower:
     def _mark_interrupted(self) -> None:
         if self._view.ended:
             return
-        self._view.state = "interrupted"
-        evidence = "The process that ran it was killed, or the machine stopped."
-        fix = "Run the same export again. Finished steps are kept."
-        self._view.findings.append(Finding("job-interrupted", "unknown", "The job was interrupted", evidence, fix))
+        evidence = "The process that ran it was killed, the machine stopped, or the disk had no room for its journal."
+        fix = f"Resume it, which keeps its finished steps: sdkiln resume {self.job.id}"
+        self._view.interrupt(Finding("job-interrupted", "unknown", "The job was interrupted", evidence, fix))
+        ensure_runner()  # it clears away what the job left, and carries on with the queue

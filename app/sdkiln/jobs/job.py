@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sdkiln.system.paths import home
+from sdkiln.supervision.limits import Limits
+from sdkiln.system.paths import home, remove_tree
+from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Json, read_record, to_json, write_record
 
 JOB_VERSION = 1
-JobKind = Literal["export", "check", "generate"]
+JobKind = Literal["export", "check", "generate", "watch"]
+_ORDER_NAME = "job.json"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Order:
     kind: JobKind
     title: str
     created: float
+    limits: Limits
     work: Json
 
 
@@ -35,24 +39,55 @@ class Job:
         return self.folder / "journal.jsonl"
 
     @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def stacks(self) -> Path:
+        """The latest that were taken."""
+        return self.logs / "stacks.txt"
+
+    @property
     def lock(self) -> Path:
         """Held by the journal's one writer."""
         return self.folder / "lock"
+
+    @property
+    def window_lock(self) -> Path:
+        """Held by a window that shows the job, which makes it attended."""
+        return self.folder / "window.lock"
+
+    @property
+    def terminal_lock(self) -> Path:
+        """Held by a terminal that passes the job's output through."""
+        return self.folder / "terminal.lock"
 
     @property
     def cancel_request(self) -> Path:
         return self.folder / "cancel"
 
     @property
+    def keep_waiting_request(self) -> Path:
+        return self.folder / "keep-waiting"
+
+    @property
     def ticket(self) -> Path:
         """Exists while the job waits in the queue."""
         return queue_folder() / f"{self.id}.json"
 
-    def log(self, step_id: str) -> Path:
-        return self.folder / "logs" / f"{step_id}.log"
+    def log(self, step_id: str, stream: int = 0) -> Path:
+        """Stream 1 is stderr, where it is kept apart."""
+        return self.logs / f"{step_id}{'-stderr' * stream}.log"
 
     def order(self) -> Order:
-        return read_record(Order, self.folder / "job.json")
+        order = read_record(Order, self.folder / _ORDER_NAME)
+        if order.version > JOB_VERSION:
+            title = f"The job {self.id} was made by a newer SD Kiln"
+            raise failure("job-too-new", "version-mismatch", title, fix="Update SD Kiln.")
+        return order
+
+    def set_order(self, order: Order) -> None:
+        write_record(self.folder / _ORDER_NAME, order)
 
 
 def jobs_folder() -> Path:
@@ -63,8 +98,12 @@ def queue_folder() -> Path:
     return home() / "queue"
 
 
-def create_job(kind: JobKind, title: str, work: object) -> Job:
-    job = Job(jobs_folder() / f"{time.strftime('%y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    (job.folder / "logs").mkdir(parents=True)
-    write_record(job.folder / "job.json", Order(JOB_VERSION, kind, title, time.time(), to_json(work)))
+def create_job(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
+    job = Job(jobs_folder() / f"{time.strftime('%y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+    job.folder.mkdir(parents=True)
+    try:
+        job.set_order(Order(JOB_VERSION, kind, title, time.time(), limits, to_json(work)))
+    except OSError:
+        remove_tree(job.folder)
+        raise
     return job

@@ -1,5 +1,6 @@
 """Files of JSON lines that one process appends to while others read."""
 
+import contextlib
 import json
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 from sdkiln_backends.protocol.records import Json, to_json
 
 JOURNAL_VERSION = 1
+_LONGEST_LAST_LINE = 256 * 1024
 
 
 class Journal:
@@ -19,7 +21,8 @@ class Journal:
 
     def write(self, kind: str, **fields: Any) -> None:
         event = {"type": kind, "time": round(time.time(), 2), **to_json(fields)}
-        line = json.dumps(event, separators=(",", ":")).encode() + b"\n"
+        # Half a surrogate pair, from a file name that is not text, comes out as its JSON escape.
+        line = json.dumps(event, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
         with self._path.open("a+b") as file:
             if file.tell():  # a kill or a full disk can leave half a line, which must not swallow this one
                 file.seek(-1, 2)
@@ -33,21 +36,30 @@ class EventReader:
 
     def new_events(self) -> Iterator[Json]:
         """Those written since the last call. An unfinished line waits, and a damaged one is skipped."""
-        try:
+        with contextlib.suppress(FileNotFoundError):
             if self._path.stat().st_size <= self._offset:
                 return
-            file = self._path.open("rb")
-        except FileNotFoundError:
-            return
-        with file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                try:
-                    event = json.loads(line)
-                except (ValueError, RecursionError):
-                    continue
-                if isinstance(event, dict) and "type" in event:
-                    yield event
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        return
+                    self._offset += len(line)
+                    if event := _event(line):
+                        yield event
+
+
+def last_event(path: Path) -> Json:
+    """Empty if there is none, or if the last line is damaged."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LONGEST_LAST_LINE))
+        return _event(file.read().rstrip(b"\n").rpartition(b"\n")[2])
+    return {}
+
+
+def _event(line: bytes) -> Json:
+    with contextlib.suppress(ValueError, RecursionError):
+        event = json.loads(line)
+        if isinstance(event, dict) and "type" in event:
+            return event
+    return {}

@@ -1,7 +1,9 @@
 """The queue: a ticket for each waiting job, served in order by one detached runner."""
 
 import contextlib
+import itertools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from sdkiln.jobs.view import Result
 from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
 from sdkiln.system.processes import app_command, portable_environment, start_detached
+from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
@@ -22,39 +25,69 @@ class Ticket:
 
     submitted: float
     environment: dict[str, str]
+    version: int = 1
 
 
 def runner_lock() -> Path:
     return home() / "runner.lock"
 
 
+def begin_attempt(job: Job) -> None:
+    """Call it holding the job's lock. An earlier attempt's logs are kept beside the new ones."""
+    if job.logs.exists() and any(job.logs.iterdir()):
+        names = (job.folder / f"logs-{number}" for number in itertools.count(1))
+        job.logs.rename(next(name for name in names if not name.exists()))
+    job.logs.mkdir(exist_ok=True)
+    for request in (job.cancel_request, job.keep_waiting_request):
+        request.unlink(missing_ok=True)
+    Journal(job.journal).write("queued", version=JOURNAL_VERSION)
+
+
 def submit(job: Job) -> None:
+    """Does nothing to a job that already waits or runs."""
     queue_folder().mkdir(parents=True, exist_ok=True)
-    with holding(job.lock, LOCK_PATIENCE):
-        job.cancel_request.unlink(missing_ok=True)
-        Journal(job.journal).write("queued", version=JOURNAL_VERSION)
-        # Private, because the variables can hold tokens. It is deleted when the job starts.
-        write_record(job.ticket, Ticket(time.time(), portable_environment()), mode=0o600)
+    with holding(job.lock, LOCK_PATIENCE) as idle:
+        if idle and not job.ticket.exists():
+            begin_attempt(job)
+            # Private, because the variables can hold tokens. It is deleted when the job starts.
+            write_record(job.ticket, Ticket(time.time(), portable_environment()), mode=0o600)
     ensure_runner()
+
+
+def start_beside_queue(job: Job) -> None:
+    """Gives the job a runner of its own, and returns once that has begun its journal."""
+
+    def journal_size() -> int:
+        return job.journal.stat().st_size if job.journal.exists() else 0
+
+    before, runner = journal_size(), _start_runner(job.id)
+    while journal_size() == before:
+        if not runner() and journal_size() == before:
+            fix = f"Check that {home()} has room, and see runner.log there."
+            raise failure("runner-failed", "unknown", "The job could not be started", fix=fix)
+        time.sleep(0.01)
 
 
 def ensure_runner() -> None:
     if not is_held(runner_lock()):
-        start_detached(app_command("sdkiln.work.runner"), home(), home() / "runner.log", portable_environment())
+        _start_runner()
 
 
 def waiting_jobs() -> list[tuple[Job, Ticket]]:
     """The one that has waited longest comes first."""
     waiting = []
     for path in queue_folder().glob("[!.]*.json"):
-        with contextlib.suppress(OSError, RecordError):  # it can be taken or cancelled at any moment
-            waiting.append((Job(jobs_folder() / path.stem), read_record(Ticket, path)))
+        with contextlib.suppress(OSError):  # it can be taken or cancelled at any moment
+            try:
+                waiting.append((Job(jobs_folder() / path.stem), read_record(Ticket, path)))
+            except RecordError:  # its job then shows as interrupted, and can be resumed
+                path.unlink()
     return sorted(waiting, key=lambda pair: pair[1].submitted)
 
 
 def is_alive(job: Job) -> bool:
     """In this order, because the runner takes the lock before it removes the ticket."""
-    return job.ticket.exists() or is_held(job.lock)
+    return job.ticket.exists() or (job.folder.is_dir() and is_held(job.lock))
 
 
 def cancel(job: Job) -> None:
@@ -65,3 +98,8 @@ def cancel(job: Job) -> None:
             if unclaimed and job.ticket.exists():
                 job.ticket.unlink()
                 Journal(job.journal).write("ended", state="cancelled", result=Result())
+
+
+def _start_runner(*arguments: str) -> Callable[[], bool]:
+    command = app_command("sdkiln.work.runner", *arguments)
+    return start_detached(command, home(), home() / "runner.log", portable_environment())

@@ -1,22 +1,25 @@
-"""One attempt at a job: runs its steps in workers and writes its journal."""
+"""One attempt at a job: runs its steps under supervision and writes its journal."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sdkiln.diagnosis.exits import explain_exit
-from sdkiln.jobs.job import Job
+from sdkiln.hardware.gpu_load import GpuMonitor
+from sdkiln.jobs.history import read_history, remember
+from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.journal import EventReader, Journal
+from sdkiln.jobs.recorder import Recorder
+from sdkiln.jobs.supervisor import CancelledError, Command, Oversight, Supervisor
 from sdkiln.jobs.view import Step
-from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol import worker
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Record, from_json, write_record
-from sdkiln_backends.protocol.steps import ACTIONS
+from sdkiln_backends.protocol.steps import ACTIONS, Download
 
-_POLL_SECONDS = 0.05
 _WORKER_VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -25,24 +28,46 @@ _WORKER_VARIABLES = {
 }
 
 
-class CancelledError(Exception):
-    pass
-
-
 class Session:
-    def __init__(self, job: Job, environment: Mapping[str, str]) -> None:
-        self.job, self.journal = job, Journal(job.journal)
-        self._environment = {**environment, **_WORKER_VARIABLES}
+    def __init__(self, job: Job, order: Order, environment: Mapping[str, str]) -> None:
+        self.job, self.environment = job, environment
+        self._journal, self._history, self._gpus = Journal(job.journal), read_history(), GpuMonitor(environment)
+        queued = order.kind != "watch"
+        self._oversight = Oversight(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
+
+    def close(self) -> None:
+        self._gpus.close()
 
     def plan(self, steps: list[Step]) -> None:
         """Announces the steps to come. It may be called again as more becomes known."""
-        self.journal.write("plan", steps=steps)
+        self._journal.write("plan", steps=list(map(self._history.corrected, steps)))
 
     def note(self, finding: Finding) -> None:
-        self.journal.write("finding", finding=finding)
+        self._journal.write("finding", finding=finding)
 
     def reuse(self, step: Step) -> None:
-        self.journal.write("step-ended", step=step.id, state="reused")
+        self._journal.write("step-ended", step=step.id, state="reused")
+
+    @contextlib.contextmanager
+    def step(self, step: Step) -> Iterator[Supervisor]:
+        """The step has failed if the block raises."""
+        if self.job.cancel_request.exists():
+            raise CancelledError
+        supervisor, started = Supervisor(self._oversight, self._history.corrected(step)), time.monotonic()
+
+        def end(state: str) -> float:
+            seconds = round(time.monotonic() - started, 2)
+            self._journal.write("step-ended", step=step.id, state=state, seconds=seconds, peak=supervisor.peak_memory)
+            return seconds
+
+        self._journal.write("step-started", step=step.id)
+        try:
+            yield supervisor
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # a full disk must not hide the cause
+                end("cancelled" if isinstance(error, CancelledError) else "failed")
+            raise
+        remember(step, end("done"), supervisor.peak_memory)
 
     def run(
         self,
@@ -51,49 +76,46 @@ class Session:
         answer: type[Record],
         folder: Path | None = None,
         variables: Mapping[str, str] | None = None,
+        writes_to: Path | None = None,
     ) -> Record:
         """Runs the request in a worker, in `folder`. Raises KilnError with the first cause of a failure."""
-        self._stop_if_cancelled()
-        started, state = time.monotonic(), "failed"
-        self.journal.write("step-started", step=step.id)
-        try:
-            result = from_json(answer, self._run_worker(step, request, folder or self.job.folder, variables or {}))
-            state = "done"
-        finally:
-            self.journal.write("step-ended", step=step.id, state=state, seconds=round(time.monotonic() - started, 2))
-        return result
-
-    def _run_worker(self, step: Step, request: object, folder: Path, variables: Mapping[str, str]) -> Any:
         request_file, events_file = self.job.folder / "request.json", self.job.folder / "events.jsonl"
-        write_record(request_file, {"action": ACTIONS[type(request)], "request": request})
-        events_file.unlink(missing_ok=True)
-        events, answers, errors = EventReader(events_file), [], []
-        command = [sys.executable, worker.__file__, str(request_file), str(events_file)]
-        with self.job.log(step.id).open("ab") as log:
-            tree = ProcessTree(command, folder, {**self._environment, **variables}, log)
-        try:
-            status = None
-            while status is None:
-                time.sleep(_POLL_SECONDS)
-                self._stop_if_cancelled()
-                status = tree.status()  # before reading, so that no last event is missed
-                for event in events.new_events():
-                    if event["type"] == "progress":
-                        self.journal.write("progress", step=step.id, fraction=event["fraction"], label=event["label"])
-                    elif event["type"] == "result":
-                        answers.append(event["result"])
-                    elif (finding := from_json(Finding, event["finding"])).severity == "error":
-                        errors.append(finding)
-                    else:
-                        self.note(finding)
-        finally:
-            tree.end()
-            request_file.unlink(missing_ok=True)
+        offline = {} if isinstance(request, Download) else {"HF_HUB_OFFLINE": "1"}
+        command = Command(
+            words=[sys.executable, worker.__file__, str(request_file), str(events_file)],
+            folder=folder or self.job.folder,
+            environment={**self.environment, **_WORKER_VARIABLES, **offline, **(variables or {})},
+            volumes=[self.job.folder, *filter(None, (folder, writes_to))],
+        )
+        with self.step(step) as supervisor:
             events_file.unlink(missing_ok=True)
-        if errors or not answers:
-            raise KilnError(errors[0] if errors else explain_exit(status, step.title, self.job.log(step.id)))
-        return answers[0]
+            events = _WorkerEvents(events_file, self.note)
+            try:
+                write_record(request_file, {"action": ACTIONS[type(request)], "request": request})
+                ending = supervisor.run(command, events.progress)
+            finally:
+                request_file.unlink(missing_ok=True)
+                events_file.unlink(missing_ok=True)
+            if events.errors or not events.answers:
+                raise KilnError(next(iter(events.errors), None) or explain_exit(ending, step.title, self.job.logs))
+            return from_json(answer, events.answers[0])
 
-    def _stop_if_cancelled(self) -> None:
-        if self.job.cancel_request.exists():
-            raise CancelledError
+
+class _WorkerEvents:
+    def __init__(self, path: Path, note: Callable[[Finding], None]) -> None:
+        self._reader, self._note = EventReader(path), note
+        self.answers: list[Any] = []
+        self.errors: list[Finding] = []
+
+    def progress(self, _: Sequence[object]) -> tuple[float, str] | None:
+        latest = None
+        for event in self._reader.new_events():
+            if event["type"] == "progress":
+                latest = event["fraction"], event["label"]
+            elif event["type"] == "result":
+                self.answers.append(event["result"])
+            elif (finding := from_json(Finding, event["finding"])).severity == "error":
+                self.errors.append(finding)
+            else:
+                self._note(finding)
+        return latest

@@ -5,27 +5,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.supervision.sample import Sample
+from sdkiln.supervision.watchdog import Verdict
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 State = Literal["queued", "running", "finished", "failed", "cancelled", "interrupted"]
-StepState = Literal["waiting", "running", "done", "reused", "failed"]
+StepState = Literal["waiting", "running", "done", "reused", "failed", "cancelled"]
 _STATE_TEXTS: dict[State, str] = {
     "queued": "Waiting for its turn",
     "running": "Starting the next step",
     "finished": "Finished",
     "failed": "Failed",
-    "cancelled": "Cancelled. Finished steps are kept.",
+    "cancelled": "Cancelled",
     "interrupted": "Interrupted",
 }
+_OUTCOMES = {"hang": "stuck", "host-memory": "out-of-memory"}
 
 
 @dataclass(frozen=True)
 class Step:
     id: str
     title: str
-    seconds: float  # expected
+    seconds: float  # expected; 0 where nothing is known
+    kind: str  # steps of one kind learn their times from each other
+    measured: bool = False  # `seconds` comes from this very step's past runs
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,11 @@ class Result:
     export: Path | None = None
     check: Check | None = None
     picture: Picture | None = None
+    exit_status: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.exit_status) or (self.check is not None and self.check.status == "failed")
 
 
 @dataclass
@@ -41,12 +52,23 @@ class StepView:
     state: StepState = "waiting"
     fraction: float = 0.0
     label: str = ""
-    started: float | None = None
-    seconds: float | None = None
+    elapsed: float = 0.0
+    seconds: float | None = None  # once it has ended
+
+    @property
+    def work_left(self) -> float:
+        return self.step.seconds * (1 - self.fraction) if self.state in ("waiting", "running") else 0.0
 
     @property
     def seconds_left(self) -> float:
-        return self.step.seconds * (1 - self.fraction) if self.state in ("waiting", "running") else 0.0
+        """A measured step goes by the clock. Otherwise its own pace counts for more the further it has got."""
+        if self.state != "running":
+            return self.work_left
+        if self.step.measured and self.elapsed < self.step.seconds:
+            return self.step.seconds - self.elapsed
+        if not self.fraction:
+            return max(0.0, self.step.seconds - self.elapsed)
+        return (1 - self.fraction) * (self.elapsed + self.work_left)
 
 
 @dataclass
@@ -56,10 +78,21 @@ class JobView:
     findings: list[Finding] = field(default_factory=list)
     result: Result = field(default_factory=Result)
     overall: float = 0.0
+    # Of the step that runs:
+    sample: Sample | None = None
+    verdict: Verdict | None = None
+    asking: bool = False
 
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+    @property
+    def outcome(self) -> str | None:
+        if self.state not in ("failed", "interrupted"):
+            return self.state if self.ended else None
+        cause = next((finding.category for finding in self.findings if finding.severity == "error"), "")
+        return _OUTCOMES.get(cause, "failed")
 
     @property
     def current(self) -> StepView | None:
@@ -71,34 +104,81 @@ class JobView:
             return ": ".join(filter(None, (step.step.title, step.label)))
         return _STATE_TEXTS[self.state]
 
+    @property
+    def sentence(self) -> str:
+        return self.verdict.sentence if self.verdict else ""
+
+    @property
+    def alarming(self) -> bool:
+        return self.verdict is not None and self.verdict.condition not in ("working", "silent")
+
+    @property
+    def seconds_left(self) -> float | None:
+        """None where any figure would be made up."""
+        left = sum(step.seconds_left for step in self.steps.values())
+        return left if left and self.state == "running" and not self.alarming else None
+
+    @property
+    def outlook(self) -> str:
+        left = self.seconds_left
+        if left is None:
+            return f"{self.overall:.0%}"
+        coarseness = 5 if left < 90 else 60
+        rounded = duration_text(max(1, round(left / coarseness)) * coarseness).replace(".0", "").removesuffix(" 0 s")
+        return f"{self.overall:.0%}, about {rounded} left"
+
+    @property
+    def resources(self) -> str:
+        if not (now := self.sample):
+            return ""
+        parts = {
+            f"Memory {bytes_text(now.memory)} ({bytes_text(now.memory_available)} free)": True,
+            f"swap {bytes_text(now.swap_used)}": now.swap_used,
+            f"GPU memory {bytes_text(now.device_memory or 0)}": now.device_memory is not None,
+            f"disk {bytes_text(now.disk_free or 0)} free": now.disk_free is not None,
+        }
+        return ", ".join(text for text, known in parts.items() if known)
+
     def apply(self, event: Json) -> None:
         """Events that it does not know, or that make no sense, change nothing."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
             self._apply(event)
 
+    def interrupt(self, cause: Finding) -> None:
+        """For a journal that just stops."""
+        if step := self.current:
+            self._end_step(step, "failed")
+        self.state = "interrupted"
+        self.findings.append(cause)
+
     def _apply(self, event: Json) -> None:
         match event["type"]:
             case "queued":  # also the start of each further attempt
-                self.state, self.steps, self.findings, self.result, self.overall = "queued", {}, [], Result(), 0.0
+                vars(self).update(vars(JobView()))
             case "started":
                 self.state = "running"
             case "plan":
                 self._plan([from_json(Step, step) for step in event["steps"]])
             case "step-started":
-                step = self.steps[event["step"]]
-                step.state, step.started = "running", float(event["time"])
+                self.steps[event["step"]].state = "running"
             case "progress":
                 step = self.steps[event["step"]]
                 self._advance(step, float(event["fraction"]))
                 step.label = str(event["label"])
+            case "sample":
+                self.sample, self.verdict = from_json(Sample, event["sample"]), from_json(Verdict, event["verdict"])
+                self.steps[event["step"]].elapsed, self.asking = self.sample.clock, bool(event["asking"])
             case "step-ended":
-                step = self.steps[event["step"]]
-                if event["state"] == "done":
-                    self._advance(step, 1.0)
-                step.state, step.seconds = event["state"], event.get("seconds")
+                self._end_step(step := self.steps[event["step"]], event["state"])
+                step.seconds = float(event["seconds"]) if "seconds" in event else None
             case "finding":
-                self.findings.append(from_json(Finding, event["finding"]))
+                finding = from_json(Finding, event["finding"])
+                # The warning that a step is stuck gives way to the error that it was stopped for it.
+                self.findings = [old for old in self.findings if (old.code, old.title) != (finding.code, finding.title)]
+                self.findings.append(finding)
             case "ended":
+                if step_left_open := self.current:
+                    self._end_step(step_left_open, "failed")
                 self.result, self.state = from_json(Result, event["result"]), event["state"]
                 self.overall = 1.0 if self.state == "finished" else self.overall
 
@@ -108,10 +188,15 @@ class JobView:
         for step in steps:
             self.steps.setdefault(step.id, StepView(step))
 
+    def _end_step(self, step: StepView, state: StepState) -> None:
+        if state == "done":
+            self._advance(step, 1.0)
+        step.state, self.sample, self.verdict, self.asking = state, None, None, False
+
     def _advance(self, step: StepView, fraction: float) -> None:
         """Work done takes its share of what is left of the bar, so a new plan never moves the bar back."""
-        left = sum(other.seconds_left for other in self.steps.values())
+        left = sum(other.work_left for other in self.steps.values())
         if step.fraction < fraction <= 1 and left > 0:
             gained = step.step.seconds * (fraction - step.fraction) / left
-            self.overall = min(0.99, self.overall + (0.99 - self.overall) * gained)
+            self.overall = min(0.99, self.overall + (0.99 - self.overall) * max(0.0, gained))
             step.fraction = fraction

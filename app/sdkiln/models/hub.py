@@ -101,10 +101,15 @@ def open_repository(name: HubName) -> Source:
     return HubRepository(name.repository, info.sha or name.revision, sizes)
 
 
-def _downloaded_before(name: HubName) -> Path | None:
+def download_folder() -> Path:
+    """Hugging Face's own cache, so that other programs share what is downloaded."""
     from huggingface_hub import constants
 
-    snapshots = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.repository.split("/")]), "snapshots")
+    return Path(constants.HF_HUB_CACHE).absolute()
+
+
+def _downloaded_before(name: HubName) -> Path | None:
+    snapshots = download_folder() / "--".join(["models", *name.repository.split("/")]) / "snapshots"
     if (snapshots / name.revision).is_dir():
         return snapshots / name.revision
     # A download by commit leaves no note of its branch, so the newest stands for the default one.

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from sdkiln.models.configs import INDEX_NAME, inside
 from sdkiln.models.folder import read_folder
-from sdkiln.models.hub import HubName, HubRepository, hub_name, open_repository
+from sdkiln.models.hub import HubName, HubRepository, download_folder, hub_name, open_repository
 from sdkiln.models.model import PICK_A_CHECKPOINT, Model, UnusableModelError
 from sdkiln.models.single_file import read_single_file
 from sdkiln.models.sources import LocalFolder, Source
@@ -85,7 +85,7 @@ def _find_on_hub(text: str, named: HubName) -> tuple[Location, Model]:
     model = _read(source, location)
     if isinstance(source, HubRepository):
         sizes = {file: source.size(file) for file in model.files}
-        location = replace(location, download=Download(source.repository, source.revision, sizes))
+        location = replace(location, download=Download(source.repository, source.revision, sizes, download_folder()))
     return location, model
 
 

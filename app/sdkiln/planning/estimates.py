@@ -36,6 +36,11 @@ def check_seconds(model: Model, networks: list[Network], backend: Backend) -> fl
     return _IMPORT_SECONDS + 2 * hash_seconds(model) + work / backend.speed
 
 
+def picture_seconds(steps: int) -> float:
+    """For an export that has not run here yet. Its own pace takes over as soon as it draws."""
+    return 2 * _IMPORT_SECONDS + steps / 2
+
+
 def _forward_seconds(network: Network, part: Part) -> float:
     if network.size is None:
         return part.parameters / 200e6

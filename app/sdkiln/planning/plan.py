@@ -67,3 +67,10 @@ def plan_export(typed_model: str, options: ExportOptions, host: Host, one_of_sev
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), reason]
     return ExportPlan(recipe, replace(location, name=model.facts.name), choice.target, host, destination, findings)
+
+
+def replanned(plan: ExportPlan, host: Host) -> ExportPlan:
+    """For a later attempt: packages and cards may have changed since, and the cache's keys must say so."""
+    wanted = plan.target.backend if plan.target.gpu else str(plan.target)
+    target = choose_target(wanted, host).target
+    return replace(plan, host=host, target=target, recipe=replace(plan.recipe, target=str(target)))

@@ -5,12 +5,14 @@ when stdin closes. The supervisor holds that pipe, so it also closes when the su
 The keeper then ends as the command did, with the same status or signal.
 """
 
+import contextlib
 import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -40,13 +42,15 @@ if sys.platform == "win32":
 else:
     import resource
 
-    _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER, _ANY_PROCESS = 1, 36, 0x59616D61, -1
+    _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
     def _run(command: list[str]) -> int:
         prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: -1)
 
         def prepare_child() -> None:
             prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+            with contextlib.suppress(OSError):  # if the kernel must kill, the build goes before the user's programs
+                Path("/proc/self/oom_score_adj").write_text("500")
 
         prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=prepare_child)  # noqa: PLW1509

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,10 @@ def portable_environment() -> dict[str, str]:
     return environment
 
 
-def start_detached(command: Sequence[str], folder: Path, log: Path, environment: Mapping[str, str]) -> None:
-    """The process outlives this one and its terminal."""
+def start_detached(
+    command: Sequence[str], folder: Path, log: Path, environment: Mapping[str, str]
+) -> Callable[[], bool]:
+    """The process outlives this one and its terminal. Returns a function that tells whether it still runs."""
     with log.open("ab") as output:
         options = {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         options |= apart()
@@ -49,7 +51,9 @@ def start_detached(command: Sequence[str], folder: Path, log: Path, environment:
                 flags = options["creationflags"] | subprocess.CREATE_BREAKAWAY_FROM_JOB
                 process = subprocess.Popen(command, **{**options, "creationflags": flags})
         process = process or subprocess.Popen(command, **options)  # type: ignore[call-overload, unused-ignore]
-    threading.Thread(target=process.wait, daemon=True).start()
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    return waiter.is_alive
 
 
 def living_descendants(root: psutil.Process) -> list[psutil.Process]:
@@ -76,3 +80,11 @@ def kill_descendants(root: psutil.Process, patience: float = 2.0) -> None:
 def command_line(*words: str) -> str:
     """For a user to paste into this system's shell."""
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def command_words(line: str) -> list[str]:
+    """The reverse, with no shell: quotes group words, and nothing is expanded. Raises ValueError."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.escape = "" if sys.platform == "win32" else "\\"  # there it separates folders
+    return list(words)

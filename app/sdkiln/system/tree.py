@@ -7,38 +7,51 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
 
 import psutil
 
-from sdkiln.system.processes import apart, app_command, kill_descendants
+from sdkiln.system.processes import apart, kill_descendants
 
 
 class ProcessTree:
-    def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str], output: IO[bytes]) -> None:
+    def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str], merged: bool) -> None:
+        """`pipes` gives its stdout and stderr, or with `merged` one pipe that holds both in their true order."""
         self._keeper = subprocess.Popen(
-            app_command("sdkiln.system.keeper", *command),
+            # -E: the command's PYTHONPATH and PYTHONHOME are not meant for us.
+            [sys.executable, "-E", "-P", "-m", "sdkiln.system.keeper", *command],
             cwd=folder,
             env=environment,
             stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merged else subprocess.PIPE,
             **apart(),
         )
         self.root = psutil.Process(self._keeper.pid)
+        self.pipes = [pipe for pipe in (self._keeper.stdout, self._keeper.stderr) if pipe]
+        if sys.platform == "linux":
+            import fcntl
+
+            for pipe in self.pipes:  # room for a burst while the reader pauses
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def status(self) -> int | None:
         """None while it runs. A signal is negative."""
         return self._keeper.poll()
 
-    def end(self) -> None:
+    def end(self, last_seen: Sequence[psutil.Process]) -> None:
         """Safe to call at any time. It does not wait for a process that is stuck in the kernel."""
         kill_descendants(self.root)
+        # A keeper that was itself killed has let go of its tree.
+        for process in last_seen:
+            kill_descendants(process, patience=0.1)
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self._keeper.pid, signal.SIGKILL)
         if self._keeper.stdin:
             self._keeper.stdin.close()
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # reaches the children of a keeper that was itself killed
-                os.killpg(self._keeper.pid, signal.SIGKILL)
         self._keeper.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._keeper.wait(0.5)

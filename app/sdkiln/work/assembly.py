@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sdkiln.exports.staging import empty_staging
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Step
 from sdkiln.models.model import Model
 from sdkiln.planning.plan import ExportPlan
-from sdkiln.system.paths import remove_tree
 from sdkiln.work.parts import PartMaker
 from sdkiln_backends.protocol import manifest, steps
 from sdkiln_backends.protocol.model import PROMPT_TOKENS, Network, Precision
@@ -60,8 +60,9 @@ class Assembly:
 
     def write(self, session: Session, step: Step, folder: Path, identity: str) -> None:
         """The manifest comes last, so a folder that has one is whole."""
-        remove_tree(folder)
-        gathered = session.run(step, steps.Gather(folder, self._model.tokenizer_files, self._sources), steps.Gathered)
+        empty_staging(folder)
+        request = steps.Gather(folder, self._model.tokenizer_files, self._sources)
+        gathered = session.run(step, request, steps.Gathered, writes_to=folder)
         host = self._plan.host
         record = manifest.Manifest(
             format=manifest.EXPORT_FORMAT,

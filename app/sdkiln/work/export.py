@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sdkiln.exports.cache import cache_key
+from sdkiln.exports.cache_limit import using_cache
 from sdkiln.exports.checks import store_check, stored_check
 from sdkiln.exports.placement import existing_export, publish
+from sdkiln.exports.staging import staging_beside
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.model import Model
@@ -17,7 +19,6 @@ from sdkiln.planning.plan import ExportPlan
 from sdkiln.planning.precision import choose_precision, may_raise_precision, raised_to_fp32
 from sdkiln.planning.running import CannotRunError, runnable_export
 from sdkiln.planning.targets import backends
-from sdkiln.system.paths import remove_tree
 from sdkiln.system.processes import command_line
 from sdkiln.work.assembly import Assembly, Wanted
 from sdkiln.work.parts import PartMaker, Task
@@ -33,21 +34,19 @@ def export_job(session: Session, work: Json) -> Result:
     plan = from_json(ExportPlan, work)
     for finding in plan.findings:
         session.note(finding)
-    staging = plan.destination.staging(session.job.id)
-    try:
+    with using_cache(), staging_beside(plan.destination.folder, session.job.id) as staging:
         return _Export(session, plan, _fetch_model(session, plan)).run(staging)
-    finally:
-        remove_tree(staging)
 
 
 def _fetch_model(session: Session, plan: ExportPlan) -> Model:
     download = plan.location.download
     if download is None:
         return open_model(plan.location)
-    step = Step("download", f"Download {download.repository}", estimates.download_seconds(sum(download.sizes.values())))
+    seconds = estimates.download_seconds(sum(download.sizes.values()))
+    step = Step("download", f"Download {download.repository}", seconds, "download")
     # The steps that follow are known once the model is here; until then one stands in for them.
-    session.plan([step, Step("rest", "Build the engines", step.seconds)])
-    return open_model(plan.location, session.run(step, download, Downloaded).folder)
+    session.plan([step, Step("rest", "Build the engines", step.seconds, "rest")])
+    return open_model(plan.location, session.run(step, download, Downloaded, writes_to=download.cache).folder)
 
 
 class _Export:
@@ -96,14 +95,14 @@ class _Export:
         self._session.plan([*first, *(task.step for task in self._tasks()), self._gather_step(), *self._check_steps()])
 
     def _gather_step(self) -> Step:
-        return Step(f"gather-{self._round}", "Put the export together", 1)
+        return Step(f"gather-{self._round}", "Put the export together", 1, "gather")
 
     def _check_steps(self) -> list[Step]:
         """One, or none where there will be no check."""
         if not self._recipe.check or self._backend.cannot_run(self._plan.target, self._plan.host):
             return []
         seconds = estimates.check_seconds(self._model, self._networks, self._backend)
-        return [Step(f"check-{self._round}", CHECK_TITLE, seconds)]
+        return [Step(f"check-{self._round}", CHECK_TITLE, seconds, f"check {self._backend.name}")]
 
     def _identity(self) -> str:
         """Equal for two exports that would come out the same, wherever their model lies."""

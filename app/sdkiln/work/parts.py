@@ -39,26 +39,27 @@ class PartMaker:
 
     def hashing(self) -> Task[steps.WeightHashes]:
         request = steps.HashWeights({role: part.weights for role, part in self._model.parts.items()})
-        step = Step("hash", "Read the weights", estimates.hash_seconds(self._model))
+        step = Step("hash", "Read the weights", estimates.hash_seconds(self._model), "hash")
         return Task(step, cache_key("hashes", self._file_stamps, request), steps.WeightHashes, request)
 
     def evidence(self, network: Network) -> Task[steps.Evidence]:
         part, weights_hash = self._model.parts[network.role], self.weight_hashes.get(network.role)
         title = f"Run the {network.title} in PyTorch"
-        step = Step(f"evidence-{network.name}", title, estimates.evidence_seconds(network, part))
+        step = Step(f"evidence-{network.name}", title, estimates.evidence_seconds(network, part), "evidence")
         key = cache_key("evidence", steps.EVIDENCE_REVISION, self._versions(_MODEL_LIBRARIES), network, weights_hash)
         return Task(step, key, steps.Evidence, steps.RecordEvidence(network, part.weights))
 
     def graph(self, network: Network, precision: Precision) -> Task[steps.Graph]:
         seconds = estimates.trace_seconds(self._model.parts[network.role])
-        step = Step(f"trace-{network.name}-{precision}", f"Trace the {network.title} ({precision})", seconds)
+        step = Step(f"trace-{network.name}-{precision}", f"Trace the {network.title} ({precision})", seconds, "trace")
         key = cache_key("graph", steps.GRAPH_REVISION, self._versions(_EXPORTER_LIBRARIES), network, precision)
         return Task(step, key, steps.Graph, steps.Trace(network, precision))
 
     def engine(self, network: Network, precision: Precision) -> Task[steps.Engine]:
         part, target, graph = self._model.parts[network.role], self._plan.target, self.graph(network, precision)
         seconds = self._backend.build_seconds(part.parameters)
-        step = Step(f"build-{network.name}-{precision}", f"Build the {network.title} ({precision})", seconds)
+        title = f"Build the {network.title} ({precision})"
+        step = Step(f"build-{network.name}-{precision}", title, seconds, f"build {target}")
         key = cache_key("engine", self._backend.revision, target, graph.key, self.weight_hashes.get(network.role))
         graph_file = self.files(graph) / steps.GRAPH_NAME
         request = steps.Build(backend_path(target.backend), target, network.title, graph_file, part.weights)
@@ -77,7 +78,7 @@ class PartMaker:
     def make(self, task: Task[Record]) -> Record:
         self.reuse_cached([task])
         if task.key not in self._made:
-            variables = {"HF_HUB_OFFLINE": "1", **self._backend.worker_environment(self._plan.host)}
+            variables = self._backend.worker_environment(self._plan.host)
             with self._cache.making(task.key) as folder:
                 result = self._session.run(task.step, task.request, task.answer, folder, variables)
                 self._require_unchanged_files()

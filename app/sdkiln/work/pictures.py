@@ -6,10 +6,13 @@ from pathlib import Path
 from sdkiln.exports.checks import store_check, stored_check
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
+from sdkiln.planning import estimates
 from sdkiln.planning.running import Runnable
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.steps import Generate, PictureSettings, RunCheck
 
 CHECK_TITLE = "Check the engines"
@@ -23,14 +26,17 @@ class PicturePlan:
 
 
 def check_job(session: Session, work: Json) -> Result:
-    export, step = from_json(Runnable, work), Step("check", CHECK_TITLE, 30)
+    export = from_json(Runnable, work)
+    step = Step("check", CHECK_TITLE, estimates.picture_seconds(DEFAULT_STEPS), _kind(export))
     session.plan([step])
     check = run_check(session, step, export, verify_hashes=True)
     return Result(export.folder, keep_check(export.folder, check))
 
 
 def generate_job(session: Session, work: Json) -> Result:
-    plan, step = from_json(PicturePlan, work), Step("generate", "Draw the picture", 30)
+    plan = from_json(PicturePlan, work)
+    seconds = estimates.picture_seconds(plan.settings.steps)
+    step = Step(f"generate-{plan.settings.size}", "Draw the picture", seconds, _kind(plan.export))
     session.plan([step])
     export, out = plan.export, plan.out or session.job.folder / "picture.png"
     request = Generate(export.backends, export.folder, plan.settings, out)
@@ -55,3 +61,7 @@ def keep_check(export: Path, check: Check) -> Check:
         unsaved = Finding("check-not-saved", "configuration", title, f"{error}.", severity="warning")
         return replace(check, findings=[*check.findings, unsaved])
     return stored_check(export) or check
+
+
+def _kind(export: Runnable) -> str:
+    return read_manifest(export.folder).identity

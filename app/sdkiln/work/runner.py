@@ -1,33 +1,55 @@
-"""The queue's one owner: `python -m sdkiln.work.runner`. It is started on demand and exits when idle."""
+"""Runs jobs, detached from whoever asked for them.
 
+`python -m sdkiln.work.runner` is the queue's one owner: it is started on demand and exits when idle.
+With a job's id it runs that job alone, beside the queue.
+"""
+
+import contextlib
+import os
+import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from sdkiln.jobs.job import Job
-from sdkiln.jobs.queue import LOCK_PATIENCE, Ticket, runner_lock, waiting_jobs
-from sdkiln.jobs.session import CancelledError, Session
+from sdkiln.exports.staging import discard_staging
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.journal import Journal
+from sdkiln.jobs.queue import LOCK_PATIENCE, Ticket, begin_attempt, runner_lock, waiting_jobs
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, State
 from sdkiln.system.locks import holding
 from sdkiln.work.export import export_job
 from sdkiln.work.pictures import check_job, generate_job
-from sdkiln_backends.protocol.findings import KilnError, explain_exception
+from sdkiln.work.watch import watch_job
+from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.records import Json
 
 _WORK: dict[str, Callable[[Session, Json], Result]] = {
     "export": export_job,
     "check": check_job,
     "generate": generate_job,
+    "watch": watch_job,
 }
+_RESERVE_BYTES = 64 * 1024
 
 
 def serve_queue() -> None:
-    # The outer loop looks once more without the lock, for a job whose submitter saw it still held.
-    while waiting_jobs():
+    while True:
         with holding(runner_lock(), LOCK_PATIENCE / 4) as owner:
             if not owner:
                 return
+            discard_staging()  # what a runner that was killed left behind
             while waiting := waiting_jobs():
                 _claim_and_run(*waiting[0])
+        if not waiting_jobs():  # once more without the lock, for a job whose submitter saw it still held
+            return
+
+
+def run_alone(job: Job) -> None:
+    with holding(job.lock, LOCK_PATIENCE) as claimed:
+        if claimed:
+            begin_attempt(job)
+            _run(job, dict(os.environ))
 
 
 def _claim_and_run(job: Job, ticket: Ticket) -> None:
@@ -38,30 +60,40 @@ def _claim_and_run(job: Job, ticket: Ticket) -> None:
         if claimed and job.ticket.exists():
             job.ticket.unlink()
             try:
-                _run(Session(job, ticket.environment))
+                _run(job, ticket.environment)
             except OSError:  # its journal cannot be written, which is no reason to drop the other jobs
-                traceback.print_exc()
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
 
 
-def _run(session: Session) -> None:
-    session.journal.write("started")
-    result = Result()
+def _run(job: Job, environment: Mapping[str, str]) -> None:
+    journal, result = Journal(job.journal), Result()
+    reserve = job.folder / "reserve"  # given back at the end, so that a full disk can be told of
+    findings: list[Finding] = []
     state: State
     try:
-        order = session.job.order()
-        result = _WORK[order.kind](session, order.work)
-        state = "failed" if result.check and result.check.status == "failed" else "finished"
+        journal.write("started")
+        reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        order = job.order()
+        with contextlib.closing(Session(job, order, environment)) as session:
+            result = _WORK[order.kind](session, order.work)
+        findings = result.check.findings if result.check else []
+        state = "failed" if result.failed else "finished"
     except CancelledError:
         state = "cancelled"
     except Exception as error:
-        session.note(explain_exception(error))
-        state = "failed"
+        findings, state = [explain_exception(error)], "failed"
         if not isinstance(error, KilnError):
-            session.job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
-    for finding in result.check.findings if result.check else []:
-        session.note(finding)
-    session.journal.write("ended", state=state, result=result)
+            with contextlib.suppress(OSError):
+                job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
+    reserve.unlink(missing_ok=True)
+    for finding in findings:
+        journal.write("finding", finding=finding)
+    journal.write("ended", state=state, result=result)
 
 
 if __name__ == "__main__":
-    serve_queue()
+    if sys.argv[1:]:
+        run_alone(Job(jobs_folder() / sys.argv[1]))
+    else:
+        serve_queue()

@@ -27,7 +27,11 @@ def download(request: Download, reporter: Reporter) -> Downloaded:
 
     for name, size in request.sizes.items():
         try:
-            path = Path(hf_hub_download(request.repository, name, revision=request.revision, tqdm_class=Bar))
+            path = Path(
+                hf_hub_download(
+                    request.repository, name, revision=request.revision, cache_dir=request.cache, tqdm_class=Bar
+                )
+            )
         except Exception as error:  # the HTTP client's errors share no base class with the library's
             if explain_exception(error).category != "unknown":
                 raise

@@ -1,6 +1,7 @@
 """Content hashes of files and of a model's parts."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def record_file(path: Path, progress: Progress | None = None) -> FileRecord:
         if progress:
             progress(done / size, f"Hashing {path.name}")
     return FileRecord(done, digest.hexdigest())
+
+
+def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
+    """For a file that a step has made: once it is recorded, a power cut cannot take it back."""
+    record = record_file(path, progress)
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+    return record
 
 
 def hash_weights(request: HashWeights, reporter: Reporter) -> WeightHashes:

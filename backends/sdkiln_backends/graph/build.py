@@ -1,10 +1,9 @@
 """The build step: one graph and its weights become one engine."""
 
-import os
 import pkgutil
 from pathlib import Path
 
-from ..files.hashing import record_file
+from ..files.hashing import seal_file
 from ..protocol.backend import Backend
 from ..protocol.events import Reporter, share
 from ..protocol.steps import Build, Engine
@@ -14,9 +13,5 @@ def build(request: Build, reporter: Reporter) -> Engine:
     backend: Backend = pkgutil.resolve_name(request.backend)()
     folder = Path.cwd()
     entry = backend.build(request, folder, share(reporter.progress, 0, 0.95))
-    paths = sorted(folder.iterdir())
-    files = {path.name: record_file(path, share(reporter.progress, 0.95, 1)) for path in paths}
-    for path in paths:
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
+    files = {path.name: seal_file(path, share(reporter.progress, 0.95, 1)) for path in sorted(folder.iterdir())}
     return Engine(entry, files)

@@ -12,7 +12,7 @@ import torch
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
-from ..files.hashing import record_file
+from ..files.hashing import seal_file
 from ..protocol.events import Reporter, share
 from ..protocol.manifest import TensorSpec
 from ..protocol.model import Network
@@ -52,7 +52,7 @@ def trace(request: Trace, reporter: Reporter) -> Graph:
     _simplify(model)
     path = Path(GRAPH_NAME)
     path.write_bytes(ir.to_proto(model).SerializeToString())
-    return Graph(record_file(path).sha256, _specs(model.graph.inputs), _specs(model.graph.outputs))
+    return Graph(seal_file(path).sha256, _specs(model.graph.inputs), _specs(model.graph.outputs))
 
 
 def _name_weights(model: ir.Model, network: Network) -> None:
@@ -61,7 +61,7 @@ def _name_weights(model: ir.Model, network: Network) -> None:
         if tensor is not None and value.name and value.name.startswith("inner."):
             value.name = weight_name(network, value.name.removeprefix("inner."))
             value.const_value = ir.ExternalTensor(
-                WEIGHTS_NAME, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape.dims), name=value.name
+                WEIGHTS_NAME, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape.numpy()), name=value.name
             )
 
 

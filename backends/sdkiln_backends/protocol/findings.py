@@ -30,7 +30,7 @@ Category = Literal[
 Severity = Literal["error", "warning", "info"]
 
 MEMORY_ADVICE = "Close other programs, add swap (on Windows, a larger page file) or choose a smaller size."
-DISK_ADVICE = "Free some space, or choose a larger volume with --out (the export) and SDKILN_HOME (the cache)."
+DISK_ADVICE = "Free some space (`sdkiln cache --clear` may), or choose a larger volume with --out or SDKILN_HOME."
 _WINDOWS_PAGE_FILE_TOO_SMALL = 1455
 
 

@@ -19,6 +19,7 @@ class Download:
     repository: str
     revision: str
     sizes: dict[str, int]
+    cache: Path
 
 
 @dataclass(frozen=True)

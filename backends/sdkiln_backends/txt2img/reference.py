@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..files.hashing import record_file
+from ..files.hashing import seal_file
 from ..graph.modules import empty_module, layers_of, report_layers, weight_name
 from ..graph.weights import WeightReader
 from ..protocol.events import Reporter
@@ -43,7 +43,7 @@ def record_evidence(request: RecordEvidence, reporter: Reporter) -> Evidence:
         )
     arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in (inputs | outputs).items()}
     np.savez(EVIDENCE_NAME, **arrays)
-    return Evidence(record_file(Path(EVIDENCE_NAME)), max(filter(math.isfinite, peaks)))
+    return Evidence(seal_file(Path(EVIDENCE_NAME)), max(filter(math.isfinite, peaks)))
 
 
 def _stream_weights(module: Any, network: Network, reader: WeightReader) -> None:

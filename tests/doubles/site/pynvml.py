@@ -1,8 +1,11 @@
 """The NVML calls that the product makes, for the GPU double."""
 
+from types import SimpleNamespace
+
 from tests.doubles.gpu import Settings
 
 NVML_ERROR_DRIVER_NOT_LOADED, NVML_ERROR_LIBRARY_NOT_FOUND, NVML_ERROR_LIB_RM_VERSION_MISMATCH = 9, 12, 18
+NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_NOT_FOUND = 3, 6
 _settings = Settings.from_variable()
 
 
@@ -38,3 +41,24 @@ def nvmlDeviceGetUUID(handle):
 
 def nvmlDeviceGetCudaComputeCapability(handle):
     return tuple(_settings.capability)
+
+
+def nvmlDeviceGetMemoryInfo(handle, version=None):
+    return SimpleNamespace(total=_settings.memory, used=_settings.memory // 4)
+
+
+def nvmlDeviceGetUtilizationRates(handle):
+    if _settings.load is None:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return SimpleNamespace(gpu=_settings.load)
+
+
+def nvmlDeviceGetComputeRunningProcesses(handle):
+    return [SimpleNamespace(pid=pid, usedGpuMemory=None) for pid in _settings.process_loads_by_pid()]
+
+
+def nvmlDeviceGetProcessUtilization(handle, timeStamp):
+    loads = _settings.process_loads_by_pid()
+    if not any(loads.values()):
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED if _settings.load is None else NVML_ERROR_NOT_FOUND)
+    return [SimpleNamespace(pid=pid, smUtil=load) for pid, load in loads.items() if load]

@@ -1,0 +1,98 @@
+"""The commands about jobs and the cache. Each imports what it needs late, so that `inspect` answers at once."""
+
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from sdkiln.cli.output import DONE, Answer, combined
+from sdkiln.supervision.limits import Limits, parse_bytes, parse_limits
+from sdkiln_backends.protocol.findings import Finding, failure
+from sdkiln_backends.protocol.records import to_json
+from sdkiln_backends.protocol.units import bytes_text
+
+_MOST_LISTED = 30
+
+
+def limits_from(arguments: Namespace, base: Limits | None = None) -> Limits:
+    return parse_limits(arguments.stall_after, arguments.give_up_after, arguments.memory_limit, base)
+
+
+def jobs(_: Namespace) -> Answer:
+    from sdkiln.jobs.listing import list_jobs
+    from sdkiln.jobs.queue import runner_lock
+    from sdkiln.system.locks import is_held
+
+    summaries = list_jobs()
+    shown = [
+        each for index, each in enumerate(summaries) if index < _MOST_LISTED or each.state in ("queued", "running")
+    ]
+    lines = [
+        f"{each.id}  {each.state:<11}  {time.strftime('%b %d %H:%M', time.localtime(each.created))}  {each.title}"
+        for each in reversed(shown)
+    ]
+    answer = Answer(DONE, [], {"jobs": summaries}, lines or ["There are no jobs yet."])
+    if any(each.state == "queued" for each in summaries) and not is_held(runner_lock()):
+        title, fix = "The queue is not running", "Run `sdkiln resume` to carry on with it."
+        answer.findings.append(Finding("queue-stopped", "harmless", title, fix=fix, severity="info"))
+    return answer
+
+
+def attach(arguments: Namespace) -> Answer:
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.jobs.listing import find_job, running_job
+
+    job = find_job(arguments.job) if arguments.job else running_job()
+    if job is None:
+        raise failure("job-not-found", "configuration", "No job is running", fix="`sdkiln jobs` lists the past ones.")
+    return wait_for([job], arguments.json, from_start=False)[0]
+
+
+def cancel(arguments: Namespace) -> Answer:
+    from sdkiln.cli.waiting import cancel_and_wait
+    from sdkiln.jobs.listing import find_job, job_state
+
+    chosen = [find_job(text) for text in arguments.jobs]
+    cancel_and_wait(chosen)
+    states = [{"id": job.id, "state": job_state(job)} for job in chosen]
+    lines = [f"{each['id']}: {each['state']}" for each in states]
+    return Answer(DONE, [], {"job": chosen[0].id, "state": states[0]["state"], "jobs": states}, lines)
+
+
+def resume(arguments: Namespace) -> Answer:
+    from sdkiln.actions import resume_job
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.jobs.listing import find_job, list_jobs
+
+    if arguments.job:
+        chosen = [find_job(arguments.job)]
+    else:  # someone's own command runs again only when it is named
+        unfinished = [each for each in list_jobs() if each.state in ("interrupted", "queued") and each.kind != "watch"]
+        chosen = [each.job for each in sorted(unfinished, key=lambda each: (each.state != "queued", each.created))]
+    if not chosen:
+        return Answer(DONE, [], {"jobs": []}, ["No job is waiting or interrupted. Name a job to try it again."])
+    for job in chosen:
+        resume_job(job, limits_from(arguments, job.order().limits))
+    answers = wait_for(chosen, arguments.json)
+    return combined(answers, jobs=[{"id": answer.fields["job"], "state": answer.fields["state"]} for answer in answers])
+
+
+def watch(arguments: Namespace) -> Answer:
+    from sdkiln.actions import start_watch
+    from sdkiln.cli.passthrough import streams_are_one
+    from sdkiln.cli.waiting import wait_for
+
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    job = start_watch(command, Path.cwd(), limits_from(arguments), merged=arguments.json or streams_are_one())
+    return wait_for([job], arguments.json)[0]
+
+
+def cache(arguments: Namespace) -> Answer:
+    from sdkiln.exports.cache_limit import cache_usage, clear_cache, set_cache_limit
+
+    if arguments.limit:
+        set_cache_limit(parse_bytes(arguments.limit))
+    if arguments.clear:
+        clear_cache()
+    usage = cache_usage()
+    line = f"The cache holds {bytes_text(usage.bytes)} of at most {bytes_text(usage.limit_bytes)}, in {usage.folder}"
+    return Answer(DONE, [], to_json(usage), [line])

@@ -1,0 +1,64 @@
+"""Shows a watched command: its own output byte for byte, and the watchdog's word when it falls silent."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import BinaryIO
+
+from sdkiln.cli.output import printable
+from sdkiln.jobs.follow import Follower
+from sdkiln.jobs.view import JobView
+from sdkiln.supervision.output import OutputReader
+from sdkiln.system.locks import holding
+from sdkiln.work.watch import WATCH_STEP
+
+_POLL_SECONDS, _SECONDS_BETWEEN_REMARKS = 0.1, 30
+
+
+def streams_are_one() -> bool:
+    """Whether stdout and stderr lead to the same terminal or file."""
+    try:
+        return (sys.stdout.isatty() and sys.stderr.isatty()) or (os.name != "nt" and os.path.sameopenfile(1, 2))
+    except OSError:
+        return False
+
+
+def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView:
+    job = follower.job
+    destinations = [sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer]
+    readers = [OutputReader(job.log(WATCH_STEP, stream), from_start) for stream in (0, 1)]
+    _remark(f"Watching as job {job.id}")
+    last_heard, at_line_start = time.monotonic(), True
+    with holding(job.terminal_lock, 0.2):
+        while True:
+            view = follower.refresh()  # before the output, so that none is missed at the end
+            for reader, destination in zip(readers, destinations, strict=True):
+                for data in reader.new_output():
+                    _write(destination, data)
+                    at_line_start = data.endswith(b"\n")
+            if view.verdict and view.verdict.condition == "working":
+                last_heard = time.monotonic()
+            due = time.monotonic() - last_heard >= _SECONDS_BETWEEN_REMARKS
+            if (view.ended or due) and not at_line_start:
+                at_line_start = _write(sys.stderr.buffer, b"\n")
+            if view.ended:
+                return view
+            if due:
+                _remark(f"{view.sentence} {view.resources}")
+                last_heard = time.monotonic()
+            time.sleep(_POLL_SECONDS)
+
+
+def _write(destination: BinaryIO, data: bytes) -> bool:
+    try:
+        destination.write(data)
+        destination.flush()
+    except OSError:  # the reader has gone, as `head` does; the job goes on, and its log has everything
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), destination.fileno())
+    return True
+
+
+def _remark(text: str) -> None:
+    print(printable(f"[sdkiln] {text}"), file=sys.stderr, flush=True)

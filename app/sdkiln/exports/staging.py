@@ -1,0 +1,40 @@
+"""The hidden folder in which an export is put together. The queue's runner has at most one."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from sdkiln.system.paths import home, remove_tree
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME
+
+_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def staging_beside(export: Path, job_id: str) -> Iterator[Path]:
+    """Beside the export, so that one rename finishes it. Its place is noted, in case this process is killed."""
+    folder = export.with_name(f".{job_id}{_SUFFIX}")
+    _note().write_bytes(os.fsencode(folder))
+    try:
+        yield folder
+    finally:
+        discard_staging()
+
+
+def empty_staging(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # first, so that no half-removed folder passes for an export
+        (folder / MANIFEST_NAME).unlink()
+    remove_tree(folder)
+
+
+def discard_staging() -> None:
+    with contextlib.suppress(OSError):
+        folder = Path(os.fsdecode(_note().read_bytes()))
+        if folder.name.startswith(".") and folder.suffix == _SUFFIX:  # the note itself may be half written
+            empty_staging(folder)
+        _note().unlink()
+
+
+def _note() -> Path:
+    return home() / "staging"

@@ -1,0 +1,47 @@
+"""Prints the GPUs' load and memory as a JSON line each second, until nobody reads them."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+
+def _known(question: Callable[[], Any]) -> Any:
+    """None where the driver does not say, as under MIG, WSL2 and Windows."""
+    try:
+        return question()
+    except Exception:  # an old driver raises an error that is no NVMLError
+        return None
+
+
+def _process_loads(handle: Any) -> dict[int, int] | None:
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - 2) * 1e6))
+    except pynvml.NVMLError as error:
+        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # "not found": no process did anything
+    return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda sample: sample.smUtil)}
+
+
+def _reading(handle: Any) -> dict[str, Any]:
+    return {
+        "load": _known(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "used": _known(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
+        "processes": _known(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
+        "process_loads": _known(lambda: _process_loads(handle)),
+    }
+
+
+def _monitor() -> None:
+    pynvml.nvmlInit()
+    handles = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        handles.append(_known(lambda: pynvml.nvmlDeviceGetHandleByIndex(index)))  # noqa: B023 - called at once
+    while True:
+        print(json.dumps([_reading(handle) for handle in handles if handle is not None]), flush=True)
+        time.sleep(1)
+
+
+if __name__ == "__main__":
+    _monitor()

@@ -1,0 +1,66 @@
+"""The jobs on this machine, told from the ends of their journals."""
+
+import contextlib
+from dataclasses import dataclass
+
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.journal import last_event
+from sdkiln.jobs.queue import is_alive
+from sdkiln.jobs.view import State
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.records import RecordError
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    id: str
+    state: State
+    kind: str
+    title: str
+    created: float
+
+    @property
+    def job(self) -> Job:
+        return Job(jobs_folder() / self.id)
+
+
+def job_state(job: Job) -> State:
+    if (state := _recorded_end(job)) or job.ticket.exists():
+        return state or "queued"
+    # Read once more, since the job may have ended between the two looks.
+    return "running" if is_alive(job) else _recorded_end(job) or "interrupted"
+
+
+def list_jobs(most: int | None = None) -> list[JobSummary]:
+    """The newest comes first. A job whose files cannot be read is left out."""
+    summaries = []
+    for journal in sorted(jobs_folder().glob("*/journal.jsonl"), reverse=True)[:most]:
+        with contextlib.suppress(OSError, RecordError, KilnError):
+            order = (job := Job(journal.parent)).order()
+            summaries.append(JobSummary(job.id, job_state(job), order.kind, order.title, order.created))
+    return sorted(summaries, key=lambda summary: summary.created, reverse=True)
+
+
+def find_job(text: str) -> Job:
+    """By its id, or by a start or an end of it that no other job has."""
+    wanted, folders = text.strip().lower(), [journal.parent for journal in jobs_folder().glob("*/journal.jsonl")]
+    found = [
+        folder for folder in folders if wanted and (folder.name.startswith(wanted) or folder.name.endswith(wanted))
+    ]
+    if len(found) != 1:
+        title = f"{len(found)} jobs have an id like {text!r}" if found else f"There is no job {text!r}"
+        raise failure("job-not-found", "configuration", title, fix="`sdkiln jobs` lists them with their ids.")
+    return Job(found[0])
+
+
+def running_job() -> Job | None:
+    """The newest that runs, or else the next to."""
+    summaries = list_jobs()
+    running, queued = ([each.job for each in summaries if each.state == state] for state in ("running", "queued"))
+    return next(iter(running + queued[::-1]), None)
+
+
+def _recorded_end(job: Job) -> State | None:
+    event = last_event(job.journal)
+    state: State | None = event.get("state") if event.get("type") == "ended" else None
+    return state

@@ -1,0 +1,163 @@
+"""Runs one command under the watchdog and the memory and disk guards."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.diagnosis.exits import Ending
+from sdkiln.hardware.gpu_load import GpuReading
+from sdkiln.jobs.job import Job
+from sdkiln.jobs.queue import waiting_jobs
+from sdkiln.jobs.recorder import Recorder
+from sdkiln.jobs.view import Step
+from sdkiln.supervision import guard
+from sdkiln.supervision.limits import Limits
+from sdkiln.supervision.output import OutputPump
+from sdkiln.supervision.patience import KEEP_WAITING_STALLS, Company, hang_finding, reason_to_stop
+from sdkiln.supervision.sample import Sample
+from sdkiln.supervision.sampler import Sampler
+from sdkiln.supervision.stacks import Stacks, allowing_stacks, take_stacks
+from sdkiln.supervision.watchdog import Expectation, Verdict, judge
+from sdkiln.system.locks import is_held
+from sdkiln.system.tree import ProcessTree
+from sdkiln_backends.protocol.findings import Finding, KilnError
+
+_POLL_SECONDS = 0.1
+# Gives the fraction and label of any progress since it was last called.
+ProgressSource = Callable[[Sequence[OutputPump]], tuple[float, str] | None]
+
+
+class CancelledError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    folder: Path
+    environment: Mapping[str, str]
+    volumes: list[Path]  # where it writes
+    merged: bool = True
+
+
+@dataclass(frozen=True)
+class Oversight:
+    """What all the steps of a job share."""
+
+    job: Job
+    limits: Limits
+    recorder: Recorder
+    note: Callable[[Finding], None]
+    gpus: Callable[[], list[GpuReading]]
+    holds_up_queue: bool
+
+
+class Supervisor:
+    def __init__(self, oversight: Oversight, step: Step) -> None:
+        self._over, self._job, self._limits, self._step = oversight, oversight.job, oversight.limits, step
+        self._expected = Expectation(oversight.limits.stall_seconds, step.seconds, step.measured)
+        self._dump_file = oversight.job.folder / "stack-dump.txt"
+        self._samples: list[Sample] = []
+        self._warned: set[str] = set()
+        self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
+        self._patient_until = 0.0
+        self.peak_memory = 0
+
+    def run(self, command: Command, progress: ProgressSource) -> Ending:
+        """Raises KilnError if it had to stop the command, and CancelledError. Either way the whole tree has ended."""
+        environment = allowing_stacks(command.environment, self._dump_file)
+        tree = ProcessTree(command.words, command.folder, environment, command.merged)
+        pumps = [
+            OutputPump(pipe, self._job.log(self._step.id, stream), lambda: is_held(self._job.terminal_lock))
+            for stream, pipe in enumerate(tree.pipes)
+        ]
+        sampler = Sampler(tree.root, command.volumes, self._limits.memory_bytes, self._over.gpus)
+        try:
+            status = self._watch(tree, sampler, pumps, progress)
+        finally:
+            tree.end(sampler.processes)
+            for pump in pumps:
+                pump.finish()
+            self._dump_file.unlink(missing_ok=True)
+        tail = b"\n".join(pump.tail for pump in pumps).decode(errors="replace")
+        return Ending(status, tail, self.peak_memory, sampler.kernel_just_killed())
+
+    def _watch(self, tree: ProcessTree, sampler: Sampler, pumps: list[OutputPump], progress: ProgressSource) -> int:
+        recorder, progressed, next_sample = self._over.recorder, False, time.monotonic() + _POLL_SECONDS
+        while True:
+            time.sleep(max(0, min(_POLL_SECONDS, next_sample - time.monotonic())))
+            status = tree.status()
+            if news := progress(pumps):  # after the status, so that no last event is missed
+                recorder.progress(self._step.id, *news)
+                progressed = True
+            recorder.write_progress(final=status is not None)
+            if status is not None:
+                return status
+            if self._job.cancel_request.exists():
+                raise CancelledError
+            if time.monotonic() >= next_sample:
+                self._remember(sampler.take(sum(pump.count for pump in pumps), progressed))
+                self._assess(sampler)
+                interval = guard.next_interval(self._samples, self._limits.memory_bytes)
+                taking_stacks = self._stacks and not self._stacks[1].done()
+                progressed, next_sample = False, time.monotonic() + min(interval, 0.25 if taking_stacks else interval)
+
+    def _remember(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self.peak_memory = max(self.peak_memory, sample.memory)
+        needed = max(self._limits.stall_seconds, guard.THRASHING_SECONDS)
+        while len(self._samples) > 2 and self._samples[1].clock < sample.clock - needed:
+            del self._samples[0]
+
+    def _assess(self, sampler: Sampler) -> None:
+        samples, title = self._samples, self._step.title
+        verdict = judge(samples, self._expected)
+        hang, asking = self._hang(verdict, sampler)
+        memory = guard.memory_alarm(samples, title, self._limits.memory_bytes)
+        alarms = [alarm for alarm in (memory, guard.disk_alarm(samples, title, sampler.fullest_volume), hang) if alarm]
+        stop = next((alarm for alarm in alarms if alarm.severity == "error"), None)
+        with contextlib.suppress(OSError) if stop else contextlib.nullcontext():  # the cause matters more
+            self._over.recorder.sample(self._step.id, samples[-1], verdict, asking, final=stop is not None)
+        if stop:
+            raise KilnError(stop)
+        for warning in alarms:
+            if warning.code not in self._warned:
+                self._warned.add(warning.code)
+                self._over.note(warning)
+
+    def _hang(self, verdict: Verdict, sampler: Sampler) -> tuple[Finding | None, bool]:
+        """The finding, once the stacks are in, and whether the user is being asked what to do."""
+        now, limits = self._samples[-1], self._limits
+        past_limit = now.silent_seconds >= (limits.give_up_seconds or float("inf"))
+        if not past_limit and verdict.condition != "stuck" and now.silent_seconds < self._expected.overdue_seconds:
+            self._stacks = None
+            return None, False
+        company = self._company(now.clock)
+        stopping = reason_to_stop(verdict, now.silent_seconds, self._expected, limits, company)
+        occasion = "stuck" if verdict.condition == "stuck" else "stopping" if stopping else "overdue"
+        if not self._stacks or self._stacks[0] != occasion:
+            # In a thread, so that the guards and cancel keep working meanwhile.
+            pool = ThreadPoolExecutor(1)
+            self._stacks = occasion, pool.submit(self._take_stacks, sampler)
+            pool.shutdown(wait=False)
+        if not self._stacks[1].done():
+            return None, False
+        summary = self._stacks[1].result().text(brief=True)
+        asking = verdict.condition == "stuck" and company.attended and not company.told_to_wait
+        return hang_finding(self._step.title, verdict, summary, self._job.stacks, stopping), asking
+
+    def _company(self, clock: float) -> Company:
+        if self._job.keep_waiting_request.exists():
+            self._job.keep_waiting_request.unlink(missing_ok=True)
+            self._patient_until = clock + KEEP_WAITING_STALLS * self._limits.stall_seconds
+        others_wait = self._over.holds_up_queue and bool(waiting_jobs())
+        return Company(is_held(self._job.window_lock), others_wait, clock < self._patient_until)
+
+    def _take_stacks(self, sampler: Sampler) -> Stacks:
+        stacks = take_stacks(sampler.processes, self._dump_file)
+        with contextlib.suppress(OSError):
+            self._job.stacks.write_text(f"{self._step.title}, {time.ctime()}\n\n{stacks.text()}\n", "utf-8", "replace")
+        return stacks

@@ -1,0 +1,1 @@
+"""Measures a running process tree, and judges what the measurements mean."""

@@ -1,0 +1,94 @@
+"""A process's raw output, kept in numbered files so that the middle of an endless one can be dropped."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from sdkiln.supervision.output_progress import COLOUR_CODE
+from sdkiln_backends.protocol.units import MIB
+
+SEGMENT_BYTES = 16 * MIB
+_TAIL_BYTES = 4096
+_TRICKLE_BYTES, _TRICKLE_PAUSE = 2048, 0.02
+
+
+def _segment(log: Path, number: int) -> Path:
+    return log if number == 1 else log.with_suffix(f".{number}.log")
+
+
+def _segment_numbers(log: Path) -> list[int]:
+    middles = (path.stem.removeprefix(f"{log.stem}.") for path in log.parent.glob(f"{log.stem}.*.log"))
+    return [1, *sorted(int(middle) for middle in middles if middle.isdigit())]
+
+
+def _drop_middle(log: Path, newest: int) -> None:
+    """Keeps the first file, and the one before `newest`."""
+    for number in _segment_numbers(log):
+        if 1 < number < newest - 1:
+            with contextlib.suppress(OSError):
+                _segment(log, number).unlink()
+
+
+class OutputPump:
+    """Drains a pipe into a log. While `is_being_read`, dropping old files is left to that reader."""
+
+    def __init__(self, pipe: IO[bytes], log: Path, is_being_read: Callable[[], bool]) -> None:
+        self._log, self._is_being_read = log, is_being_read
+        self.count, self.tail = 0, b""
+        self._thread = threading.Thread(target=self._drain, args=[pipe], daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._thread.join(1)
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        number, size = 1, 0
+        with pipe:
+            while data := os.read(pipe.fileno(), MIB):
+                self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+                self.count += len(data)
+                with contextlib.suppress(OSError):  # on a full disk the process must still not block on its pipe
+                    if size >= SEGMENT_BYTES:
+                        number, size = number + 1, 0
+                        if not self._is_being_read():
+                            _drop_middle(self._log, number)
+                    with _segment(self._log, number).open("ab") as file:
+                        size += file.write(data)
+                if len(data) < MIB // 32:
+                    # Lets lines gather: waking for each would cost a tenth of a core. Windows' pipes hold too little.
+                    time.sleep(_TRICKLE_PAUSE if os.name != "nt" or len(data) < _TRICKLE_BYTES else 0)
+
+
+class OutputReader:
+    def __init__(self, log: Path, from_start: bool = True) -> None:
+        self._log, self._number, self._offset = log, 1, 0
+        if not from_start and log.exists():
+            self._number = _segment_numbers(log)[-1]
+            self._offset = max(0, _segment(log, self._number).stat().st_size - _TAIL_BYTES)
+
+    def new_output(self, tidy: bool = True) -> Iterator[bytes]:
+        """With `tidy`, it drops the old files that it has passed."""
+        while True:
+            # Listed before reading: once a later file exists, this one is complete.
+            later = [number for number in _segment_numbers(self._log) if number > self._number]
+            with contextlib.suppress(FileNotFoundError), _segment(self._log, self._number).open("rb") as file:
+                file.seek(self._offset)
+                while data := file.read(MIB):
+                    self._offset += len(data)
+                    yield data
+            if not later:
+                return
+            self._number, self._offset = later[0], 0
+            if tidy:
+                _drop_middle(self._log, self._number)
+
+
+def latest_output(log: Path) -> str:
+    """The last lines as a terminal would show them."""
+    data = b"".join(OutputReader(log, from_start=False).new_output(tidy=False))
+    text = COLOUR_CODE.sub("", data[-_TAIL_BYTES:].decode(errors="replace"))
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")).rstrip()

@@ -1,0 +1,60 @@
+"""One look at a running step."""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Times and counts run from the step's start, so any two samples tell what happened between them."""
+
+    clock: float = 0.0  # seconds for which the machine was awake
+    progress_at: float = 0.0  # the clock at the latest progress
+    cpu: float = 0.0
+    runnable: float = 0.0  # seconds spent waiting for a core, or for a disk that was working
+    disk: int = 0
+    written: int = 0  # besides its output
+    output: int = 0
+    faults: int = 0
+    gpu_busy: float = 0.0  # seconds of its own load
+    gpu_unknown: float = 0.0  # seconds in which it held the GPU, and its load could not be told
+    # The rest is how things stand.
+    memory: int = 0
+    memory_total: int = 0
+    memory_available: int = 0
+    swap_used: int = 0
+    swap_free: int = 0
+    disk_free: int | None = None
+    disk_total: int | None = None
+    device_memory: int | None = None
+    gpu_load: int | None = None
+
+    @property
+    def silent_seconds(self) -> float:
+        return self.clock - self.progress_at
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Rates for each second, over the last stretch of some samples."""
+
+    seconds: float
+    cpu: float
+    runnable: float
+    disk: float
+    written: float
+    output: float
+    faults: float
+    gpu_busy: float
+    gpu_unknown: float
+
+
+def activity(samples: Sequence[Sample], seconds: float) -> Activity:
+    """Over at least `seconds`, or since the step began if it is younger than that."""
+    now = samples[-1]
+    index = bisect.bisect_right(samples, now.clock - seconds, key=lambda sample: sample.clock)
+    then = samples[index - 1] if index else Sample()
+    span = max(now.clock - then.clock, 0.001)
+    counters = ("cpu", "runnable", "disk", "written", "output", "faults", "gpu_busy", "gpu_unknown")
+    return Activity(span, *((getattr(now, name) - getattr(then, name)) / span for name in counters))

@@ -1,0 +1,109 @@
+"""What a process uses. Linux's /proc tells more than psutil passes on."""
+
+import contextlib
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_MOST_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Counters:
+    """They only grow. On Linux they include the children that the process has waited for."""
+
+    cpu: float = 0.0
+    disk: int = 0  # bytes to and from storage
+    written: int = 0  # bytes handed to write(), wherever they went
+    faults: int = 0  # pages that had to be fetched from disk; on Windows, all page faults
+
+    def __add__(self, other: "Counters") -> "Counters":
+        return Counters(
+            self.cpu + other.cpu, self.disk + other.disk, self.written + other.written, self.faults + other.faults
+        )
+
+    def gain_over(self, earlier: "Counters") -> "Counters":
+        """Never negative: a process that ends unawaited takes its counts with it."""
+        return Counters(
+            max(0.0, self.cpu - earlier.cpu),
+            max(0, self.disk - earlier.disk),
+            max(0, self.written - earlier.written),
+            max(0, self.faults - earlier.faults),
+        )
+
+
+def proc_text(path: str | Path) -> str:
+    """Empty for a file that is gone or closed to us, as they all are on other systems."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - called thousands of times
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def field_sum(text: str, *names: str) -> int:
+    """Adds up the numbers on the "name: 123" or "name 123" lines."""
+    return sum(map(int, re.findall(rf"^(?:{'|'.join(names)}):?\s+(\d+)", text, re.MULTILINE)))
+
+
+if sys.platform == "linux":
+    import os
+
+    _TICKS = os.sysconf("SC_CLK_TCK")
+
+    def _stat(path: str | Path) -> list[str]:
+        """From the state onwards: the name before it can hold anything."""
+        return proc_text(path).rpartition(")")[2].split()
+
+    def counters(process: psutil.Process) -> Counters:
+        stat, io = _stat(f"/proc/{process.pid}/stat"), proc_text(f"/proc/{process.pid}/io")
+        cpu, faults = sum(map(int, stat[11:15])) / _TICKS, sum(map(int, stat[9:11]))
+        return Counters(cpu, field_sum(io, "read_bytes", "write_bytes"), field_sum(io, "wchar"), faults)
+
+    def memory(process: psutil.Process) -> int:
+        """Its own pages, swapped ones included. Mapped files are left out, since the system can drop them."""
+        return 1024 * field_sum(proc_text(f"/proc/{process.pid}/status"), "RssAnon", "RssShmem", "VmSwap")
+
+    def memory_share(process: psutil.Process) -> int:
+        """Slower than `memory`, but pages that forked processes share are counted once between them."""
+        text = proc_text(f"/proc/{process.pid}/smaps_rollup")
+        return 1024 * field_sum(text, "Pss_Anon", "Pss_Shmem", "SwapPss") or memory(process)
+
+    def thread_states(process: psutil.Process) -> set[str]:
+        """R is running or waiting for a core, and D is waiting for a device."""
+        with contextlib.suppress(OSError):
+            tasks = list(Path(f"/proc/{process.pid}/task").iterdir())[:_MOST_THREADS]
+            return {state for task in tasks for state in _stat(task / "stat")[:1]}
+        return set()
+
+    def uses_cuda(process: psutil.Process) -> bool:
+        return "/libcuda.so" in proc_text(f"/proc/{process.pid}/maps")
+
+else:
+
+    def counters(process: psutil.Process) -> Counters:
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            cpu, faults = sum(process.cpu_times()), getattr(process.memory_info(), "num_page_faults", 0)
+            io = process.io_counters() if sys.platform == "win32" else None
+            return Counters(cpu, io.read_bytes if io else 0, io.write_bytes if io else 0, faults)
+        return Counters()
+
+    def memory(process: psutil.Process) -> int:
+        with contextlib.suppress(psutil.Error):
+            info = process.memory_info()
+            return int(getattr(info, "private", info.rss))
+        return 0
+
+    memory_share = memory
+
+    def thread_states(process: psutil.Process) -> set[str]:
+        """They are not told here, so on a saturated machine any process may be waiting for a core."""
+        return {"R"} if psutil.cpu_percent() > 97 else set()
+
+    def uses_cuda(process: psutil.Process) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return any(region.path.lower().endswith("nvcuda.dll") for region in process.memory_maps())
+        return False
