@@ -17,7 +17,7 @@ def started_job(process):
 
 
 def worker_of(app, job, step):
-    wait_until(lambda: any(e["type"] == "step-started" and e["step"].startswith(step) for e in app.events(job)))
+    wait_until(lambda: any(name.startswith(step) for name in app.steps_begun(job)))
     return wait_until(app.workers)[0]
 
 

@@ -49,9 +49,14 @@ def assert_matches_comfyui(export, family):
 
 
 @pytest.mark.parametrize(("family", "size", "vae"), [("sd15", "512x768", "fp16"), ("sdxl", "832x1216", "fp32")])
-def test_a_single_file_becomes_real_engines_offline(fresh_app, checkpoint, tmp_path, family, size, vae):
+def test_a_single_file_becomes_real_engines_offline_and_its_silences_are_no_hang(
+    fresh_app, checkpoint, tmp_path, family, size, vae
+):
     offline = fresh_app.offline(tmp_path / "network")
-    reply = offline("export", checkpoint(family), "--target", "tensorrt-rtx:sm_89", "--size", size).ok()
+    options = ("--target", "tensorrt-rtx:sm_89", "--size", size, "--stall-after", 10)
+    reply = offline("export", checkpoint(family), *options).ok()
+    assert "silent" in offline.conditions(reply)
+    assert "stuck" not in offline.conditions(reply)
     assert reply.json["check"]["status"] == "not-run"
     assert (precisions_of(reply.export)["unet"], precisions_of(reply.export)["vae_decoder"]) == ("fp16", vae)
     plan = manifest_of(reply.export)["files"][f"unet-{size}/engine.plan"]

@@ -91,13 +91,16 @@ class App:
         """A kill or a full disk may cut the last line of an attempt short, and no other."""
         lines = (self.home / "jobs" / job / "journal.jsonl").read_bytes().splitlines()
         events = list(EventReader(self.home / "jobs" / job / "journal.jsonl").new_events())
-        assert len(lines) - len(events) <= sum(event["type"] == "queued" for event in events)
+        assert len(lines) - len(events) <= 1 + sum(event["type"] == "queued" for event in events)
         return events
 
     def steps_run(self, reply):
+        return self.steps_begun(reply.json["job"])
+
+    def steps_begun(self, job):
         """In the job's latest attempt."""
-        events = self.events(reply.json["job"])
-        start = max(index for index, event in enumerate(events) if event["type"] == "queued")
+        events = self.events(job)
+        start = max((index for index, event in enumerate(events) if event["type"] == "queued"), default=0)
         return [event["step"] for event in events[start:] if event["type"] == "step-started"]
 
     def conditions(self, reply):

@@ -53,10 +53,13 @@ def dots():
 
 
 def heartbeat():
-    while True:
-        time.sleep(
-            print(f"{time.strftime('%X')} still compiling ({time.monotonic():.1f} s)") or 0.3
-        )  # blocks: heartbeat
+    def beat():
+        while True:
+            print(f"{time.strftime('%X')} still compiling ({time.monotonic():.1f} s)")
+            time.sleep(0.3)
+
+    threading.Thread(target=beat, daemon=True).start()
+    time.sleep(FOREVER)  # blocks: heartbeat
 
 
 def untraceable(name):

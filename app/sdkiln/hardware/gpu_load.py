@@ -38,7 +38,7 @@ def _load_on(reading: GpuReading, pids: Collection[int], listed: bool) -> int | 
         return sum(reading.process_loads.get(str(pid), 0) for pid in pids)
     if listed and set(reading.processes or ()) <= set(pids):
         return reading.load
-    return 0 if reading.load == 0 or reading.processes == [] else None
+    return 0 if reading.load == 0 else None
 
 
 class GpuMonitor:

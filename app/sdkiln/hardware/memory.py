@@ -56,9 +56,8 @@ class MemoryGauge:
 
     def kills(self) -> int | None:
         """How many processes the kernel has killed for memory, or None where it does not say."""
-        files = [group.folder / ("memory.oom_control", "memory.events")[group.version - 1] for group in self._groups]
-        texts = map(proc_text, [*files[:1], self._root / "proc/vmstat"])
-        return next((field_sum(text, "oom_kill") for text in texts if "oom_kill " in text), None)
+        text = proc_text(self._root / "proc/vmstat")  # it counts kills in every control group too
+        return field_sum(text, "oom_kill") if "oom_kill " in text else None
 
     def _machine(self) -> MemoryState:
         if text := proc_text(self._root / "proc/meminfo"):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,29 @@ class Journal:
     def write(self, kind: str, **fields: Any) -> None:
         event = {"type": kind, "time": round(time.time(), 2), **to_json(fields)}
         # Half a surrogate pair, from a file name that is not text, comes out as its JSON escape.
-        line = json.dumps(event, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        line = json.dumps(event, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+        self._append(line + b"\n")
+
+    def _append(self, line: bytes) -> None:
         with self._path.open("a+b") as file:
             if file.tell():  # a kill or a full disk can leave half a line, which must not swallow this one
                 file.seek(-1, 2)
                 line = line if file.read(1) == b"\n" else b"\n" + line
             file.write(line)
+
+
+class BackgroundJournal(Journal):
+    """Never waits and never raises. A build can swamp the disk for seconds, and the guards must not go blind."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._writer = ThreadPoolExecutor(1)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _append(self, line: bytes) -> None:
+        self._writer.submit(super()._append, line)
 
 
 class EventReader:

@@ -7,16 +7,16 @@ from sdkiln.jobs.journal import Journal
 from sdkiln.supervision.sample import Sample
 from sdkiln.supervision.watchdog import Verdict
 
-_YOUNG_SECONDS = 600
-# The least time between two events of a kind, in a young job and in an old one.
-_SPACING = {"sample": (0.9, 5.0), "progress": (0.1, 5.0)}
+# The first events of each kind are all kept, so that a journal replays exactly. Then they are spaced out.
+_KEPT_IN_FULL = {"sample": 2000, "progress": 5000}
+_SPACING_SECONDS = 10.0
 _LONGEST_LABEL = 100
 
 
 class Recorder:
     def __init__(self, journal: Journal, now: Callable[[], float] = time.monotonic) -> None:
-        self._journal, self._now, self._started = journal, now, now()
-        self._written = dict.fromkeys(_SPACING, float("-inf"))
+        self._journal, self._now = journal, now
+        self._allowance, self._written = dict(_KEPT_IN_FULL), dict.fromkeys(_KEPT_IN_FULL, 0.0)
         self._unwritten: dict[str, object] | None = None
         self._asking = False
 
@@ -37,7 +37,8 @@ class Recorder:
 
     def _is_due(self, kind: str, forced: bool) -> bool:
         now = self._now()
-        due = forced or now - self._written[kind] >= _SPACING[kind][now - self._started > _YOUNG_SECONDS]
+        due = forced or self._allowance[kind] > 0 or now - self._written[kind] >= _SPACING_SECONDS
         if due:
+            self._allowance[kind] -= 1
             self._written[kind] = now
         return due

@@ -11,7 +11,7 @@ from sdkiln.diagnosis.exits import explain_exit
 from sdkiln.hardware.gpu_load import GpuMonitor
 from sdkiln.jobs.history import read_history, remember
 from sdkiln.jobs.job import Job, Order
-from sdkiln.jobs.journal import EventReader, Journal
+from sdkiln.jobs.journal import BackgroundJournal, EventReader
 from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervisor import CancelledError, Command, Oversight, Supervisor
 from sdkiln.jobs.view import Step
@@ -31,12 +31,14 @@ _WORKER_VARIABLES = {
 class Session:
     def __init__(self, job: Job, order: Order, environment: Mapping[str, str]) -> None:
         self.job, self.environment = job, environment
-        self._journal, self._history, self._gpus = Journal(job.journal), read_history(), GpuMonitor(environment)
+        self._journal = BackgroundJournal(job.journal)
+        self._history, self._gpus = read_history(), GpuMonitor(environment)
         queued = order.kind != "watch"
         self._oversight = Oversight(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
 
     def close(self) -> None:
         self._gpus.close()
+        self._journal.close()
 
     def plan(self, steps: list[Step]) -> None:
         """Announces the steps to come. It may be called again as more becomes known."""
@@ -64,8 +66,7 @@ class Session:
         try:
             yield supervisor
         except BaseException as error:
-            with contextlib.suppress(OSError):  # a full disk must not hide the cause
-                end("cancelled" if isinstance(error, CancelledError) else "failed")
+            end("cancelled" if isinstance(error, CancelledError) else "failed")
             raise
         remember(step, end("done"), supervisor.peak_memory)
 

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from sdkiln.diagnosis.exits import Ending
 from sdkiln.hardware.gpu_load import GpuReading
 from sdkiln.jobs.job import Job
@@ -64,6 +66,7 @@ class Supervisor:
         self._warned: set[str] = set()
         self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
         self._patient_until = 0.0
+        self._stopping: tuple[Verdict, str] | None = None  # once decided, it waits only for the stacks
         self.peak_memory = 0
 
     def run(self, command: Command, progress: ProgressSource) -> Ending:
@@ -94,7 +97,7 @@ class Supervisor:
                 recorder.progress(self._step.id, *news)
                 progressed = True
             recorder.write_progress(final=status is not None)
-            if status is not None:
+            if status is not None and not self._stopping:
                 return status
             if self._job.cancel_request.exists():
                 raise CancelledError
@@ -119,8 +122,7 @@ class Supervisor:
         memory = guard.memory_alarm(samples, title, self._limits.memory_bytes)
         alarms = [alarm for alarm in (memory, guard.disk_alarm(samples, title, sampler.fullest_volume), hang) if alarm]
         stop = next((alarm for alarm in alarms if alarm.severity == "error"), None)
-        with contextlib.suppress(OSError) if stop else contextlib.nullcontext():  # the cause matters more
-            self._over.recorder.sample(self._step.id, samples[-1], verdict, asking, final=stop is not None)
+        self._over.recorder.sample(self._step.id, samples[-1], verdict, asking, final=stop is not None)
         if stop:
             raise KilnError(stop)
         for warning in alarms:
@@ -130,24 +132,28 @@ class Supervisor:
 
     def _hang(self, verdict: Verdict, sampler: Sampler) -> tuple[Finding | None, bool]:
         """The finding, once the stacks are in, and whether the user is being asked what to do."""
-        now, limits = self._samples[-1], self._limits
-        past_limit = now.silent_seconds >= (limits.give_up_seconds or float("inf"))
-        if not past_limit and verdict.condition != "stuck" and now.silent_seconds < self._expected.overdue_seconds:
+        now, stuck = self._samples[-1], verdict.condition == "stuck"
+        too_long = min(self._expected.overdue_seconds, self._limits.give_up_seconds or float("inf"))
+        if not (self._stopping or stuck or now.silent_seconds >= too_long):
             self._stacks = None
             return None, False
         company = self._company(now.clock)
-        stopping = reason_to_stop(verdict, now.silent_seconds, self._expected, limits, company)
-        occasion = "stuck" if verdict.condition == "stuck" else "stopping" if stopping else "overdue"
-        if not self._stacks or self._stacks[0] != occasion:
+        if not self._stopping and (
+            why := reason_to_stop(verdict, now.silent_seconds, self._expected, self._limits, company)
+        ):
+            self._stopping = verdict, why
+        verdict, reason = self._stopping or (verdict, None)
+        occasion = "stopping" if reason else "stuck" if stuck else "overdue"
+        if not self._stacks or (self._stacks[0] != occasion and self._stacks[1].done()):
             # In a thread, so that the guards and cancel keep working meanwhile.
             pool = ThreadPoolExecutor(1)
-            self._stacks = occasion, pool.submit(self._take_stacks, sampler)
+            self._stacks = occasion, pool.submit(self._take_stacks, sampler.processes, may_wake=reason is not None)
             pool.shutdown(wait=False)
         if not self._stacks[1].done():
             return None, False
         summary = self._stacks[1].result().text(brief=True)
-        asking = verdict.condition == "stuck" and company.attended and not company.told_to_wait
-        return hang_finding(self._step.title, verdict, summary, self._job.stacks, stopping), asking
+        asking = stuck and not (reason or company.told_to_wait)
+        return hang_finding(self._step.title, verdict, summary, self._job.stacks, reason), asking
 
     def _company(self, clock: float) -> Company:
         if self._job.keep_waiting_request.exists():
@@ -156,8 +162,8 @@ class Supervisor:
         others_wait = self._over.holds_up_queue and bool(waiting_jobs())
         return Company(is_held(self._job.window_lock), others_wait, clock < self._patient_until)
 
-    def _take_stacks(self, sampler: Sampler) -> Stacks:
-        stacks = take_stacks(sampler.processes, self._dump_file)
+    def _take_stacks(self, processes: list[psutil.Process], may_wake: bool) -> Stacks:
+        stacks = take_stacks(processes, self._dump_file, may_wake)
         with contextlib.suppress(OSError):
             self._job.stacks.write_text(f"{self._step.title}, {time.ctime()}\n\n{stacks.text()}\n", "utf-8", "replace")
         return stacks

@@ -73,13 +73,13 @@ def allowing_stacks(environment: Mapping[str, str], dump_file: Path) -> dict[str
     return {**environment, **ours}
 
 
-def take_stacks(processes: Sequence[psutil.Process], dump_file: Path) -> Stacks:
-    """It never raises, and leaves each process as it found it."""
+def take_stacks(processes: Sequence[psutil.Process], dump_file: Path, may_wake: bool) -> Stacks:
+    """A stopped process that ptrace cannot read must run to answer, which only `may_wake` allows."""
     described = [ProcessStacks(process, _heading(process)) for process in processes[-_MOST_PROCESSES:]]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(_ask_py_spy, described))
     for each in described:  # one at a time, since they all write to one file
-        if not each.threads:
+        if not each.threads and (may_wake or not _is_stopped(each.process)):
             with contextlib.suppress(psutil.Error, OSError):
                 _ask_faulthandler(each, dump_file)
     return Stacks(described)
@@ -124,13 +124,11 @@ def _ask_faulthandler(stacks: ProcessStacks, dump_file: Path) -> None:
         caught = re.search(r"SigCgt:\s*(\w+)", proc_text(f"/proc/{process.pid}/status"))
         if not caught or not int(caught[1], 16) >> (signal.SIGURG - 1) & 1:
             return
-        start, stopped = dump_file.stat().st_size, _is_stopped(process)
+        start = dump_file.stat().st_size
         process.send_signal(signal.SIGURG)
-        if stopped:
-            process.resume()  # for an instant: a stopped process handles no signal
+        if _is_stopped(process):
+            process.resume()
         _wait_until_written(dump_file, start)
-        if stopped:
-            process.suspend()
         stacks.threads = _parse_dump(dump_file.read_bytes()[start:].decode(errors="replace"))
         stacks.source = "faulthandler" if stacks.threads else ""
 
