@@ -46,6 +46,13 @@ def split_tree(watcher: subprocess.Popen[bytes]) -> tuple[list[psutil.Process], 
     return [terminal, *(process for process in below if process not in drill)], drill
 
 
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def stuck_latency() -> None:
     for drill in ("sleep", "deadlock", "blocked_grandchild", "stopped", "dots"):
         started = time.monotonic()
@@ -73,7 +80,7 @@ def cost_and_cancel(drill: str) -> None:
     job = max(Path(os.environ["SDKILN_HOME"], "jobs").iterdir()).name
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "sdkiln", "cancel", job], check=True, capture_output=True)
-    survivors = psutil.wait_procs(theirs, timeout=10)[1]
+    survivors = list(filter(is_alive, theirs))
     cancel = f"cancel took {time.monotonic() - started:.1f} s and left {len(survivors)} of {len(theirs)} processes"
     finish(watcher, "cancelled")
     print(f"{drill}: supervision {sum(shares[1:]):.2%} of a core, the terminal {shares[0]:.2%}; {cancel}")

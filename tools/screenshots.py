@@ -30,6 +30,10 @@ def main() -> None:
     window.show()
     wait_for(window.form.export.isEnabled)
     window.form.export.click()
+    wait_for(
+        lambda: "Trace the UNet" in window.job_panel.activity.text() and "Working" in window.job_panel.verdict.text()
+    )
+    window.grab().save(str(DOCS / "job.png"))
     wait_for(window.export_panel.isVisible)
     window.grab().save(str(DOCS / "window.png"))
 

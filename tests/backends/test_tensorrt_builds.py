@@ -16,7 +16,8 @@ from sdkiln_backends.tensorrt.builder import _EngineBuilder, build_engine
 from sdkiln_backends.tensorrt.device import Device
 from sdkiln_backends.tensorrt.engine import LoadedEngine
 from sdkiln_backends.tensorrt.log import TensorRtLog
-from sdkiln_backends.tensorrt.phases import PhaseTracker
+from sdkiln_backends.tensorrt.phases import progress_monitor
+from tests.doubles import trt_types
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, precisions_of
 from tests.support.pictures import psnr, subject_colour
@@ -147,15 +148,14 @@ def test_the_first_error_is_the_one_shown(
     assert (error.value.finding.category, error.value.finding.evidence) == (category, message)
 
 
-def test_nested_phases_become_one_fraction():
+def test_phases_become_one_fraction_that_follows_the_long_ones():
     fractions = []
-    tracker = PhaseTracker(lambda fraction, _: fractions.append(fraction))
-    tracker.start("root", None, 2)
-    tracker.step("root", 0)
+    monitor = progress_monitor(trt_types, lambda fraction, _: fractions.append(round(fraction, 2)))
+    monitor.phase_start("Building engine", None, 6)
+    monitor.step_complete("Building engine", 3)
     for _ in range(2):  # names recur
-        tracker.start("child", "root", 2)
-        tracker.step("child", 0)
-        tracker.finish("child")
-    tracker.start("empty", "root", 0)
-    tracker.step("root", 1)
-    assert fractions == [0, 0.5, 0.5, 0.75, 0.75, 0.75, 0.75, 1]
+        monitor.phase_start("Timing graph nodes", "Building engine", 2)
+        monitor.step_complete("Timing graph nodes", 0)
+    monitor.phase_start("A phase of a later release", "Building engine", 0)
+    monitor.phase_finish("Building engine")
+    assert fractions == [0, 0, 0.05, 0.3, 0.3, 0.3, 0.3, 0.9]

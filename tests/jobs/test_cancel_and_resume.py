@@ -66,6 +66,7 @@ def test_workers_die_with_their_supervisor(bare_app, family, victim, state):
         process.kill()
     assert bare_app.finish(terminal).json["state"] == state
     wait_until(lambda: not bare_app.processes("drills.py"), 30)
+    assert bare_app("cancel", job).json["state"] == state.replace("interrupted", "cancelled")
 
 
 @on_linux
@@ -136,3 +137,12 @@ def test_a_full_output_disk_leaves_nothing_and_resume_finishes(app, demo, tmp_pa
 def test_an_unknown_job(bare_app, verb):
     reply = bare_app(verb, "../nothing")
     assert (reply.status, reply.codes) == (2, ["job-not-found"])
+
+
+def test_a_runner_that_cannot_start_is_reported_and_not_waited_for(bare_app, tmp_path):
+    breaker = "import sys\nif 'sdkiln.work.runner' in sys.orig_argv: sys.modules['filelock'] = None"
+    (tmp_path / "sitecustomize.py").write_text(breaker)
+    broken = bare_app.with_variables(PYTHONPATH=str(tmp_path))
+    for reply in (broken("demo"), broken.watch(*command("sleep"))):
+        assert reply.codes == ["runner-failed"]
+        assert "filelock" in reply.finding["evidence"]

@@ -163,7 +163,9 @@ def test_paths_as_people_paste_them(tmp_path, monkeypatch, form):
     assert inspect_model(form.format(path=folder, uri=folder.as_uri())).family == "sd15"
 
 
-def test_the_practice_model_is_small_and_says_what_it_is():
+def test_the_practice_model_is_small_and_says_what_it_is(tmp_path, monkeypatch):
+    (tmp_path / "practice").mkdir()  # a folder of that name does not take its place
+    monkeypatch.chdir(tmp_path)
     assert sum(path.stat().st_size for path in PRACTICE_MODEL.rglob("*")) < 10e6
     assert [finding.code for finding in inspect_model("practice").findings] == ["practice-model"]
 

@@ -38,6 +38,7 @@ class JobPanel(QWidget):
         self.bar.setAccessibleName("Overall progress")
         self.findings, self.refusal = FindingList(), FindingList()
         self.steps, self.output = StepList(), console_text("Output")
+        self.output.setPlaceholderText("It has printed nothing.")
         self._bar_row, self._findings_area = row(self.bar, self.outlook, stretched=0), scrolling(self.findings)
         self.keep_waiting = button("Keep waiting", self._keep_waiting)
         self.cancel = button("Cancel", lambda: cancel(self._follower.job))
@@ -101,6 +102,7 @@ class JobPanel(QWidget):
         self.resume.setText("Run again" if self._order.kind == "watch" else "Resume")
         for widget, wanted in (
             (self._findings_area, bool(self.findings.findings)),
+            (self.activity, view.ended or self._order.kind != "watch"),
             (self.question, asking),
             (self.keep_waiting, asking),
             (self.stacks, job.stacks.exists()),

@@ -4,11 +4,11 @@ import time
 
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.journal import EventReader
-from sdkiln.jobs.queue import ensure_runner, is_alive
+from sdkiln.jobs.queue import ensure_runner, is_alive, runner_failure
 from sdkiln.jobs.view import JobView
 from sdkiln_backends.protocol.findings import Finding
 
-_SECONDS_BETWEEN_LIFE_CHECKS = 1.0
+_SECONDS_BETWEEN_LIFE_CHECKS, _MOST_RUNNER_STARTS = 1.0, 10
 
 
 class Follower:
@@ -16,14 +16,14 @@ class Follower:
         self.job = job
         self._reader = EventReader(job.journal)
         self._view = JobView()
-        self._life_checked = time.monotonic()
+        self._life_checked, self._runners_started = time.monotonic(), 0
 
     def refresh(self) -> JobView:
         self._read()
         if not self._view.ended and time.monotonic() - self._life_checked >= _SECONDS_BETWEEN_LIFE_CHECKS:
             self._life_checked = time.monotonic()
             if self.job.ticket.exists():
-                ensure_runner()  # the one that it was waiting for may have died
+                self._keep_a_runner()
             elif not is_alive(self.job):
                 self._read()
                 self._mark_interrupted()
@@ -32,6 +32,12 @@ class Follower:
     def _read(self) -> None:
         for event in self._reader.new_events():
             self._view.apply(event)
+
+    def _keep_a_runner(self) -> None:
+        """The one that the job was waiting for may have died, and in a broken install none ever starts."""
+        self._runners_started = 0 if ensure_runner() else self._runners_started + 1
+        if self._runners_started > _MOST_RUNNER_STARTS:
+            self._view.interrupt(runner_failure())
 
     def _mark_interrupted(self) -> None:
         if self._view.ended:

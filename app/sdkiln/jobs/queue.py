@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.jobs.job import Job, jobs_folder, queue_folder
-from sdkiln.jobs.journal import JOURNAL_VERSION, Journal
+from sdkiln.jobs.journal import JOURNAL_VERSION, Journal, last_event
 from sdkiln.jobs.view import Result
 from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
 from sdkiln.system.processes import app_command, portable_environment, start_detached
-from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
@@ -63,14 +63,24 @@ def start_beside_queue(job: Job) -> None:
     before, runner = journal_size(), _start_runner(job.id)
     while journal_size() == before:
         if not runner() and journal_size() == before:
-            fix = f"Check that {home()} has room, and see runner.log there."
-            raise failure("runner-failed", "unknown", "The job could not be started", fix=fix)
+            raise KilnError(runner_failure())
         time.sleep(0.01)
 
 
-def ensure_runner() -> None:
-    if not is_held(runner_lock()):
-        _start_runner()
+def ensure_runner() -> bool:
+    """Returns whether one was there already."""
+    running = is_held(runner_lock())
+    if not running:
+        with contextlib.suppress(OSError):  # whoever follows the job tries again, and then reports it
+            _start_runner()
+    return running
+
+
+def runner_failure() -> Finding:
+    log = home() / "runner.log"
+    last_line = log.read_text("utf-8", "replace").strip().rpartition("\n")[2][:300] if log.exists() else ""
+    fix = f"Check that the disk has room, and see {log}. If it names a Python package, install SD Kiln again."
+    return Finding("runner-failed", "unknown", "The process that runs jobs does not start", last_line, fix)
 
 
 def waiting_jobs() -> list[tuple[Job, Ticket]]:
@@ -93,11 +103,10 @@ def is_alive(job: Job) -> bool:
 def cancel(job: Job) -> None:
     """Returns at once. A running job notices within a moment."""
     job.cancel_request.touch()
-    if job.ticket.exists():
-        with holding(job.lock, 0.2) as unclaimed:
-            if unclaimed and job.ticket.exists():
-                job.ticket.unlink()
-                Journal(job.journal).write("ended", state="cancelled", result=Result())
+    with holding(job.lock, 0.05) as unclaimed:
+        if unclaimed and last_event(job.journal).get("type") != "ended":  # it waits, or was interrupted
+            job.ticket.unlink(missing_ok=True)
+            Journal(job.journal).write("ended", state="cancelled", result=Result())
 
 
 def _start_runner(*arguments: str) -> Callable[[], bool]:

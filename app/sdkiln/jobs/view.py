@@ -61,14 +61,12 @@ class StepView:
 
     @property
     def seconds_left(self) -> float:
-        """A measured step goes by the clock. Otherwise its own pace counts for more the further it has got."""
+        """A measured step goes by the clock. Otherwise by its progress, at its own pace once it is running late."""
         if self.state != "running":
             return self.work_left
-        if self.step.measured and self.elapsed < self.step.seconds:
-            return self.step.seconds - self.elapsed
-        if not self.fraction:
+        if not self.fraction or (self.step.measured and self.elapsed < self.step.seconds):
             return max(0.0, self.step.seconds - self.elapsed)
-        return (1 - self.fraction) * (self.elapsed + self.work_left)
+        return (1 - self.fraction) * max(self.elapsed, self.step.seconds)
 
 
 @dataclass

@@ -42,7 +42,7 @@ def find_model(typed: str) -> tuple[Location, Model]:
     text, path = unquoted(typed), typed_path(typed)
     if not text:
         raise failure("model-not-found", "model-access", "No model was given", fix=PICK_A_CHECKPOINT)
-    if (text.lower() == PRACTICE and not os.path.lexists(path)) or path == PRACTICE_MODEL:
+    if text.lower() == PRACTICE or path == PRACTICE_MODEL:
         location = Location(PRACTICE, PRACTICE, "", PRACTICE_MODEL)
     elif os.path.lexists(path):
         location = _locate_on_disk(path)

@@ -13,7 +13,7 @@ from sdkiln_backends.protocol.units import MIB
 
 SEGMENT_BYTES = 16 * MIB
 _TAIL_BYTES = 4096
-_TRICKLE_BYTES, _TRICKLE_PAUSE = 2048, 0.02
+_SMALLEST_PIPE, _GATHERING_SECONDS = 4096, 0.1
 
 
 def _segment(log: Path, number: int) -> Path:
@@ -46,7 +46,7 @@ class OutputPump:
         self._thread.join(1)
 
     def _drain(self, pipe: IO[bytes]) -> None:
-        number, size = 1, 0
+        number, size, capacity = 1, 0, _SMALLEST_PIPE
         with pipe:
             while data := os.read(pipe.fileno(), MIB):
                 self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -58,9 +58,9 @@ class OutputPump:
                             _drop_middle(self._log, number)
                     with _segment(self._log, number).open("ab") as file:
                         size += file.write(data)
-                if len(data) < MIB // 32:
-                    # Lets lines gather: waking for each would cost a tenth of a core. Windows' pipes hold too little.
-                    time.sleep(_TRICKLE_PAUSE if os.name != "nt" or len(data) < _TRICKLE_BYTES else 0)
+                capacity = max(capacity, len(data))
+                if len(data) < capacity / 2:  # waking for every line would cost a tenth of a core
+                    time.sleep(_GATHERING_SECONDS)
 
 
 class OutputReader:

@@ -41,6 +41,6 @@ def reason_to_stop(
 def hang_finding(step: str, verdict: Verdict, stacks: str, stack_file: Path, stopped_because: str | None) -> Finding:
     kind = "stuck" if verdict.condition == "stuck" else "overdue"
     evidence = "\n".join(filter(None, (f"{verdict.sentence} {stopped_because or ''}".strip(), stacks)))
-    fix = f"{_ADVICE[kind] if stopped_because else 'Keep waiting, or cancel it.'} The whole stacks are in {stack_file}"
+    fix = f"{_ADVICE[kind] if stopped_because else ''} The whole stacks are in {stack_file}".lstrip()
     title = f'"{step}" {"got stuck" if kind == "stuck" else "went too long without progress"}'
     return Finding(kind, "hang", title, evidence, fix, "error" if stopped_because else "warning")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from tqdm import tqdm
 
 from ..protocol.events import Reporter
@@ -13,6 +13,8 @@ from ..protocol.units import bytes_text
 
 
 def download(request: Download, reporter: Reporter) -> Downloaded:
+    # With the usual 10 MB between reports, a slow line would pass for a hang.
+    constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
     total, finished = sum(request.sizes.values()), 0
 
     class Bar(tqdm):  # type: ignore[misc]

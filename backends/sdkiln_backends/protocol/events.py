@@ -23,13 +23,14 @@ class Reporter:
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
         self._lock = threading.Lock()  # TensorRT calls back from several threads
-        self._last_time, self._last_fraction = 0.0, 0.0
+        self._last_time, self._last_fraction, self._last_label = 0.0, 0.0, ""
 
     def progress(self, fraction: float, label: str) -> None:
         """Call only when work has been done, never from a timer: this is what tells slow from stuck."""
         now = time.monotonic()
-        if now - self._last_time >= _SECONDS_BETWEEN_PROGRESS or fraction - self._last_fraction >= 0.01:
-            self._last_time, self._last_fraction = now, fraction
+        is_news = label != self._last_label or fraction - self._last_fraction >= 0.01
+        if is_news or now - self._last_time >= _SECONDS_BETWEEN_PROGRESS:
+            self._last_time, self._last_fraction, self._last_label = now, fraction, label
             self.send("progress", fraction=round(fraction, 4), label=label)
 
     def finding(self, finding: Finding) -> None:

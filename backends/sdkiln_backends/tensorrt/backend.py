@@ -148,7 +148,7 @@ class RtxBackend(TensorRtBackend):
         return {name: cards for name, cards in _RTX_ARCHITECTURES.items() if name != "sm_80"}
 
     def build_seconds(self, parameters: int) -> float:
-        return 2 + parameters / 35e6
+        return 2 + parameters / 25e6
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return gpu.architecture == target.architecture

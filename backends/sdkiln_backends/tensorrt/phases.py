@@ -1,73 +1,42 @@
-"""Turns TensorRT's nested build phases into one fraction."""
+"""Turns TensorRT's build phases into one fraction."""
 
 import threading
-from dataclasses import dataclass
 from typing import Any
 
 from ..protocol.events import Progress
 
-# The first four of the six top-level steps take moments, so steps are bent towards time.
-_BACK_LOADING = 5
-
-
-@dataclass
-class _Phase:
-    start: float
-    width: float
-    steps: int
-    done: int = 0
-
-    @property
-    def position(self) -> float:
-        return self.start + self.width * min(1, self.done / self.steps)
-
-
-class PhaseTracker:
-    """A phase fills the current step of its parent. Names and counts vary by release, so none is assumed."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._phases: dict[str, _Phase] = {}
-        self._furthest = 0.0
-        self._lock = threading.Lock()
-
-    def start(self, name: str, parent_name: str | None, steps: int) -> None:
-        with self._lock:
-            parent = self._phases.get(parent_name or "")
-            if parent:
-                width = parent.width / parent.steps if parent.done < parent.steps else 0.0
-                self._phases[name] = _Phase(parent.position, width, max(1, steps))
-            else:
-                self._phases[name] = _Phase(0.0, 0.0 if self._phases else 1.0, max(1, steps))
-            self._report(name)
-
-    def step(self, name: str, index: int) -> None:
-        with self._lock:
-            if name in self._phases:
-                self._phases[name].done = index + 1
-                self._report(name)
-
-    def finish(self, name: str) -> None:
-        with self._lock:
-            self._phases.pop(name, None)
-
-    def _report(self, name: str) -> None:
-        self._furthest = max(self._furthest, self._phases[name].position)
-        self._progress(min(1.0, self._furthest), name)
+# Where each long phase lies in a build's time. The phases nest, but their step counts say nothing of time: the
+# first four of the six top-level steps take a moment. A phase that is not here still counts as a sign of progress.
+_SPANS = {
+    "Optimizing graph": (0.0, 0.05),
+    "Timing graph nodes": (0.05, 0.55),
+    "Timing tensor reformats": (0.55, 0.6),
+    "Determining refit engines": (0.6, 0.65),
+}
+_REACHED_AFTER = {"Computing profile costs": 0.8, "Building engine": 0.9}
 
 
 def progress_monitor(trt: Any, progress: Progress) -> Any:
-    tracker = PhaseTracker(lambda fraction, label: progress(fraction**_BACK_LOADING, label))
+    steps: dict[str, int] = {}
+    furthest, lock = 0.0, threading.Lock()  # TensorRT calls from several threads
+
+    def report(phase: str, share_done: float, at_least: float = 0.0) -> None:
+        nonlocal furthest
+        start, end = _SPANS.get(phase, (0.0, 0.0))
+        with lock:
+            furthest = max(furthest, at_least, start + (end - start) * min(1.0, share_done))
+            progress(furthest, phase)
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
-            tracker.start(phase_name, parent_phase, num_steps)
+            steps[phase_name] = max(1, num_steps)
+            report(phase_name, 0)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            tracker.step(phase_name, step)
+            report(phase_name, (step + 1) / steps.get(phase_name, 1))
             return True  # anything else cancels the build
 
         def phase_finish(self, phase_name: str) -> None:
-            tracker.finish(phase_name)
+            report(phase_name, 1, _REACHED_AFTER.get(phase_name, 0.0))
 
     return Monitor()
