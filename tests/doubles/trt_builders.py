@@ -14,7 +14,7 @@ from tests.doubles.gpu import MisuseError
 from tests.doubles.trt_types import ComputeCapability, ILogger, IProgressMonitor, IStreamWriter
 
 NEWEST_OPSET, NEWEST_IR = 20, 10
-UNSUPPORTED = {"SplitToSequence", "SequenceAt", "Attention", "NonZero"}
+UNSUPPORTED = {"SplitToSequence", "SequenceAt", "Attention", "NonZero", "CastLike"}  # the last is unconfirmed in 10.1
 
 
 class OnnxParser10:

@@ -42,7 +42,13 @@ def start_detached(
 ) -> Callable[[], bool]:
     """The process outlives this one and its terminal. Returns a function that tells whether it still runs."""
     with log.open("ab") as output:
-        options = {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        options: dict[str, Any] = {
+            "cwd": folder,
+            "env": environment,
+            "stdin": subprocess.DEVNULL,
+            "stdout": output,
+            "stderr": output,
+        }
         options |= apart()
         process = None
         if sys.platform == "win32":
@@ -50,7 +56,7 @@ def start_detached(
             with contextlib.suppress(PermissionError):
                 flags = options["creationflags"] | subprocess.CREATE_BREAKAWAY_FROM_JOB
                 process = subprocess.Popen(command, **{**options, "creationflags": flags})
-        process = process or subprocess.Popen(command, **options)  # type: ignore[call-overload, unused-ignore]
+        process = process or subprocess.Popen(command, **options)
     waiter = threading.Thread(target=process.wait, daemon=True)
     waiter.start()
     return waiter.is_alive

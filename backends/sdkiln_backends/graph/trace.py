@@ -72,6 +72,9 @@ def _simplify(model: ir.Model) -> None:
 
     # TensorRT refuses the exporter's sequence operators, which folding removes.
     optimizer.fold_constants(model, should_fold=unless_it_reads_a_weight)
+    # Once more with every type known, which clears the exporter's casts out of attention and the norms.
+    passes.ShapeInferencePass()(model)
+    optimizer.fold_constants(model, should_fold=unless_it_reads_a_weight)
     passes.RemoveUnusedNodesPass()(model)
     passes.RemoveUnusedOpsetsPass()(model)
     passes.ClearMetadataAndDocStringPass()(model)  # the stack traces in it hold local paths
