@@ -98,7 +98,7 @@ def test_a_worker_that_stops_is_called_stuck_and_the_queue_carries_on(app, new_m
 def test_the_queue_survives_a_restart(app, new_model, tmp_path):
     models = [new_model(), new_model(), new_model()]
     terminal = app.start("export", *models, *SIZE, "--no-check", "--out", tmp_path / "out")
-    worker_of(app, started_job(terminal), "build")
+    worker_of(app, started_job(terminal), "build").suspend()
     for process in [terminal, *app.processes("work.runner"), *app.processes("worker.py")]:
         process.kill()
     terminal.communicate()

@@ -8,7 +8,7 @@ from sdkiln.jobs.queue import ensure_runner, is_alive, runner_failure
 from sdkiln.jobs.view import JobView
 from sdkiln_backends.protocol.findings import Finding
 
-_SECONDS_BETWEEN_LIFE_CHECKS, _MOST_RUNNER_STARTS = 1.0, 10
+_SECONDS_BETWEEN_LIFE_CHECKS, _MOST_RUNNER_STARTS = 1.0, 15
 
 
 class Follower:
