@@ -43,7 +43,7 @@ class OutputPump:
         self._thread.start()
 
     def finish(self) -> None:
-        self._thread.join(1)
+        self._thread.join(10)  # the pipe has closed, unless a process that cannot be killed still holds it
 
     def _drain(self, pipe: IO[bytes]) -> None:
         number, size, capacity = 1, 0, _SMALLEST_PIPE

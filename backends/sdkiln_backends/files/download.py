@@ -15,17 +15,17 @@ from ..protocol.units import bytes_text
 def download(request: Download, reporter: Reporter) -> Downloaded:
     # With the usual 10 MB between reports, a slow line would pass for a hang.
     constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
-    total, finished = sum(request.sizes.values()), 0
+    total, finished, furthest = sum(request.sizes.values()), 0, 0
 
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:
             super().__init__(**{**options, "disable": True})
-            self.received = options.get("initial", 0)
 
-        def update(self, count: float = 1) -> None:
-            self.received += count
-            done = min(total, finished + self.received)
-            reporter.progress(done / total, f"{bytes_text(done)} of {bytes_text(total)}")
+        def update(self, count: int = 1) -> None:
+            nonlocal furthest
+            self.n += count
+            furthest = min(total, max(furthest, finished + self.n))  # a file can have two bars: network and disk
+            reporter.progress(furthest / total, f"{bytes_text(furthest)} of {bytes_text(total)}")
 
     for name, size in request.sizes.items():
         try:
