@@ -44,6 +44,12 @@ def test_only_the_needed_files_are_downloaded_with_progress_and_then_work_offlin
     assert (online(*arguments, tmp_path / "second").ok().export / "manifest.json").exists()
 
 
+def test_a_mirror_that_lists_no_sizes(online, hub):
+    expected = online("inspect", "kiln/shapes").ok().json
+    hub.lists_sizes = False
+    assert online("inspect", "kiln/shapes").ok().json == expected
+
+
 def test_each_refusal_is_explained(online, hub):
     assert online("inspect", "kiln/nothing").codes == ["model-not-found"]
     assert online("inspect", "kiln/loras").codes == ["model-ambiguous"]

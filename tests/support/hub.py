@@ -16,6 +16,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories = repositories  # folders by id
         self.gated, self.broken, self.downloads = set(), set(), []
+        self.lists_sizes = True
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -35,6 +36,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif info:
             files = [file for file in folder.rglob("*") if file.is_file()]
             siblings = [{"rfilename": f.relative_to(folder).as_posix(), "size": f.stat().st_size} for f in files]
+            if not self.server.lists_sizes:
+                siblings = [{"rfilename": sibling["rfilename"]} for sibling in siblings]
             self._answer(200, json.dumps({"id": found[1], "sha": COMMIT, "siblings": siblings}).encode())
         elif found[1] in self.server.gated:
             self._answer(403, b"{}", {"X-Error-Code": "GatedRepo"})

@@ -43,7 +43,7 @@ def hub_name(text: str) -> HubName | None:
 class HubRepository:
     repository: str
     revision: str
-    sizes: dict[str, int]
+    sizes: dict[str, int | None]  # a mirror may list files without them
     variants: tuple[str, ...] = ("fp16", "")  # half the download
     _heads: dict[str, bytes] = field(default_factory=dict)
 
@@ -55,10 +55,15 @@ class HubRepository:
         return name in self.sizes
 
     def size(self, name: str) -> int:
-        return self.sizes[name]
+        from huggingface_hub import get_hf_file_metadata
+
+        if self.sizes[name] is None:
+            with _explaining(self.repository):
+                self.sizes[name] = get_hf_file_metadata(self._url(name), timeout=_TIMEOUT_SECONDS).size
+        return self.sizes[name] or 0
 
     def head(self, name: str, count: int) -> bytes:
-        count = min(count, self.sizes[name])
+        count = min(count, self.size(name))
         if len(self._heads.get(name, b"")) < count:
             with _explaining(self.repository):
                 self._heads[name] = self._fetch(name, count)
@@ -67,14 +72,18 @@ class HubRepository:
     def path(self, name: str) -> Path:
         return Path(self.repository, name)
 
+    def _url(self, name: str) -> str:
+        from huggingface_hub import hf_hub_url
+
+        return hf_hub_url(self.repository, name, revision=self.revision)
+
     def _fetch(self, name: str, count: int) -> bytes:
-        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub import get_session
         from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-        url = hf_hub_url(self.repository, name, revision=self.revision)
         headers = {**build_hf_headers(), "Range": f"bytes=0-{count - 1}"}
         data = bytearray()
-        with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as response:
+        with get_session().stream("GET", self._url(name), headers=headers, timeout=_TIMEOUT_SECONDS) as response:
             hf_raise_for_status(response)
             for piece in response.iter_bytes():
                 data += piece
@@ -97,7 +106,7 @@ def open_repository(name: HubName) -> Source:
         if error.finding.code == "hub-unreachable" and (snapshot := _downloaded_before(name)):
             return LocalFolder(snapshot)
         raise
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or [] if _stays_inside(file.rfilename)}
+    sizes = {file.rfilename: file.size for file in info.siblings or [] if _stays_inside(file.rfilename)}
     return HubRepository(name.repository, info.sha or name.revision, sizes)
 
 
