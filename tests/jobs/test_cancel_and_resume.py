@@ -48,7 +48,7 @@ def test_cancel_leaves_no_orphan(bare_app, family):
 @on_linux
 def test_a_job_outlives_its_terminal_then_attach_rejoins_it_and_ctrl_c_cancels(bare_app, family):
     terminal, job = family
-    terminal.send_signal(signal.SIGHUP)
+    terminal.kill()  # not SIGHUP, which it would ignore if the tests run under nohup
     terminal.wait()
     assert states(bare_app) == {job: "running"}
     attached = bare_app.start("attach", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
