@@ -41,7 +41,8 @@ def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView
                 last_heard = time.monotonic()
             due = time.monotonic() - last_heard >= _SECONDS_BETWEEN_REMARKS
             if (view.ended or due) and not at_line_start:
-                at_line_start = _write(sys.stderr.buffer, b"\n")
+                _write(sys.stderr.buffer, b"\n")
+                at_line_start = True
             if view.ended:
                 return view
             if due:
@@ -50,14 +51,13 @@ def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView
             time.sleep(_POLL_SECONDS)
 
 
-def _write(destination: BinaryIO, data: bytes) -> bool:
+def _write(destination: BinaryIO, data: bytes) -> None:
     try:
         destination.write(data)
         destination.flush()
-    except OSError:  # the reader has gone, as `head` does; the job goes on, and its log has everything
+    except OSError:  # the reader has gone, as `head` does; the job goes on
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), destination.fileno())
-    return True
 
 
 def _remark(text: str) -> None:

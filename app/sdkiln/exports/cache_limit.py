@@ -59,11 +59,12 @@ def clear_cache() -> None:
 
 def _trim(limit: int, keep_since: float = float("inf")) -> None:
     """Unfinished entries go, then those used longest ago."""
-    entries = {entry: _last_used(entry) for entry in _entries()}
-    total = sum(map(_size, entries))
-    for entry in sorted(entries, key=entries.__getitem__):
-        if not entries[entry] or (total > limit and entries[entry] < keep_since):
-            total -= _size(entry)
+    used = {entry: _last_used(entry) for entry in _entries()}
+    sizes = {entry: _size(entry) for entry in used}
+    total = sum(sizes.values())
+    for entry in sorted(used, key=used.__getitem__):
+        if not used[entry] or (total > limit and used[entry] < keep_since):
+            total -= sizes[entry]
             remove_tree(entry)
 
 

@@ -4,8 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from sdkiln.jobs.job import Job, jobs_folder
-from sdkiln.jobs.journal import last_event
-from sdkiln.jobs.queue import is_alive
+from sdkiln.jobs.queue import is_alive, recorded_end
 from sdkiln.jobs.view import State
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.records import RecordError
@@ -25,10 +24,10 @@ class JobSummary:
 
 
 def job_state(job: Job) -> State:
-    if (state := _recorded_end(job)) or job.ticket.exists():
+    if (state := recorded_end(job)) or job.ticket.exists():
         return state or "queued"
     # Read once more, since the job may have ended between the two looks.
-    return "running" if is_alive(job) else _recorded_end(job) or "interrupted"
+    return "running" if is_alive(job) else recorded_end(job) or "interrupted"
 
 
 def list_jobs(most: int | None = None) -> list[JobSummary]:
@@ -58,9 +57,3 @@ def running_job() -> Job | None:
     summaries = list_jobs()
     running, queued = ([each.job for each in summaries if each.state == state] for state in ("running", "queued"))
     return next(iter(running + queued[::-1]), None)
-
-
-def _recorded_end(job: Job) -> State | None:
-    event = last_event(job.journal)
-    state: State | None = event.get("state") if event.get("type") == "ended" else None
-    return state

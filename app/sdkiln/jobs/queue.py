@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sdkiln.jobs.job import Job, jobs_folder, queue_folder
 from sdkiln.jobs.journal import JOURNAL_VERSION, Journal, last_event
-from sdkiln.jobs.view import Result
+from sdkiln.jobs.view import Result, State
 from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
 from sdkiln.system.processes import app_command, portable_environment, start_detached
@@ -100,11 +100,17 @@ def is_alive(job: Job) -> bool:
     return job.ticket.exists() or (job.folder.is_dir() and is_held(job.lock))
 
 
+def recorded_end(job: Job) -> State | None:
+    event = last_event(job.journal)
+    state: State | None = event.get("state") if event.get("type") == "ended" else None
+    return state
+
+
 def cancel(job: Job) -> None:
     """Returns at once. A running job notices within a moment."""
     job.cancel_request.touch()
     with holding(job.lock, 0.05) as unclaimed:
-        if unclaimed and last_event(job.journal).get("type") != "ended":  # it waits, or was interrupted
+        if unclaimed and not recorded_end(job):  # it waits, or was interrupted
             job.ticket.unlink(missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
 
