@@ -24,6 +24,11 @@ class Ending:
     kernel_killed: bool | None  # whether the kernel had just killed a process for memory; None if it does not say
 
 
+def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Path) -> Finding:
+    """`reported` is the worker's own account, if it lived to give one."""
+    return reported or explain_exit(ending, step, log.parent)
+
+
 def explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
     status, tail = ending.status, _last_lines(ending.output)
     last_words, reached = (

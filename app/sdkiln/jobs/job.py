@@ -12,7 +12,7 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Json, read_record, to_json, write_record
 
 JOB_VERSION = 1
-JobKind = Literal["export", "check", "generate", "watch"]
+JobKind = Literal["export", "check", "generate", "compare", "watch", "install", "selftest", "remote"]
 _ORDER_NAME = "job.json"
 
 

@@ -1,13 +1,12 @@
 """One attempt at a job: runs its steps under supervision and writes its journal."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sdkiln.diagnosis.exits import explain_exit
+from sdkiln.diagnosis.exits import explain_failure
 from sdkiln.hardware.gpu_load import GpuMonitor
 from sdkiln.jobs.history import read_history, remember
 from sdkiln.jobs.job import Job, Order
@@ -15,17 +14,10 @@ from sdkiln.jobs.journal import BackgroundJournal, EventReader
 from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervisor import CancelledError, Command, Oversight, Supervisor
 from sdkiln.jobs.view import Step
-from sdkiln_backends.protocol import worker
+from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Record, from_json, write_record
-from sdkiln_backends.protocol.steps import ACTIONS, Download
-
-_WORKER_VARIABLES = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "PYTHONUNBUFFERED": "1",
-    "PYTHONIOENCODING": "utf-8",
-}
+from sdkiln_backends.protocol.steps import Request
 
 
 class Session:
@@ -73,32 +65,33 @@ class Session:
     def run(
         self,
         step: Step,
-        request: object,
+        request: Request,
         answer: type[Record],
         folder: Path | None = None,
-        variables: Mapping[str, str] | None = None,
+        launch: Launch | None = None,
         writes_to: Path | None = None,
     ) -> Record:
         """Runs the request in a worker, in `folder`. Raises KilnError with the first cause of a failure."""
         request_file, events_file = self.job.folder / "request.json", self.job.folder / "events.jsonl"
-        offline = {} if isinstance(request, Download) else {"HF_HUB_OFFLINE": "1"}
+        launch = launch or Launch()
         command = Command(
-            words=[sys.executable, worker.__file__, str(request_file), str(events_file)],
+            words=launch.command(request_file, events_file),
             folder=folder or self.job.folder,
-            environment={**self.environment, **_WORKER_VARIABLES, **offline, **(variables or {})},
+            environment=launch.environment(self.environment, request.online),
             volumes=[self.job.folder, *filter(None, (folder, writes_to))],
         )
         with self.step(step) as supervisor:
             events_file.unlink(missing_ok=True)
             events = _WorkerEvents(events_file, self.note)
             try:
-                write_record(request_file, {"action": ACTIONS[type(request)], "request": request})
+                write_record(request_file, {"action": request.action, "request": request})
                 ending = supervisor.run(command, events.progress)
             finally:
                 request_file.unlink(missing_ok=True)
                 events_file.unlink(missing_ok=True)
             if events.errors or not events.answers:
-                raise KilnError(next(iter(events.errors), None) or explain_exit(ending, step.title, self.job.logs))
+                reported = next(iter(events.errors), None)
+                raise KilnError(explain_failure(reported, ending, step.title, self.job.log(step.id)))
             return from_json(answer, events.answers[0])
 
 

@@ -40,6 +40,8 @@ class Result:
     check: Check | None = None
     picture: Picture | None = None
     exit_status: int | None = None
+    summary: str = ""  # for jobs that end in neither an export nor a picture
+    report: Path | None = None
 
     @property
     def failed(self) -> bool:

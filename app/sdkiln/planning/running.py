@@ -9,6 +9,7 @@ from sdkiln.exports.placement import find_export
 from sdkiln.hardware.detect import detect_host
 from sdkiln.planning.sizes import parse_size
 from sdkiln.planning.targets import backend_path, backends
+from sdkiln.system.launch import Launch
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
@@ -34,7 +35,7 @@ class CannotRunError(KilnError):
 class Runnable:
     folder: Path
     backends: dict[str, str]
-    environment: dict[str, str]
+    launch: Launch
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def runnable_export(typed: str | os.PathLike[str], host: Host | None = None) -> 
             raise CannotRunError(obstacle)
         paths[target.backend] = backend_path(target.backend)
         environment |= backends()[target.backend].worker_environment(host)
-    return Runnable(folder, paths, environment)
+    return Runnable(folder, paths, Launch(variables=environment))
 
 
 def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSettings:

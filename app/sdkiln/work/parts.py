@@ -11,6 +11,7 @@ from sdkiln.models.model import Model
 from sdkiln.planning import estimates
 from sdkiln.planning.plan import ExportPlan
 from sdkiln.planning.targets import backend_path, backends
+from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol import steps
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.model import Network, Precision
@@ -25,7 +26,7 @@ class Task(Generic[Record]):
     step: Step
     key: str
     answer: type[Record]
-    request: object
+    request: steps.Request
 
 
 class PartMaker:
@@ -78,9 +79,9 @@ class PartMaker:
     def make(self, task: Task[Record]) -> Record:
         self.reuse_cached([task])
         if task.key not in self._made:
-            variables = self._backend.worker_environment(self._plan.host)
+            launch = Launch(variables=self._backend.worker_environment(self._plan.host))
             with self._cache.making(task.key) as folder:
-                result = self._session.run(task.step, task.request, task.answer, folder, variables)
+                result = self._session.run(task.step, task.request, task.answer, folder, launch)
                 self._require_unchanged_files()
                 self._cache.commit(task.key, result)
             self._made[task.key] = result

@@ -40,14 +40,14 @@ def generate_job(session: Session, work: Json) -> Result:
     session.plan([step])
     export, out = plan.export, plan.out or session.job.folder / "picture.png"
     request = Generate(export.backends, export.folder, plan.settings, out)
-    return Result(export.folder, picture=session.run(step, request, Picture, variables=export.environment))
+    return Result(export.folder, picture=session.run(step, request, Picture, launch=export.launch))
 
 
 def run_check(session: Session, step: Step, export: Runnable, verify_hashes: bool) -> Check:
     """A worker that crashes is a failed check too, so the engines are kept."""
     request = RunCheck(export.backends, export.folder, session.job.folder / "pictures", verify_hashes)
     try:
-        return session.run(step, request, Check, variables=export.environment)
+        return session.run(step, request, Check, launch=export.launch)
     except KilnError as error:
         return Check("failed", f"{error.finding.title}.", [error.finding])
 

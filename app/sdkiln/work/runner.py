@@ -6,29 +6,31 @@ With a job's id it runs that job alone, beside the queue.
 
 import contextlib
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Mapping
 
 from sdkiln.exports.staging import discard_staging
-from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.job import Job, JobKind, jobs_folder
 from sdkiln.jobs.journal import Journal
 from sdkiln.jobs.queue import LOCK_PATIENCE, Ticket, begin_attempt, runner_lock, waiting_jobs
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, State
 from sdkiln.system.locks import holding
-from sdkiln.work.export import export_job
-from sdkiln.work.pictures import check_job, generate_job
-from sdkiln.work.watch import watch_job
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.records import Json
 
-_WORK: dict[str, Callable[[Session, Json], Result]] = {
-    "export": export_job,
-    "check": check_job,
-    "generate": generate_job,
-    "watch": watch_job,
+# By name, so that a job loads only its own kind's code.
+_WORK: dict[JobKind, str] = {
+    "export": "sdkiln.work.export:export_job",
+    "check": "sdkiln.work.pictures:check_job",
+    "generate": "sdkiln.work.pictures:generate_job",
+    "watch": "sdkiln.work.watch:watch_job",
+    "install": "sdkiln.work.install:install_job",
+    "selftest": "sdkiln.work.selftest:selftest_job",
+    "remote": "sdkiln.work.remote:remote_job",
 }
 _RESERVE_BYTES = 64 * 1024
 
@@ -75,8 +77,9 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
         journal.write("started")
         reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         order = job.order()
+        work: Callable[[Session, Json], Result] = pkgutil.resolve_name(_WORK[order.kind])
         with contextlib.closing(Session(job, order, environment)) as session:
-            result = _WORK[order.kind](session, order.work)
+            result = work(session, order.work)
         findings = result.check.findings if result.check else []
         state = "failed" if result.failed else "finished"
     except CancelledError:

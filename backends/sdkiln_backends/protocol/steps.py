@@ -1,7 +1,8 @@
-"""What a worker can be asked to do. A request goes in as JSON, and `ACTIONS` names the function that serves it."""
+"""What a worker can be asked to do. A request goes in as JSON, and its answer comes back as an event."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from .host import Target
 from .manifest import FileRecord, TensorSpec
@@ -14,8 +15,15 @@ GRAPH_NAME = "graph.onnx"
 EVIDENCE_NAME = "evidence.npz"
 
 
+class Request:
+    action: ClassVar[str]  # the function that serves it, as "module:name"
+    online: ClassVar[bool] = False
+
+
 @dataclass(frozen=True)
-class Download:
+class Download(Request):
+    action = "sdkiln_backends.files.download:download"
+    online = True
     repository: str
     revision: str
     sizes: dict[str, int]
@@ -28,7 +36,8 @@ class Downloaded:
 
 
 @dataclass(frozen=True)
-class HashWeights:
+class HashWeights(Request):
+    action = "sdkiln_backends.files.hashing:hash_weights"
     parts: dict[str, Weights]
 
 
@@ -38,7 +47,8 @@ class WeightHashes:
 
 
 @dataclass(frozen=True)
-class RecordEvidence:
+class RecordEvidence(Request):
+    action = "sdkiln_backends.txt2img.reference:record_evidence"
     network: Network
     weights: Weights
 
@@ -50,7 +60,8 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(Request):
+    action = "sdkiln_backends.graph.trace:trace"
     network: Network
     precision: Precision
 
@@ -63,7 +74,8 @@ class Graph:
 
 
 @dataclass(frozen=True)
-class Build:
+class Build(Request):
+    action = "sdkiln_backends.graph.build:build"
     backend: str  # "module:class"
     target: Target
     title: str
@@ -78,7 +90,8 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Gather:
+class Gather(Request):
+    action = "sdkiln_backends.files.gather:gather"
     destination: Path
     copied: dict[str, Path]
     linked: dict[str, Path]
@@ -90,7 +103,8 @@ class Gathered:
 
 
 @dataclass(frozen=True)
-class RunCheck:
+class RunCheck(Request):
+    action = "sdkiln_backends.txt2img.check:run_check"
     backends: dict[str, str]
     export: Path
     pictures: Path
@@ -109,20 +123,9 @@ class PictureSettings:
 
 
 @dataclass(frozen=True)
-class Generate:
+class Generate(Request):
+    action = "sdkiln_backends.txt2img.generate:generate"
     backends: dict[str, str]
     export: Path
     settings: PictureSettings
     out: Path
-
-
-ACTIONS: dict[type, str] = {
-    Download: "sdkiln_backends.files.download:download",
-    HashWeights: "sdkiln_backends.files.hashing:hash_weights",
-    RecordEvidence: "sdkiln_backends.txt2img.reference:record_evidence",
-    Trace: "sdkiln_backends.graph.trace:trace",
-    Build: "sdkiln_backends.graph.build:build",
-    Gather: "sdkiln_backends.files.gather:gather",
-    RunCheck: "sdkiln_backends.txt2img.check:run_check",
-    Generate: "sdkiln_backends.txt2img.generate:generate",
-}

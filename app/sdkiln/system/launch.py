@@ -1,0 +1,28 @@
+"""How a worker is started: in which Python, and with which variables."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sdkiln_backends.protocol import worker
+
+_WORKER_VARIABLES = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONIOENCODING": "utf-8",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    python: str | None = None  # None is the app's own
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def command(self, request_file: Path, events_file: Path) -> list[str]:
+        return [self.python or sys.executable, worker.__file__, str(request_file), str(events_file)]
+
+    def environment(self, base: Mapping[str, str], online: bool = False) -> dict[str, str]:
+        return {**base, **_WORKER_VARIABLES, **({} if online else {"HF_HUB_OFFLINE": "1"}), **self.variables}
