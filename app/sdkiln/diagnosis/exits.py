@@ -2,17 +2,18 @@
 
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkiln_backends.protocol.findings import DISK_ADVICE, MEMORY_ADVICE, Finding
+from sdkiln.diagnosis.step_logs import explain_step
+from sdkiln.diagnosis.weighing import Weight
+from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding
 from sdkiln_backends.protocol.units import bytes_text
 
 _SIGKILL, _SIGBUS = 9, 7
 _CRASHES = {4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV"}
 _WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
 _WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
-_FAILED_ALLOCATION = re.compile(r"bad_alloc|(?<!Of)MemoryError\b|DefaultCPUAllocator|Cannot allocate memory")
 _AGAIN = "Resume the job: its finished steps are kept."
 
 
@@ -25,11 +26,29 @@ class Ending:
 
 
 def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Path) -> Finding:
-    """`reported` is the worker's own account, if it lived to give one."""
-    return reported or explain_exit(ending, step, log.parent)
+    """`reported` is the worker's own account, if it lived to give one. The log's first cause replaces a vague one."""
+    own = reported or _explain_exit(ending, step, log.parent)
+    # What stopped a process from outside is not in its log.
+    from_outside = not reported and ending.status < 0 and -ending.status not in _CRASHES
+    if from_outside or not (own.category == "unknown" or own.code.endswith(("-failed", "-crashed"))):
+        return own
+    try:
+        read = explain_step(log, ending.output)
+    except OSError:  # a log that cannot be read must not hide the failure itself
+        return own
+    cause = read.findings[0]
+    if read.weight == Weight.CAUSE or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
+        return replace(cause, evidence="\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines]))
+    if (
+        read.weight == Weight.UNEXPLAINED
+        and not reported
+        and cause.evidence.partition(": ")[2][:40] not in own.evidence
+    ):
+        return replace(own, evidence=f"{own.evidence}\nThe most likely error is at {cause.evidence}")
+    return own
 
 
-def explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
+def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
     status, tail = ending.status, _last_lines(ending.output)
     last_words, reached = (
         f" Its last output:\n{tail}" if tail else "",
@@ -40,12 +59,10 @@ def explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
         return Finding(
             "killed-for-memory", "host-memory", title, f"The kernel counted the kill. {reached}", MEMORY_ADVICE
         )
-    if status in _WINDOWS_OUT_OF_MEMORY or _FAILED_ALLOCATION.search(tail):
+    if status in _WINDOWS_OUT_OF_MEMORY:
         return Finding(
             "out-of-memory", "host-memory", f'"{step}" ran out of memory', reached + last_words, MEMORY_ADVICE
         )
-    if "No space left on device" in tail or "not enough space on the disk" in tail:
-        return Finding("disk-full", "disk-space", f'The disk filled during "{step}"', last_words.strip(), DISK_ADVICE)
     if status == -_SIGKILL:
         cause = "The kernel did not do it for memory, so a person or a program did, such as earlyoom or systemd-oomd."
         evidence = f"It got SIGKILL. {'Lack of memory is the usual cause.' if ending.kernel_killed is None else cause}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln.diagnosis.exits import explain_exit
+from sdkiln.diagnosis.exits import explain_failure
 from sdkiln.exports.cache import cache_key
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import Command
@@ -43,7 +43,7 @@ def watch_job(session: Session, work: Json) -> Result:
         with session.step(step) as supervisor:
             ending = supervisor.run(Command(plan.command, plan.folder, environment, volumes, plan.merged), _Lines())
             if status := ending.status:
-                raise KilnError(explain_exit(ending, step.title, session.job.logs))
+                raise KilnError(explain_failure(None, ending, step.title, session.job.log(step.id)))
     except KilnError as error:
         if status is None:
             raise
