@@ -32,7 +32,7 @@ _NOTHING = Finding(
 class Explanation:
     findings: list[Finding]  # never empty, and the most important comes first
     facts: Facts
-    weight: Weight = Weight.DOUBTFUL  # of the first finding
+    weight: Weight = Weight.HARMLESS  # of the first finding
 
 
 def explain_text(text: str) -> Explanation:

@@ -39,10 +39,11 @@ class Block:
     text: bytes  # a progress bar's carriage returns are still in it
     first_line: int
     quoted: bool
+    last: bool
 
     def views(self) -> list[bytes]:
         """What patterns are matched against. An offset in any of them is the same offset in `text`."""
-        plain = self.text.replace(b"\r", b"\n")
+        plain = self.text.replace(b"\r", b"\n") + (b"\n\0" if self.last else b"")  # a NUL marks the log's end
         return [plain, _unwrapped(plain)] if self.quoted and self.first_line == 1 else [plain]
 
 
@@ -70,13 +71,13 @@ def refuse_if_too_long(size: int) -> None:
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
     line = 1
-    for raw in _whole_lines(chunks):
+    for raw, last in _whole_lines(chunks):
         text = without_decoration(raw)
         if line == 1 and b"\n" not in text.rstrip():  # its lines end in carriage returns alone
             text = text.replace(b"\r", b"\n")
         quoted = text.startswith(b">") or b"\n>" in text
         text = _QUOTING.sub(b"\n", b"\n" + text)[1:] if quoted else text
-        yield Block(text, line, quoted)
+        yield Block(text, line, quoted, last)
         line += text.count(b"\n")
 
 
@@ -118,19 +119,20 @@ def _wide_encoding(start: bytes) -> str | None:
     return None
 
 
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """With whether each is the last, which always holds the log's last lines."""
     held = b""
     for chunk in chunks:
         held += chunk
         if len(held) < _BLOCK_BYTES:
             continue
-        if cut := held.rfind(b"\n") + 1:
-            yield held[:cut]
+        if cut := held.rfind(b"\n", 0, -_OVERLAP) + 1:
+            yield held[:cut], False
             held = held[cut:]
         else:  # an endless line: the overlap keeps a message at the cut whole
-            yield held
+            yield held, False
             held = held[-_OVERLAP:]
-    yield held
+    yield held, True
 
 
 def _unwrapped(text: bytes) -> bytes:
@@ -141,5 +143,5 @@ def _unwrapped(text: bytes) -> bytes:
         return text
     joined = bytearray()
     for line, following in zip(lines, [*lines[1:], b""], strict=True):
-        joined += line + (b" " if following and len(line) + 1 + len(following.partition(b" ")[0]) > width else b"\n")
+        joined += line + (b" " if following.strip(b"\0") and len(line) + 1 + len(following.partition(b" ")[0]) > width else b"\n")
     return bytes(joined[:-1])

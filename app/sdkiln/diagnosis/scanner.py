@@ -32,7 +32,7 @@ class Hit:
 
 
 class Scanner:
-    """Patterns ignore case, a space stands for any white space, and a leading ^ allows for a prefix."""
+    """Patterns ignore case, a space stands for any white space, a leading ^ allows a prefix, and \\z ends the log."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = list(dict.fromkeys(patterns))
@@ -66,7 +66,7 @@ def _hits(block: Block, view: bytes, matches: Iterable[Any]) -> Iterator[Hit]:
     line, counted = block.first_line, 0
     for match in matches:
         start, end = match.span()
-        end = start + len(view[start:end].rstrip()[: 2 * _AFTER])
+        end = start + len(view[start:end].rstrip(b"\0").rstrip()[: 2 * _AFTER])
         line, counted = line + block.text.count(b"\n", counted, start), start
         before = view[max(0, start - _BEFORE) : start].rpartition(b"\n")[2]
         after = view[end : end + _AFTER].partition(b"\n")[0]
@@ -75,7 +75,7 @@ def _hits(block: Block, view: bytes, matches: Iterable[Any]) -> Iterator[Hit]:
 
 
 def _expanded(pattern: str) -> bytes:
-    spaced = pattern.replace(" ?", r"\s*").replace(" ", r"\s+")
+    spaced = pattern.replace(" ?", r"\s*").replace(" ", r"\s+").replace(r"\z", r"\x00")
     return ("(?m)" + (_LINE_START + spaced[1:] if spaced.startswith("^") else spaced)).encode()
 
 

@@ -17,7 +17,7 @@ _ERROR_LINES = (
     r"(?-i:\[[EF!]\]|\[E:|\b(?:ERROR|FATAL|CRITICAL|FAILED)\b|\b[EF]\d{4} \d\d:)|\b(?:error|fatal)(?: \w+\d)?:",
     r"Segmentation fault|core dumped|terminate called|panicked at|access violation|Traceback \(most recent call last",
 )
-_DOUBTFUL_LINE = r"\b(?:failed|failure|error|cannot|can.t|could not|couldn.t|unable to|not found|not supported)\b"
+_DOUBTFUL_LINE = r"\b(?:failed|failure|cannot|could not|couldn.t|unable to|not supported|error occurr?ed)\b"
 _APP_STARTED = r"To see the GUI go to|Running on local URL|Startup time: |got prompt"
 WEIGHING_PATTERNS = [*_ERROR_LINES, _DOUBTFUL_LINE, _APP_STARTED]
 
@@ -38,8 +38,8 @@ class Weight(IntEnum):
     UNEXPLAINED = 2
     UNFINISHED = 3
     SUSPECT = 4
-    HARMLESS = 5
-    DOUBTFUL = 6
+    DOUBTFUL = 5
+    HARMLESS = 6
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ class Sighting:
 def weigh(hits: Hits) -> list[Sighting]:
     """The most important comes first."""
     seen = [sighting for rule in all_rules() for sighting in _sightings(rule, hits)]
-    explained = {each.hit.line for each in seen if each.weight != Weight.HARMLESS}
+    # A harmless message of two lines excuses its first, which alone would be an error.
+    excused = {each.hit.line for each in seen if each.weight == Weight.HARMLESS and "\n" in each.hit.matched}
+    seen = [each for each in seen if each.weight == Weight.HARMLESS or each.hit.line not in excused]
+    explained = excused | {each.hit.line for each in seen if each.weight != Weight.HARMLESS}
     errors = [
         Sighting(None, hit, Weight.UNEXPLAINED)
         for pattern in _ERROR_LINES
@@ -62,8 +65,10 @@ def weigh(hits: Hits) -> list[Sighting]:
     seen = _after_start(seen + errors, hits[_APP_STARTED])
     first_error = min((each.hit.line for each in seen if _tells_of_error(each)), default=None)
     seen = [each for each in seen if not _is_outranked(each, first_error)]
-    doubtful = [Sighting(None, hit, Weight.DOUBTFUL) for hit in hits[_DOUBTFUL_LINE] if _is_said(hit)]
-    return sorted(seen, key=_rank) + doubtful[-1:]
+    finished = max((each.hit.line for each in seen if each.rule and each.rule.role == "success"), default=0)
+    doubtful = [hit for hit in hits[_DOUBTFUL_LINE] if hit.line > finished and hit.line not in excused]
+    doubtful = [hit for hit in doubtful if _is_said(hit) and not _is_warning(hit)]
+    return sorted(seen + [Sighting(None, hit, Weight.DOUBTFUL) for hit in doubtful[-1:]], key=_rank)
 
 
 def _sightings(rule: Rule, hits: Hits) -> Iterator[Sighting]:
