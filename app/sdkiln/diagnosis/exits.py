@@ -5,8 +5,6 @@ import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkiln.diagnosis.step_logs import explain_step
-from sdkiln.diagnosis.weighing import Weight
 from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding
 from sdkiln_backends.protocol.units import bytes_text
 
@@ -33,9 +31,16 @@ def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Pa
     if from_outside or not (own.category == "unknown" or own.code.endswith(("-failed", "-crashed"))):
         return own
     try:
-        read = explain_step(log, ending.output)
-    except OSError:  # a log that cannot be read must not hide the failure itself
+        return _improved(own, ending, step, log, reported is not None)
+    except (ImportError, OSError):  # a broken install or a lost log must not hide the failure itself
         return own
+
+
+def _improved(own: Finding, ending: Ending, step: str, log: Path, reported: bool) -> Finding:
+    from sdkiln.diagnosis.step_logs import explain_step
+    from sdkiln.diagnosis.weighing import Weight
+
+    read = explain_step(log, ending.output)
     cause = read.findings[0]
     if read.weight == Weight.CAUSE or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
         return replace(cause, evidence="\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines]))
