@@ -2,14 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from sdkiln.hardware.detect import visible_gpus
+from sdkiln.hardware.nvidia import visible_gpus
 from sdkiln.planning.targets import backends, choose_target
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Gpu, Host, Target
 from tests.doubles.gpu import Settings
 
 PACKAGES = {"onnxruntime": "1.32.0", "tensorrt-rtx": "1.7.1", "tensorrt-cu12": "10.1.0", "cuda-bindings": "13.5.1"}
-RTX_4090, A100 = Gpu("NVIDIA GeForce RTX 4090", "GPU-aa11", "sm_89"), Gpu("NVIDIA A100-SXM4-40GB", "GPU-bb22", "sm_80")
+RTX_4090, A100 = (
+    Gpu("NVIDIA GeForce RTX 4090", "GPU-aa11", "sm_89"),
+    Gpu("NVIDIA A100-SXM4-40GB", "GPU-bb22", "sm_80", "1"),
+)
 L4, H100 = Gpu("NVIDIA L4", "GPU-c", "sm_89"), Gpu("NVIDIA H100", "GPU-d", "sm_90")
 GTX_1080 = Gpu("NVIDIA GeForce GTX 1080", "GPU-e", "sm_61")
 
@@ -88,4 +91,4 @@ def test_cuda_visible_devices(chosen, expected):
 def test_a_driver_that_needs_a_restart_is_named(app):
     reply = app.with_gpu(Settings(fail={"nvmlInit": 18}))("demo", "--target", "tensorrt")
     assert reply.status == 2
-    assert "restart" in reply.finding["evidence"]
+    assert "restart" in reply.finding["fix"].lower()

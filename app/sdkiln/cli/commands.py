@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from sdkiln.cli.export_options import export_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
 from sdkiln.system.paths import typed_path
@@ -41,12 +42,8 @@ def export(arguments: Namespace) -> Answer:
     from sdkiln.actions import start_export
     from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
     from sdkiln.hardware.detect import detect_host
-    from sdkiln.planning.plan import ExportOptions
 
-    out, limits = typed_path(arguments.out) if arguments.out else None, limits_from(arguments)
-    options = ExportOptions(
-        arguments.target, arguments.size, arguments.precision, arguments.vae_precision, arguments.check, out
-    )
+    options, limits = export_options(arguments), limits_from(arguments)
     host, models = detect_host(), list(dict.fromkeys(arguments.models))
     jobs: list[Job] = []
     refusals: dict[str, Answer] = {}
@@ -56,13 +53,24 @@ def export(arguments: Namespace) -> Answer:
             try:
                 jobs.append(start_export(model, options, limits, host, one_of_several=len(models) > 1))
             except KilnError as error:
-                refusals[model] = Answer(REFUSED, [error.finding], nothing)
+                refusals[model] = Answer(REFUSED, error.findings, nothing)
                 if len(models) > 1:
                     print(printable(f"Skipped: {error.finding.title}"), file=sys.stderr)
     results = iter(wait_for(jobs, arguments.json))
     answers = {model: refusals.get(model) or next(results) for model in models}
     exports = [{"model": model, **answer.fields, "findings": answer.findings} for model, answer in answers.items()]
     return combined(list(answers.values()), exports=exports)
+
+
+def rebuild(arguments: Namespace) -> Answer:
+    from sdkiln.actions import start_rebuild
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.hardware.detect import detect_host
+
+    options, limits = export_options(arguments), limits_from(arguments)
+    return wait_for([start_rebuild(arguments.export, options, limits, detect_host(), arguments.model)], arguments.json)[
+        0
+    ]
 
 
 def check(arguments: Namespace) -> Answer:
@@ -73,10 +81,12 @@ def check(arguments: Namespace) -> Answer:
 
     folder = find_export(arguments.export)
     try:
-        return wait_for([start_check(folder, limits_from(arguments))], arguments.json)[0]
+        job = start_check(folder, limits_from(arguments), arguments.device, arguments.python)
+        return wait_for([job], arguments.json)[0]
     except CannotRunError as error:
         not_run = error.as_check(folder)
-        return Answer(REFUSED, not_run.findings, {"export": folder, "check": not_run}, check_lines(not_run))
+        fields = {"export": folder, "check": not_run, "stale": error.stale}
+        return Answer(REFUSED, not_run.findings, fields, check_lines(not_run))
     except KilnError as error:
         if error.finding.code != "export-damaged":
             raise
@@ -98,5 +108,6 @@ def generate(arguments: Namespace) -> Answer:
         size=arguments.size,
         sampler=arguments.sampler,
     )
-    job = start_generate(arguments.export, options, limits_from(arguments), typed_path(arguments.out))
+    limits, out = limits_from(arguments), typed_path(arguments.out)
+    job = start_generate(arguments.export, options, limits, out, arguments.device, arguments.python)
     return wait_for([job], arguments.json)[0]

@@ -22,7 +22,9 @@ def main(words: list[str] | None = None) -> int:
         answer: Answer = arguments.run(arguments)
     except KeyboardInterrupt:
         answer = Answer(CANCELLED)
+    except KilnError as error:
+        answer = Answer(REFUSED, error.findings)
     except Exception as error:
-        answer = Answer(REFUSED if isinstance(error, KilnError | OSError) else FAILED, [explain_exception(error)])
+        answer = Answer(REFUSED if isinstance(error, OSError) else FAILED, [explain_exception(error)])
     print_answer(answer, as_json)
     return answer.status

@@ -30,6 +30,12 @@ def combined(answers: list[Answer], **fields: Any) -> Answer:
     return Answer(status, findings, answers[0].fields | fields, [line for answer in answers for line in answer.lines])
 
 
+def table(rows: list[list[str]]) -> list[str]:
+    """Lines with the columns lined up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
 def printable(text: str) -> str:
     """File names and logs can hold control characters, which a terminal would obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

@@ -2,12 +2,18 @@
 
 import argparse
 import re
-from typing import get_args
 
 from sdkiln import __version__
-from sdkiln.cli import commands, job_commands, library_commands, support_commands
+from sdkiln.cli import (
+    commands,
+    environment_commands,
+    job_commands,
+    library_commands,
+    machine_commands,
+    support_commands,
+)
+from sdkiln.cli.export_options import add_export_options, add_place_options
 from sdkiln.cli.grammar import EXPORT_HELP, JOB_HELP, MODEL_HELP, Commands, Parser, add_json, add_limits
-from sdkiln_backends.protocol.model import Precision
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 
 _PIECE_OF_A_SIZE = re.compile(r"(?i)(?:[\d\s,x×✕х*]|px|by)+")
@@ -27,16 +33,26 @@ def build_parser() -> Parser:
     command = group.add
     demo = command("demo", commands.export, "Export and check the practice model, which needs no download")
     demo.set_defaults(models=["practice"])
-    _add_export_options(demo)
+    add_export_options(demo)
     inspect = command("inspect", commands.inspect, "Say what a model file is")
     inspect.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     export = command("export", commands.export, "Build engines from a model, then check them")
     export.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
-    _add_export_options(export)
+    add_export_options(export)
     check = command("check", commands.check, "Compare an export with PyTorch, and draw a picture with it")
     check.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
     generate = command("generate", commands.generate, "Draw a picture with an export")
     _add_generate_options(generate)
+    for running in (check, generate):
+        add_place_options(running)
+    rebuild = command(
+        "rebuild", commands.rebuild, "Make an export again from its recipe, for this machine as it is now"
+    )
+    rebuild.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
+    rebuild.add_argument("--model", help="where the model is now, if it has moved")
+    add_export_options(rebuild)
+    machine_commands.add_commands(group)
+    environment_commands.add_commands(group)
 
     command("jobs", job_commands.jobs, "List the jobs")
     attach = command("attach", job_commands.attach, "Follow a job again; Ctrl-C cancels it")
@@ -52,7 +68,7 @@ def build_parser() -> Parser:
     cache = command("cache", job_commands.cache, "Show the cache of finished steps, limit it or clear it")
     cache.add_argument("--clear", action="store_true", help="empty it; exports are not affected")
     cache.add_argument("--limit", metavar="SIZE", help="as in 20G")
-    for supervised in (demo, export, check, generate, resume, watch):
+    for supervised in (demo, export, rebuild, check, generate, resume, watch):
         add_limits(supervised)
     library_commands.add_commands(group)
     support_commands.add_commands(group)
@@ -73,21 +89,6 @@ def join_sizes(words: list[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
-
-
-def _add_export_options(parser: argparse.ArgumentParser) -> None:
-    add, precisions = parser.add_argument, get_args(Precision)
-    add(
-        "--target",
-        default="auto",
-        help="auto (the default), tensorrt, tensorrt-rtx, tensorrt-classic, cpu, "
-        "or a card in another machine, as in tensorrt-rtx:sm_89",
-    )
-    add("--size", action="append", default=[], metavar="WxH", help="one or more; by default the model's portrait size")
-    add("--precision", type=str.lower, choices=precisions, help="by default fp16, and fp32 for cpu")
-    add("--vae-precision", type=str.lower, choices=precisions, help="by default fp32 where fp16 would overflow")
-    add("--no-check", dest="check", action="store_false", help="skip the check, and the PyTorch run that it needs")
-    add("--out", metavar="DIR", help="a new folder to become the export, or an existing one to hold it")
 
 
 def _add_generate_options(parser: argparse.ArgumentParser) -> None:

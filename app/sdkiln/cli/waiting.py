@@ -58,13 +58,20 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if kind == "watch":  # its stdout is the command's alone
         answer.fields["exit_status"] = result.exit_status
         return answer
-    answer.fields["export"] = result.export
+    if kind != "install":
+        answer.fields["export"] = result.export
     if kind == "generate":
         answer.fields["picture"] = result.picture
-    else:
+    elif kind != "install":
         answer.fields["check"] = result.check or Check("not-run", f"The job ended as {view.state}.")
     if result.check:
-        answer.lines += [f"Export:  {result.export}", *check_lines(result.check)]
+        answer.lines += [f"Export:  {result.export}"] * bool(result.export) + check_lines(result.check)
+    if result.summary:
+        answer.fields["summary"] = result.summary
+        answer.lines.append(result.summary)
+    if result.report:
+        answer.fields["report"] = result.report
+        answer.lines.append(f"Report:  {result.report}")
     if picture := result.picture:
         answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
     if status == FAILED and not result.check:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sdkiln.exports.cache import ENTRY_NAME, cache_folder
 from sdkiln.system.locks import holding
-from sdkiln.system.paths import home, remove_tree
+from sdkiln.system.paths import folder_bytes, home, remove_tree
 from sdkiln.system.settings import read_settings, write_settings
 from sdkiln_backends.protocol.findings import failure
 
@@ -37,7 +37,7 @@ def using_cache() -> Iterator[None]:
 
 
 def cache_usage() -> CacheUsage:
-    return CacheUsage(cache_folder(), sum(map(_size, _entries())), read_settings().cache_limit_bytes)
+    return CacheUsage(cache_folder(), sum(map(folder_bytes, _entries())), read_settings().cache_limit_bytes)
 
 
 def set_cache_limit(limit: int) -> None:
@@ -60,7 +60,7 @@ def clear_cache() -> None:
 def _trim(limit: int, keep_since: float = float("inf")) -> None:
     """Unfinished entries go, then those used longest ago."""
     used = {entry: _last_used(entry) for entry in _entries()}
-    sizes = {entry: _size(entry) for entry in used}
+    sizes = {entry: folder_bytes(entry) for entry in used}
     total = sum(sizes.values())
     for entry in sorted(used, key=used.__getitem__):
         if not used[entry] or (total > limit and used[entry] < keep_since):
@@ -76,12 +76,6 @@ def _last_used(entry: Path) -> float:
     with contextlib.suppress(OSError):
         return (entry / ENTRY_NAME).stat().st_mtime
     return 0.0
-
-
-def _size(entry: Path) -> int:
-    with contextlib.suppress(OSError):  # a running export may be replacing it
-        return sum(path.stat().st_size for path in entry.rglob("*") if path.is_file())
-    return 0
 
 
 def _lock() -> Path:

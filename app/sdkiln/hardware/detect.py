@@ -1,56 +1,55 @@
-"""Finds this machine's GPUs and packages, with no vendor library in this process."""
+"""Finds what this machine has, with no network and no vendor library in this process."""
 
-import os
 import platform
-import subprocess
 from dataclasses import replace
+from pathlib import Path
 
-from sdkiln.system.processes import apart, app_command
-from sdkiln_backends.protocol.host import Gpu, Host, installed_packages
-from sdkiln_backends.protocol.records import Json, RecordError, from_json, parse_json
+from sdkiln.hardware.computer import describe_computer
+from sdkiln.hardware.neuron import with_chips
+from sdkiln.hardware.nvidia import NvidiaProbe, gpus_named
+from sdkiln.hardware.pci import AMAZON, NVIDIA, PciDevice, pci_devices
+from sdkiln.system.deadline import in_background
+from sdkiln_backends.protocol.findings import Finding, failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.packages import installed_packages
 
-_PROBE_SECONDS = 15  # a healthy driver that has to wake several cards can take many seconds
+ROOT = Path("/")  # of /sys, /proc and /dev
+# A healthy driver that has to wake several cards can take many seconds, which a job can wait for and a question cannot.
+PATIENT_SECONDS, BRISK_SECONDS = 15.0, 5.0
 
 
-def detect_host() -> Host:
-    command = app_command("sdkiln.hardware.nvml_probe")
-    probe = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **apart()
-    )
+def detect_host(device: str | None = None, seconds: float = PATIENT_SECONDS) -> Host:
+    """`device` is as the user typed it. Each probe has `seconds` to answer."""
+    nvidia, reading = NvidiaProbe(), in_background(_read_system_files)
     packages = installed_packages()
-    host = from_json(Host, {**_answer(probe), "system": platform.system(), "packages": packages})
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None or not host.gpus:
-        return host
-    reason = f"CUDA_VISIBLE_DEVICES is {chosen!r}, which hides every GPU."
-    return replace(host, gpus=visible_gpus(host.gpus, chosen), no_gpu_reason=reason)
-
-
-def visible_gpus(gpus: list[Gpu], chosen: str) -> list[Gpu]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: numbers or the starts of UUIDs, up to the first that names no card."""
-    visible = []
-    for entry in map(str.strip, chosen.split(",")):
-        if entry.startswith("MIG-"):  # a slice has the architecture of its card
-            visible.append(replace(gpus[0], uuid=entry))
-        elif named := [gpu for index, gpu in enumerate(gpus) if entry == str(index) or _names(entry, gpu)]:
-            visible.append(named[0])
-        else:
-            break
-    return visible
-
-
-def _names(entry: str, gpu: Gpu) -> bool:
-    return entry.startswith("GPU-") and gpu.uuid.startswith(entry)
-
-
-def _answer(probe: subprocess.Popen[bytes]) -> Json:
     try:
-        output, errors = probe.communicate(timeout=_PROBE_SECONDS)
-    except subprocess.TimeoutExpired:
-        probe.kill()  # not waited for: a process inside a hung driver may never end
-        return {"no_gpu_reason": f"The NVIDIA driver gave no answer in {_PROBE_SECONDS} s."}
-    try:
-        return dict(parse_json(output))
-    except RecordError:
-        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        return {"no_gpu_reason": f"Asking the NVIDIA driver failed with status {probe.returncode}. {last_line}"}
+        host, cards = reading.result(seconds)
+    except TimeoutError:
+        title, fix = "The system's device files do not answer", "A driver is stuck. Restart the machine."
+        problem = Finding("neuron-driver-silent", "driver", title, f"They were given {seconds:g} s.", fix, "warning")
+        host, cards = Host(platform.system(), problems=[problem]), []
+    return with_device(nvidia.added_to(replace(host, packages=packages), cards, seconds), device)
+
+
+def with_device(host: Host, typed: str | None) -> Host:
+    """By its number, the start of its UUID, or a part of its name that only one model of card has."""
+    text = (typed or "").strip().lower()
+    if not text:
+        return replace(host, device=None)
+    number = text.removeprefix("cuda:").removeprefix("neuron")
+    in_name = [gpu for gpu in host.gpus if len(text) > 1 and text in gpu.name.lower()]
+    gpus = gpus_named(host.gpus, number) or (in_name if len({gpu.name for gpu in in_name}) == 1 else [])
+    if gpus:
+        return replace(host, device=gpus[0].uuid)
+    if any(number == str(chip.number) for chip in host.chips):
+        return replace(host, device=number)
+    known = [f"{each.number} ({each.name})" for each in host.gpus] + [f"{c.number} ({c.name})" for c in host.chips]
+    evidence = f"This machine has {', '.join(known)}." if known else host.no_gpu_reason
+    fix = "Give a number or a UUID that `sdkiln hardware` shows, or leave out --device."
+    raise failure("device-unknown", "configuration", f"There is no device {typed!r:.80}", evidence, fix)
+
+
+def _read_system_files() -> tuple[Host, list[PciDevice]]:
+    bus, host = pci_devices(ROOT), Host(platform.system(), computer=describe_computer(ROOT))
+    host = with_chips(host, [each for each in bus if each.vendor == AMAZON], ROOT)
+    return host, [each for each in bus if each.vendor == NVIDIA]

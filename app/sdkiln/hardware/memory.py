@@ -20,7 +20,7 @@ class MemoryState:
 
 
 @dataclass(frozen=True)
-class _Group:
+class ControlGroup:
     folder: Path
     version: int
 
@@ -46,10 +46,10 @@ class _Group:
 
 class MemoryGauge:
     def __init__(self, root: Path = Path("/")) -> None:
-        self._root, self._groups = root, _own_groups(root)
+        self._root, self._groups = root, own_groups(root, "memory")
 
     def read(self) -> MemoryState:
-        state = self._machine()
+        state = self.machine()
         for group in self._groups:
             state = group.limited(state)
         return state
@@ -59,7 +59,7 @@ class MemoryGauge:
         text = proc_text(self._root / "proc/vmstat")  # it counts kills in every control group too
         return field_sum(text, "oom_kill") if "oom_kill " in text else None
 
-    def _machine(self) -> MemoryState:
+    def machine(self) -> MemoryState:
         if text := proc_text(self._root / "proc/meminfo"):
             names = ("MemTotal", "MemAvailable", "SwapTotal", "SwapFree")
             total, available, swap, swap_free = (1024 * field_sum(text, name) for name in names)
@@ -76,17 +76,17 @@ class MemoryGauge:
         return MemoryState(memory.total, memory.available, swap - swap_free, swap_free + growth)
 
 
-def _own_groups(root: Path) -> list[_Group]:
+def own_groups(root: Path, controller: str) -> list[ControlGroup]:
     """This process's group and its parents. A container sees its own group at the top of the mount."""
     places: dict[int, tuple[str, str]] = {}
     for line in proc_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if "memory" in controllers.split(","):
-            places[1] = "sys/fs/cgroup/memory", path
+        if controller in controllers.split(","):
+            places[1] = f"sys/fs/cgroup/{controller}", path
         elif not controllers:
             places[2] = "sys/fs/cgroup", path
     if not places:
         return []
     version = min(places)
     mount, own = root / places[version][0], PurePosixPath(places[version][1].lstrip("/"))
-    return [_Group(mount / path, version) for path in (own, *own.parents) if (mount / path).is_dir()]
+    return [ControlGroup(mount / path, version) for path in (own, *own.parents) if (mount / path).is_dir()]

@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 
-def _known(question: Callable[[], Any]) -> Any:
+def known(question: Callable[[], Any]) -> Any:
     """None where the driver does not say, as under MIG, WSL2 and Windows."""
     try:
         return question()
@@ -26,10 +26,10 @@ def _process_loads(handle: Any) -> dict[int, int] | None:
 
 def _reading(handle: Any) -> dict[str, Any]:
     return {
-        "load": _known(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-        "used": _known(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
-        "processes": _known(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
-        "process_loads": _known(lambda: _process_loads(handle)),
+        "load": known(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "used": known(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
+        "processes": known(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
+        "process_loads": known(lambda: _process_loads(handle)),
     }
 
 
@@ -37,7 +37,7 @@ def _monitor() -> None:
     pynvml.nvmlInit()
     handles = []
     for index in range(pynvml.nvmlDeviceGetCount()):
-        handles.append(_known(lambda: pynvml.nvmlDeviceGetHandleByIndex(index)))  # noqa: B023 - called at once
+        handles.append(known(lambda: pynvml.nvmlDeviceGetHandleByIndex(index)))  # noqa: B023 - called at once
     while True:
         print(json.dumps([_reading(handle) for handle in handles if handle is not None]), flush=True)
         time.sleep(1)

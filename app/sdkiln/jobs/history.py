@@ -1,8 +1,10 @@
-"""How long steps have taken on this machine, which corrects the guesses for the next ones."""
+"""What steps have taken on this machine, which corrects the estimates for the next ones."""
 
 import contextlib
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from sdkiln.jobs.view import Step
 from sdkiln.system.locks import holding
@@ -10,7 +12,20 @@ from sdkiln.system.paths import home
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 _MOST_RUNS, _RUNS_CONSULTED = 500, 5
-_ALIKE_WITHIN = 4  # a toy model's times say nothing about a full-size one's
+_ALIKE_WITHIN = 4  # a toy model's figures say nothing about a full-size one's
+_AMOUNTS = ("memory_bytes", "disk_bytes", "device_memory_bytes")
+
+
+@dataclass(frozen=True)
+class CostedStep(Step):
+    memory_bytes: int = 0
+    disk_bytes: int = 0  # that it leaves behind
+    scratch_bytes: int = 0  # more disk, only while it runs
+    device_memory_bytes: int = 0
+    rough: bool = False  # it rests on public reports alone
+
+
+AnyStep = TypeVar("AnyStep", bound=Step)
 
 
 @dataclass(frozen=True)
@@ -20,6 +35,7 @@ class Run:
     guess: float
     seconds: float
     peak_memory: int
+    amounts: dict[str, list[int]] = field(default_factory=dict)  # each as guessed, and as measured
 
 
 @dataclass(frozen=True)
@@ -27,14 +43,25 @@ class History:
     version: int = 1
     runs: list[Run] = field(default_factory=list)
 
-    def corrected(self, step: Step) -> Step:
+    def corrected(self, step: AnyStep) -> AnyStep:
         """By the same step's last runs, or else by how far off the guesses were for steps like it."""
         runs = [run for run in self.runs if run.kind == step.kind]
-        if same := [run.seconds for run in runs if (run.step, run.guess) == (step.id, step.seconds)]:
-            return replace(step, seconds=statistics.median(same[-_RUNS_CONSULTED:]), measured=True)
-        alike = [run for run in runs if step.seconds / _ALIKE_WITHIN < run.guess < step.seconds * _ALIKE_WITHIN]
-        ratios = [run.seconds / run.guess for run in alike[-_RUNS_CONSULTED:]]
-        return replace(step, seconds=step.seconds * statistics.median(ratios or [1]))
+        same = [run for run in runs if (run.step, run.guess) == (step.id, step.seconds)]
+        seconds = _scaled(step.seconds, [(run.guess, run.seconds) for run in same or runs])
+        if same:  # a watched command has no guess to scale
+            seconds = statistics.median(run.seconds for run in same[-_RUNS_CONSULTED:])
+        changes: dict[str, object] = {"seconds": seconds, "measured": bool(same)}
+        if isinstance(step, CostedStep):
+            for name in _AMOUNTS:
+                pairs = [(run.amounts[name][0], run.amounts[name][-1]) for run in same or runs if run.amounts.get(name)]
+                changes[name] = round(_scaled(getattr(step, name), pairs))
+            changes["rough"] = step.rough and not same
+        return replace(step, **changes)  # type: ignore[arg-type]
+
+
+def _scaled(guess: float, past: Sequence[tuple[float, float]]) -> float:
+    ratios = [actual / then for then, actual in past if guess / _ALIKE_WITHIN < then < guess * _ALIKE_WITHIN]
+    return guess * statistics.median(ratios[-_RUNS_CONSULTED:] or [1])
 
 
 def read_history() -> History:
@@ -43,10 +70,12 @@ def read_history() -> History:
     return History()
 
 
-def remember(step: Step, seconds: float, peak_memory: int) -> None:
-    """`step` holds the uncorrected guess. Failing to note it is no reason to fail a job."""
+def remember(step: Step, seconds: float, memory: int, disk: int = 0, device_memory: int = 0) -> None:
+    """`step` holds the uncorrected guess, and 0 is "not measured". Failing to note it is no reason to fail a job."""
+    measured = zip(_AMOUNTS, (memory, disk, device_memory), strict=True)
+    amounts = {name: [getattr(step, name), value] for name, value in measured if value and getattr(step, name, 0)}
     with contextlib.suppress(OSError), holding(home() / "history.lock", 1) as alone:
         history = read_history()
         if alone and history.version == History.version:
-            runs = [*history.runs, Run(step.kind, step.id, step.seconds, seconds, peak_memory)]
+            runs = [*history.runs, Run(step.kind, step.id, step.seconds, seconds, memory, amounts)]
             write_record(home() / "history.json", History(runs=runs[-_MOST_RUNS:]))

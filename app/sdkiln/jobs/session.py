@@ -15,6 +15,7 @@ from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervisor import CancelledError, Command, Oversight, Supervisor
 from sdkiln.jobs.view import Step
 from sdkiln.system.launch import Launch
+from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Record, from_json, write_record
 from sdkiln_backends.protocol.steps import Request
@@ -32,7 +33,7 @@ class Session:
         self._gpus.close()
         self._journal.close()
 
-    def plan(self, steps: list[Step]) -> None:
+    def plan(self, steps: Sequence[Step]) -> None:
         """Announces the steps to come. It may be called again as more becomes known."""
         self._journal.write("plan", steps=list(map(self._history.corrected, steps)))
 
@@ -43,8 +44,8 @@ class Session:
         self._journal.write("step-ended", step=step.id, state="reused")
 
     @contextlib.contextmanager
-    def step(self, step: Step) -> Iterator[Supervisor]:
-        """The step has failed if the block raises."""
+    def step(self, step: Step, folder: Path | None = None) -> Iterator[Supervisor]:
+        """The step has failed if the block raises. `folder` is where it leaves its files."""
         if self.job.cancel_request.exists():
             raise CancelledError
         supervisor, started = Supervisor(self._oversight, self._history.corrected(step)), time.monotonic()
@@ -60,7 +61,8 @@ class Session:
         except BaseException as error:
             end("cancelled" if isinstance(error, CancelledError) else "failed")
             raise
-        remember(step, end("done"), supervisor.peak_memory)
+        disk = folder_bytes(folder) if folder else 0
+        remember(step, end("done"), supervisor.peak_memory, disk, supervisor.device_memory_rise)
 
     def run(
         self,
@@ -80,7 +82,7 @@ class Session:
             environment=launch.environment(self.environment, request.online),
             volumes=[self.job.folder, *filter(None, (folder, writes_to))],
         )
-        with self.step(step) as supervisor:
+        with self.step(step, folder) as supervisor:
             events_file.unlink(missing_ok=True)
             events = _WorkerEvents(events_file, self.note)
             try:

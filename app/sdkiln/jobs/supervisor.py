@@ -67,7 +67,8 @@ class Supervisor:
         self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
         self._patient_until = 0.0
         self._stopping: tuple[Verdict, str] | None = None  # once decided, it waits only for the stacks
-        self.peak_memory = 0
+        self._least_device_memory: int | None = None
+        self.peak_memory = self.device_memory_rise = 0
 
     def run(self, command: Command, progress: ProgressSource) -> Ending:
         """Raises KilnError if it had to stop the command, and CancelledError. Either way the whole tree has ended."""
@@ -111,6 +112,9 @@ class Supervisor:
     def _remember(self, sample: Sample) -> None:
         self._samples.append(sample)
         self.peak_memory = max(self.peak_memory, sample.memory)
+        if (used := sample.device_memory) is not None:  # of the whole card, so only its rise can be the step's
+            self._least_device_memory = min(used, self._least_device_memory or used)
+            self.device_memory_rise = max(self.device_memory_rise, used - self._least_device_memory)
         needed = max(self._limits.stall_seconds, guard.THRASHING_SECONDS)
         while len(self._samples) > 2 and self._samples[1].clock < sample.clock - needed:
             del self._samples[0]

@@ -1,39 +1,69 @@
-"""First guesses of how long each step takes on two CPU cores. They weigh the progress bar."""
+"""First estimates of what each step takes, fitted to full-size runs on two CPU cores. History corrects them."""
 
+import math
+
+from sdkiln.jobs.history import CostedStep
 from sdkiln.models.model import Model, Part
 from sdkiln_backends.protocol.backend import Backend
-from sdkiln_backends.protocol.model import Network
+from sdkiln_backends.protocol.costs import Cost, Load
+from sdkiln_backends.protocol.model import Network, Precision
+from sdkiln_backends.protocol.units import MIB
 
 _IMPORT_SECONDS = 4.0
+_PYTHON_MEMORY, _TORCH_MEMORY = 25 * MIB, 340 * MIB
 _DOWNLOAD_BYTES_PER_SECOND = 20e6
 _HASH_BYTES_PER_SECOND = 1e9
 # Seconds of one forward pass, for each parameter and latent pixel.
 _FORWARD_COST = {"unet": 2.5e-12, "vae_decoder": 7e-11}
+# PyTorch's working memory, in fp32 copies of the widest layer.
+_ACTIVATION_COPIES = {"unet": 17, "vae_decoder": 3.65}
+_STORED_AS: dict[Precision, str] = {"fp16": "F16", "bf16": "BF16", "fp32": "F32"}
 
 
-def download_seconds(size: int) -> float:
-    return 1 + size / _DOWNLOAD_BYTES_PER_SECOND
+def costed(step_id: str, title: str, kind: str, cost: Cost) -> CostedStep:
+    amounts = (cost.memory, cost.disk, cost.scratch, cost.device_memory)
+    return CostedStep(step_id, title, cost.seconds, kind, False, *amounts, cost.rough)
 
 
-def hash_seconds(model: Model) -> float:
+def load_of(network: Network, part: Part, precision: Precision) -> Load:
+    converted = (t.elements for t in part.weights.values() if t.transposed or t.dtype != _STORED_AS[precision])
+    return Load(network, precision, part.parameters, sum(converted))
+
+
+def download_cost(size: int) -> Cost:
+    return Cost(1 + size / _DOWNLOAD_BYTES_PER_SECOND, 4 * _PYTHON_MEMORY, size)
+
+
+def hash_cost(model: Model) -> Cost:
     size = sum(tensor.length for part in model.parts.values() for tensor in part.weights.values())
-    return 0.3 + size / _HASH_BYTES_PER_SECOND
+    return Cost(0.3 + size / _HASH_BYTES_PER_SECOND, _PYTHON_MEMORY)
 
 
-def evidence_seconds(network: Network, part: Part) -> float:
-    return _IMPORT_SECONDS + _forward_seconds(network, part)
+def gather_cost(copied_bytes: int) -> Cost:
+    return Cost(1 + copied_bytes / _HASH_BYTES_PER_SECOND, _PYTHON_MEMORY, copied_bytes)
 
 
-def trace_seconds(part: Part) -> float:
-    return _IMPORT_SECONDS + 2 + 0.02 * len(part.weights)
+def evidence_cost(network: Network, part: Part) -> Cost:
+    """PyTorch holds one layer's weights at a time."""
+    working = 4 * _ACTIVATION_COPIES.get(network.role, 0) * load_of(network, part, "fp32").activation_values
+    largest_layer = 4 * max(tensor.elements for tensor in part.weights.values())
+    stored = 12 * network.size.width * network.size.height if network.size and network.role != "unet" else MIB
+    return Cost(_IMPORT_SECONDS + _forward_seconds(network, part), _TORCH_MEMORY + int(working) + largest_layer, stored)
 
 
-def check_seconds(model: Model, networks: list[Network], backend: Backend) -> float:
+def trace_cost(part: Part) -> Cost:
+    tensors = len(part.weights)
+    return Cost(_IMPORT_SECONDS + 2 + 0.02 * tensors, _TORCH_MEMORY + tensors * MIB // 8, 1000 * tensors)
+
+
+def check_cost(model: Model, loads: list[Load], backend: Backend) -> Cost:
     def calls(network: Network) -> int:
         return 1 + (backend.check_steps if network.role == "unet" else 1)
 
-    work = sum(calls(network) * _forward_seconds(network, model.parts[network.role]) for network in networks)
-    return _IMPORT_SECONDS + 2 * hash_seconds(model) + work / backend.speed
+    work = sum(calls(each.network) * _forward_seconds(each.network, model.parts[each.network.role]) for each in loads)
+    seconds = _IMPORT_SECONDS + 2 * hash_cost(model).seconds + work / backend.speed
+    memory, device_memory = backend.run_memory(loads)
+    return Cost(seconds, _TORCH_MEMORY + memory, device_memory=device_memory, rough=device_memory > 0)
 
 
 def picture_seconds(steps: int) -> float:
@@ -44,5 +74,4 @@ def picture_seconds(steps: int) -> float:
 def _forward_seconds(network: Network, part: Part) -> float:
     if network.size is None:
         return part.parameters / 200e6
-    height, width = network.latent_sides
-    return _FORWARD_COST[network.role] * part.parameters * height * width
+    return _FORWARD_COST[network.role] * part.parameters * math.prod(network.latent_sides)

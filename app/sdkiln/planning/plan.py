@@ -1,59 +1,35 @@
 """Settles all that an export depends on before any work starts, or refuses."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 
-from sdkiln.exports.placement import Destination, choose_destination, export_name
-from sdkiln.models.opening import PRACTICE_NOTE, Location, find_model
+from sdkiln.environments.difference import environment_record
+from sdkiln.environments.external import external_toolchain
+from sdkiln.environments.store import find_toolchain, usable
+from sdkiln.environments.toolchain import Toolchain
+from sdkiln.exports.placement import choose_destination, export_name, require_writable
+from sdkiln.hardware.detect import with_device
+from sdkiln.models.model import Model
+from sdkiln.models.opening import PRACTICE_NOTE, find_model
+from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
 from sdkiln.planning.sizes import parse_sizes, usual_sizes
-from sdkiln.planning.targets import AUTO, backends, choose_target
+from sdkiln.planning.targets import backends, choose_target
+from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, failure
-from sdkiln_backends.protocol.host import Host, Target
-from sdkiln_backends.protocol.model import Precision, Size
+from sdkiln_backends.protocol.host import Host
+
+__all__ = ["ExportOptions", "ExportPlan", "named_toolchain", "plan_export", "replanned"]
 
 
-@dataclass(frozen=True)
-class ExportOptions:
-    """As the user gave them."""
-
-    target: str = AUTO
-    sizes: list[str] = field(default_factory=list)
-    precision: Precision | None = None
-    vae_precision: Precision | None = None
-    check: bool = True
-    out: Path | None = None
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What to build. The manifest records it."""
-
-    model: str
-    target: str
-    sizes: list[Size]
-    precision: Precision
-    vae_precision: Precision | None
-    check: bool
-
-
-@dataclass(frozen=True)
-class ExportPlan:
-    recipe: Recipe
-    location: Location
-    target: Target
-    host: Host
-    destination: Destination
-    findings: list[Finding]
-
-    @property
-    def title(self) -> str:
-        return f"Export {self.location.name} at {', '.join(map(str, self.recipe.sizes))} to {self.target}"
-
-
-def plan_export(typed_model: str, options: ExportOptions, host: Host, one_of_several: bool = False) -> ExportPlan:
-    sizes = parse_sizes(options.sizes)
+def plan_export(
+    typed_model: str,
+    options: ExportOptions,
+    host: Host,
+    one_of_several: bool = False,
+    toolchain: Toolchain | None = None,
+) -> tuple[ExportPlan, Model]:
+    sizes, host = parse_sizes(options.sizes), with_device(host, options.device)
     location, model = find_model(typed_model)
-    choice = choose_target(options.target, host)
+    choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))
     precisions = backends()[choice.target.backend].precisions(choice.target)
     for wanted in (options.precision, options.vae_precision):
         if wanted and wanted not in precisions:
@@ -62,15 +38,33 @@ def plan_export(typed_model: str, options: ExportOptions, host: Host, one_of_sev
     sizes = sizes or usual_sizes(model.facts.family, model.facts.practice)[:1]
     precision = options.precision or precisions[0]
     recipe = Recipe(location.text, str(choice.target), sizes, precision, options.vae_precision, options.check)
+    require_writable(home())
     name = export_name(model.facts.name, sizes, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), reason]
-    return ExportPlan(recipe, replace(location, name=model.facts.name), choice.target, host, destination, findings)
+    location, record = replace(location, name=model.facts.name), environment_record(choice.toolchain, host)
+    return ExportPlan(recipe, location, choice.target, host, destination, findings, choice.toolchain, record), model
+
+
+def named_toolchain(environment: str | None, python: str | None) -> Toolchain | None:
+    if environment and python:
+        raise failure("usage", "configuration", "--env and --python each name an environment", fix="Give only one.")
+    if python:
+        return external_toolchain(python)
+    return usable(find_toolchain(environment)) if environment else None
 
 
 def replanned(plan: ExportPlan, host: Host) -> ExportPlan:
     """For a later attempt: packages and cards may have changed since, and the cache's keys must say so."""
+    host = with_device(host, plan.host.device)
     wanted = plan.target.backend if plan.target.gpu else str(plan.target)
-    target = choose_target(wanted, host).target
-    return replace(plan, host=host, target=target, recipe=replace(plan.recipe, target=str(target)))
+    choice = choose_target(wanted, host, None if plan.toolchain.kind == "base" else usable(plan.toolchain))
+    return replace(
+        plan,
+        host=host,
+        target=choice.target,
+        recipe=replace(plan.recipe, target=str(choice.target)),
+        toolchain=choice.toolchain,
+        environment=environment_record(choice.toolchain, host),
+    )

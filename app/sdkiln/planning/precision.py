@@ -1,6 +1,6 @@
 """Which components need more range than fp16 has."""
 
-from sdkiln.planning.plan import Recipe
+from sdkiln.planning.recipe import Recipe
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import FP16_LIMIT, Network, Precision
 

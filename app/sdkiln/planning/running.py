@@ -5,6 +5,8 @@ import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sdkiln.environments.store import toolchains_for
+from sdkiln.environments.toolchain import Toolchain
 from sdkiln.exports.placement import find_export
 from sdkiln.hardware.detect import detect_host
 from sdkiln.planning.sizes import parse_size
@@ -13,7 +15,7 @@ from sdkiln.system.launch import Launch
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
-from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.host import Host, Target
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, sampler_named
 from sdkiln_backends.protocol.steps import PictureSettings
@@ -24,10 +26,14 @@ MOST_STEPS, MOST_GUIDANCE, LONGEST_PROMPT = 500, 100, 20_000
 class CannotRunError(KilnError):
     """The export is sound, but not for this machine."""
 
+    @property
+    def stale(self) -> bool:
+        return _is_stale(self.finding)
+
     def as_check(self, folder: Path) -> Check:
         command = command_line("sdkiln", "check", folder.name)
         elsewhere = f"Copy the export to a machine that can run it, and there run: {command}"
-        finding = replace(self.finding, fix=f"{self.finding.fix} {elsewhere}".strip(), severity="warning")
+        finding = replace(self.finding, fix=f"{self.finding.fix}\n{elsewhere}".strip(), severity="warning")
         return Check("not-run", f"{finding.title}. {finding.evidence}".strip(), [finding])
 
 
@@ -51,19 +57,58 @@ class PictureOptions:
     sampler: str | None = None
 
 
-def runnable_export(typed: str | os.PathLike[str], host: Host | None = None) -> Runnable:
+def runnable_export(typed: str | os.PathLike[str], host: Host | None = None, only: Toolchain | None = None) -> Runnable:
+    """On the first card and in the first environment that can run it."""
     folder, host = find_export(typed), host or detect_host()
-    paths: dict[str, str] = {}
-    environment: dict[str, str] = {}
-    for target in dict.fromkeys(component.target for component in read_manifest(folder).components):
-        if target.backend not in backends():
-            title = f"The export needs the backend {target.backend}, which is not installed"
-            raise CannotRunError(Finding("backend-missing", "missing-dependency", title, fix="Update SD Kiln."))
-        if obstacle := backends()[target.backend].cannot_run(target, host):
-            raise CannotRunError(obstacle)
-        paths[target.backend] = backend_path(target.backend)
-        environment |= backends()[target.backend].worker_environment(host)
-    return Runnable(folder, paths, Launch(variables=environment))
+    target = read_manifest(folder).components[0].target
+    found = _place_to_run(target, host, only)
+    if isinstance(found, Finding):
+        raise CannotRunError(_with_advice(found, folder))
+    return Runnable(folder, {target.backend: backend_path(target.backend)}, found)
+
+
+def staleness(folder: Path, manifest: Manifest, host: Host) -> Finding | None:
+    """Why this machine can no longer run it. One that was built for a card that is elsewhere is not stale."""
+    found = _place_to_run(manifest.components[0].target, host, None)
+    return _with_advice(found, folder) if isinstance(found, Finding) and _is_stale(found) else None
+
+
+def _place_to_run(target: Target, host: Host, only: Toolchain | None) -> Launch | Finding:
+    if not (backend := backends().get(target.backend)):
+        title = f"The export needs the backend {target.backend}, which is not installed"
+        return Finding("backend-missing", "missing-dependency", title, fix="Update SD Kiln.")
+    hosts = [host, *(replace(host, device=gpu.uuid) for gpu in host.gpus[1:] if not host.device)]
+    obstacles = []
+    for toolchain in [only] if only else toolchains_for(backend.name):
+        for seen in map(toolchain.seen_from, hosts):
+            obstacle = backend.cannot_run(target, seen) or _lacks_sampling_libraries(toolchain, seen)
+            if obstacle is None:
+                return toolchain.launch(backend.worker_environment(seen))
+            obstacles.append(obstacle)
+    # The attempt that got furthest tells what is really in the way.
+    return min(obstacles, key=lambda obstacle: (_is_stale(obstacle), obstacle.category == "engine-mismatch"))
+
+
+def _lacks_sampling_libraries(toolchain: Toolchain, host: Host) -> Finding | None:
+    lacking = [name for name in ("torch", "diffusers", "transformers", "pillow") if name not in host.packages]
+    if toolchain.kind != "external" or not lacking:
+        return None
+    title, fix = f"{toolchain.title} lacks {', '.join(lacking)}", "Run `sdkiln env recreate` on the export."
+    return Finding("packages-missing", "missing-dependency", title, "Drawing a picture needs them.", fix)
+
+
+def _is_stale(obstacle: Finding) -> bool:
+    return obstacle.category in ("version-mismatch", "engine-mismatch")
+
+
+def _with_advice(obstacle: Finding, folder: Path) -> Finding:
+    if not _is_stale(obstacle):
+        return obstacle
+    fix = f"{obstacle.fix} To make it again for this machine: {command_line('sdkiln', 'rebuild', str(folder))}"
+    if obstacle.category == "version-mismatch":
+        fix += f"\nOr bring back what built it: {command_line('sdkiln', 'env', 'recreate', str(folder))}"
+    title = f"The export is stale: {obstacle.title[0].lower()}{obstacle.title[1:]}"
+    return replace(obstacle, title=title, fix=fix.strip())
 
 
 def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSettings:

@@ -21,6 +21,20 @@ def usual_sizes(family: Family, practice: bool) -> list[Size]:
     return parse_sizes([_USUAL["practice" if practice else family]])
 
 
+def smaller_sizes(sizes: list[Size], family: Family, practice: bool) -> list[Size]:
+    """The usual ones with fewer pixels than the largest of `sizes`: those of its shape first, then the largest."""
+    largest = max(sizes, key=lambda size: size.width * size.height)
+    usual = usual_sizes(family, practice)
+    smaller = [size for size in usual if size.width * size.height < largest.width * largest.height]
+    return sorted(
+        smaller,
+        key=lambda size: (
+            abs(size.width / size.height - largest.width / largest.height) > 0.2,
+            -size.width * size.height,
+        ),
+    )
+
+
 def parse_sizes(texts: Iterable[str]) -> list[Size]:
     """Each text holds one size, or several with commas or spaces between. Repeats are dropped."""
     sizes = []

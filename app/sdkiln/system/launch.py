@@ -1,5 +1,6 @@
 """How a worker is started: in which Python, and with which variables."""
 
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,4 +26,8 @@ class Launch:
         return [self.python or sys.executable, worker.__file__, str(request_file), str(events_file)]
 
     def environment(self, base: Mapping[str, str], online: bool = False) -> dict[str, str]:
-        return {**base, **_WORKER_VARIABLES, **({} if online else {"HF_HUB_OFFLINE": "1"}), **self.variables}
+        environment = {**base, **_WORKER_VARIABLES, **({} if online else {"HF_HUB_OFFLINE": "1"}), **self.variables}
+        if self.python:  # its compiler is found through PATH, and nothing may be written into a user's environment
+            path = os.pathsep.join([str(Path(self.python).parent), base.get("PATH", os.defpath)])
+            environment |= {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        return environment

@@ -1,5 +1,6 @@
 """Where SD Kiln stores things, and paths as people type them."""
 
+import contextlib
 import os
 import shutil
 import urllib.parse
@@ -35,6 +36,16 @@ def typed_path(typed: str | os.PathLike[str]) -> Path:
 
 def nearest_existing(path: Path) -> Path:
     return next((place for place in (path, *path.parents) if os.path.lexists(place)), path)
+
+
+def folder_bytes(folder: Path) -> int:
+    """Files may come and go meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += Path(parent, name).lstat().st_size
+    return total
 
 
 def remove_tree(folder: Path) -> None:

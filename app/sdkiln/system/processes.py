@@ -19,6 +19,10 @@ def app_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
+def venv_python(venv: Path) -> Path:
+    return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
 def apart() -> dict[str, Any]:
     """Popen options for a process that gets no console window, and none of the terminal's signals."""
     if sys.platform == "win32":

@@ -1,30 +1,21 @@
 """Puts finished engines, their evidence and a manifest together in one folder."""
 
-import platform
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sdkiln.exports.staging import empty_staging
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Step
-from sdkiln.models.model import Model
-from sdkiln.planning.plan import ExportPlan
+from sdkiln.planning.tasks import Wanted
 from sdkiln.work.parts import PartMaker
 from sdkiln_backends.protocol import manifest, steps
-from sdkiln_backends.protocol.model import PROMPT_TOKENS, Network, Precision
+from sdkiln_backends.protocol.model import PROMPT_TOKENS
 from sdkiln_backends.protocol.records import to_json, write_record
 
 
-@dataclass(frozen=True)
-class Wanted:
-    network: Network
-    precision: Precision
-
-
 class Assembly:
-    def __init__(self, plan: ExportPlan, model: Model, maker: PartMaker) -> None:
-        self._plan, self._model, self._maker = plan, model, maker
+    def __init__(self, maker: PartMaker) -> None:
+        self._maker, self._tasks, self._plan, self._model = maker, maker.tasks, maker.tasks.plan, maker.tasks.model
         self._sources: dict[str, Path] = {}
         self._files: dict[str, manifest.FileRecord] = {}
         self._components: list[manifest.Component] = []
@@ -32,13 +23,13 @@ class Assembly:
     def add(self, wanted: Wanted) -> None:
         """Makes whatever of the component is not made yet."""
         network, maker, evidence_name = wanted.network, self._maker, None
-        graph = maker.make(maker.graph(network, wanted.precision))
-        engine_task = maker.engine(network, wanted.precision)
+        graph = maker.make(self._tasks.graph(wanted))
+        engine_task = self._tasks.engine(wanted)
         engine = maker.make(engine_task)
         for name, record in engine.files.items():
             self._include(f"{network.name}/{name}", maker.files(engine_task) / name, record)
         if self._plan.recipe.check:
-            task, evidence_name = maker.evidence(network), f"{network.name}/{steps.EVIDENCE_NAME}"
+            task, evidence_name = self._tasks.evidence(network), f"{network.name}/{steps.EVIDENCE_NAME}"
             self._include(evidence_name, maker.files(task) / steps.EVIDENCE_NAME, maker.make(task).file)
         height, width = (network.size.height, network.size.width) if network.size else (None, None)
         shape = manifest.Shape(network.batch, height, width, None if network.role == "vae_decoder" else PROMPT_TOKENS)
@@ -48,7 +39,7 @@ class Assembly:
                 role=network.role,
                 target=self._plan.target,
                 precision=wanted.precision,
-                weights_sha256=maker.weight_hashes[network.role],
+                weights_sha256=self._tasks.weight_hashes[network.role],
                 graph_sha256=graph.sha256,
                 profile=manifest.Profile(shape, shape, shape),
                 inputs=graph.inputs,
@@ -63,7 +54,6 @@ class Assembly:
         empty_staging(folder)
         request = steps.Gather(folder, self._model.tokenizer_files, self._sources)
         gathered = session.run(step, request, steps.Gathered, writes_to=folder)
-        host = self._plan.host
         record = manifest.Manifest(
             format=manifest.EXPORT_FORMAT,
             version=manifest.EXPORT_VERSION,
@@ -73,9 +63,7 @@ class Assembly:
             model=self._model.facts,
             components=self._components,
             files=gathered.copied | self._files,
-            environment=manifest.Environment(
-                platform.python_version(), platform.platform(), host.driver, host.packages
-            ),
+            environment=self._plan.environment,
         )
         write_record(folder / manifest.MANIFEST_NAME, record)
 

@@ -3,77 +3,78 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from sdkiln.environments.store import usable
 from sdkiln.exports.cache import cache_key
 from sdkiln.exports.cache_limit import using_cache
 from sdkiln.exports.checks import store_check, stored_check
 from sdkiln.exports.placement import existing_export, publish
 from sdkiln.exports.staging import staging_beside
+from sdkiln.jobs.history import CostedStep
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.model import Model
 from sdkiln.models.opening import open_model
-from sdkiln.planning import estimates
-from sdkiln.planning.plan import ExportPlan
 from sdkiln.planning.precision import choose_precision, may_raise_precision, raised_to_fp32
+from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.running import CannotRunError, runnable_export
-from sdkiln.planning.targets import backends
+from sdkiln.planning.tasks import Tasks, Wanted, download_step
 from sdkiln.system.processes import command_line
-from sdkiln.work.assembly import Assembly, Wanted
-from sdkiln.work.parts import PartMaker, Task
-from sdkiln.work.pictures import CHECK_TITLE, keep_check, run_check
+from sdkiln.work.assembly import Assembly
+from sdkiln.work.parts import PartMaker
+from sdkiln.work.pictures import keep_check, run_check
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.records import Json, from_json
-from sdkiln_backends.protocol.steps import Downloaded, Evidence
+from sdkiln_backends.protocol.steps import Downloaded
 
 
 def export_job(session: Session, work: Json) -> Result:
-    plan = from_json(ExportPlan, work)
+    return run_export(session, from_json(ExportPlan, work))
+
+
+def run_export(session: Session, plan: ExportPlan) -> Result:
     for finding in plan.findings:
         session.note(finding)
+    usable(plan.toolchain)
     with using_cache(), staging_beside(plan.destination.folder, session.job.id) as staging:
-        return _Export(session, plan, _fetch_model(session, plan)).run(staging)
+        return Export(session, Tasks(plan, _fetch_model(session, plan))).run(staging)
 
 
 def _fetch_model(session: Session, plan: ExportPlan) -> Model:
-    download = plan.location.download
-    if download is None:
+    download, step = plan.location.download, download_step(plan)
+    if not (download and step):
         return open_model(plan.location)
-    seconds = estimates.download_seconds(sum(download.sizes.values()))
-    step = Step("download", f"Download {download.repository}", seconds, "download")
     # The steps that follow are known once the model is here; until then one stands in for them.
     session.plan([step, Step("rest", "Build the engines", step.seconds, "rest")])
     return open_model(plan.location, session.run(step, download, Downloaded, writes_to=download.cache).folder)
 
 
-class _Export:
-    def __init__(self, session: Session, plan: ExportPlan, model: Model) -> None:
-        self._session, self._plan, self._recipe, self._model = session, plan, plan.recipe, model
-        self._backend = backends()[plan.target.backend]
-        self._maker = PartMaker(session, plan, model)
-        self._networks = model.networks(plan.recipe.sizes)
-        self._wanted = [Wanted(network, plan.recipe.precision) for network in self._networks]
+class Export:
+    def __init__(self, session: Session, tasks: Tasks) -> None:
+        self._session, self._tasks, self._plan, self._recipe = session, tasks, tasks.plan, tasks.plan.recipe
+        self._maker = PartMaker(session, tasks)
+        self._wanted = [Wanted(network, self._recipe.precision) for network in tasks.networks]
         self._round = 1  # one more each time that a component is rebuilt in fp32
 
     def run(self, staging: Path) -> Result:
-        hashing = self._maker.hashing()
+        hashing = self._tasks.hashing()
         self._announce(hashing.step)
-        self._maker.weight_hashes = self._maker.make(hashing).parts
+        self._tasks.weight_hashes = self._maker.make(hashing).parts
+        self._note_other_weights()
         identity = self._identity()
         if existing := existing_export(self._plan.destination, identity):
             return self._reuse(existing)
-        self._maker.reuse_cached([task for task in self._tasks() if task.answer is Evidence])
-        self._wanted = [self._with_precision(network) for network in self._networks]
+        self._maker.reuse_cached(self._tasks.all_for([]))
+        self._wanted = [self._with_precision(network) for network in self._tasks.networks]
         while True:
             self._announce()
-            self._maker.reuse_cached(self._tasks())
-            assembly = Assembly(self._plan, self._model, self._maker)
+            self._maker.reuse_cached(self._tasks.all_for(self._wanted))
+            assembly = Assembly(self._maker)
             for wanted in self._wanted:
                 assembly.add(wanted)
-            assembly.write(self._session, self._gather_step(), staging, identity)
+            assembly.write(self._session, self._last_steps()[0], staging, identity)
             check = self._check(staging, self._plan.destination.folder)
             if not self._raise_precision(check):
                 break
@@ -84,36 +85,29 @@ class _Export:
             return Result(export, keep_check(export, self._check(export, export)))
         return Result(export, stored_check(export))
 
-    def _tasks(self) -> list[Task[Any]]:
-        maker = self._maker
-        tasks: list[Task[Any]] = [maker.evidence(network) for network in self._networks if self._recipe.check]
-        for wanted in self._wanted:
-            tasks += [maker.graph(wanted.network, wanted.precision), maker.engine(wanted.network, wanted.precision)]
-        return tasks
-
     def _announce(self, *first: Step) -> None:
-        self._session.plan([*first, *(task.step for task in self._tasks()), self._gather_step(), *self._check_steps()])
+        self._session.plan([*first, *(task.step for task in self._tasks.all_for(self._wanted)), *self._last_steps()])
 
-    def _gather_step(self) -> Step:
-        return Step(f"gather-{self._round}", "Put the export together", 1, "gather")
+    def _last_steps(self) -> list[CostedStep]:
+        return self._tasks.last_steps(self._wanted, self._round)
 
-    def _check_steps(self) -> list[Step]:
-        """One, or none where there will be no check."""
-        if not self._recipe.check or self._backend.cannot_run(self._plan.target, self._plan.host):
-            return []
-        seconds = estimates.check_seconds(self._model, self._networks, self._backend)
-        return [Step(f"check-{self._round}", CHECK_TITLE, seconds, f"check {self._backend.name}")]
+    def _note_other_weights(self) -> None:
+        if self._plan.former_weights not in ({}, self._tasks.weight_hashes):
+            title = "The model's weights are not those that the old export was made from"
+            fix = "If the file was replaced, name the right one with --model."
+            self._session.note(Finding("model-differs", "model-access", title, self._recipe.model, fix, "warning"))
 
     def _identity(self) -> str:
         """Equal for two exports that would come out the same, wherever their model lies."""
+        model = self._tasks.model
         tokenizers = {
-            name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in self._model.tokenizer_files.items()
+            name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in model.tokenizer_files.items()
         }
-        keys = [task.key for task in self._tasks()]
-        return cache_key("export", replace(self._recipe, model=""), self._model.facts, tokenizers, keys)
+        keys = [task.key for task in self._tasks.all_for(self._wanted)]
+        return cache_key("export", replace(self._recipe, model=""), model.facts, tokenizers, keys)
 
     def _with_precision(self, network: Network) -> Wanted:
-        peak = self._maker.make(self._maker.evidence(network)).peak_activation if self._recipe.check else None
+        peak = self._maker.make(self._tasks.evidence(network)).peak_activation if self._recipe.check else None
         precision, reason = choose_precision(self._recipe, network, peak)
         if reason:
             self._session.note(reason)
@@ -131,19 +125,20 @@ class _Export:
 
     def _check(self, folder: Path, known_as: Path) -> Check:
         try:
-            runnable = runnable_export(folder, self._plan.host)
+            host = self._plan.host  # only the card that the plan was made for
+            runnable = runnable_export(folder, replace(host, gpus=[host.gpu] if host.gpu else []), self._plan.toolchain)
         except CannotRunError as error:
             return error.as_check(known_as)
         if not self._recipe.check:
             fix = f"To see it draw, run: {command_line('sdkiln', 'check', str(known_as))}"
             skipped = Finding("check-skipped", "configuration", "The check was skipped", fix=fix, severity="info")
             return Check("not-run", "The check was skipped, as asked.", [skipped])
-        return run_check(self._session, self._check_steps()[0], runnable, verify_hashes=False)
+        return run_check(self._session, self._last_steps()[-1], runnable, verify_hashes=False)
 
     def _reuse(self, export: Path) -> Result:
         title = "This export was already built, so it is used again"
         self._session.note(Finding("export-reused", "harmless", title, severity="info"))
         check = stored_check(export)
         passed = check is not None and check.status == "passed"
-        self._session.plan([] if passed else self._check_steps())
+        self._session.plan([] if passed else self._last_steps()[1:])
         return Result(export, check if passed else keep_check(export, self._check(export, export)))

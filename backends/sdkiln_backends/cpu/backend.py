@@ -1,14 +1,17 @@
 """The light description of the `cpu` target."""
 
+import math
 import os
 from pathlib import Path
 
 from ..protocol.backend import Backend, Runtime
+from ..protocol.costs import Cost, Load
 from ..protocol.events import Progress
 from ..protocol.findings import Finding, KilnError, failure
 from ..protocol.host import Choice, Host, Target
 from ..protocol.model import Precision
 from ..protocol.steps import Build
+from ..protocol.units import MIB
 
 _NOT_INSTALLED = Finding(
     "onnxruntime-missing", "missing-dependency", "ONNX Runtime is not installed", fix="Install SD Kiln again."
@@ -37,8 +40,12 @@ class CpuBackend(Backend):
     def cannot_run(self, target: Target, host: Host) -> Finding | None:
         return None if _version(host) else _NOT_INSTALLED
 
-    def build_seconds(self, parameters: int) -> float:
-        return 0.5 + parameters / 80e6
+    def build_cost(self, load: Load) -> Cost:
+        return Cost(0.5 + load.parameters / 80e6, 60 * MIB + min(load.weight_bytes, 200 * MIB), load.weight_bytes)
+
+    def run_memory(self, loads: list[Load]) -> tuple[int, int]:
+        weights = {load.network.role: load.weight_bytes for load in loads}  # one size is loaded at a time
+        return sum(weights.values()) + max(map(_working_bytes, loads)), 0
 
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
         from ..graph.binding import MODEL_NAME, BoundGraph
@@ -57,3 +64,14 @@ class CpuBackend(Backend):
 
 def _version(host: Host) -> str | None:
     return next((version for name, version in host.packages.items() if name.startswith("onnxruntime")), None)
+
+
+def _working_bytes(load: Load) -> int:
+    """ONNX Runtime holds each attention matrix whole, twice over."""
+    network = load.network
+    if network.size is None:
+        return 0
+    positions = math.prod(network.latent_sides)
+    # The heads at the finest level that has attention; SDXL's is at half the resolution.
+    heads = 1 if network.role == "vae_decoder" else 8 if network.family == "sd15" else 10 / 16
+    return 4 * max(4 * load.activation_values, int(2 * network.batch * heads * positions**2))

@@ -4,12 +4,8 @@ import os
 from pathlib import Path
 
 from ..protocol.events import Progress, Reporter, share
-from ..protocol.steps import Gather, Gathered
-from ..protocol.units import MIB
+from ..protocol.steps import LINK_FROM_BYTES, Gather, Gathered
 from .hashing import read_pieces, record_file
-
-# Below this a copy costs nothing, and shares no bytes with the cache or another export.
-_LINK_FROM_BYTES = 64 * MIB
 
 
 def gather(request: Gather, reporter: Reporter) -> Gathered:
@@ -18,7 +14,7 @@ def gather(request: Gather, reporter: Reporter) -> Gathered:
     for name, source in sources.items():
         destination, size = request.destination / name, source.stat().st_size
         destination.parent.mkdir(parents=True, exist_ok=True)
-        if not (name in request.linked and size >= _LINK_FROM_BYTES and _link(source, destination)):
+        if not (name in request.linked and size >= LINK_FROM_BYTES and _link(source, destination)):
             _copy(source, destination, share(reporter.progress, done / total, (done + size) / total))
         done += size
     return Gathered({name: record_file(request.destination / name) for name in request.copied})

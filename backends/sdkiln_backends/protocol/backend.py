@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .costs import Cost, Load
 from .events import Progress
 from .findings import Finding
 from .host import Choice, Host, Target
@@ -33,6 +34,7 @@ class Backend(ABC):
     title: ClassVar[str]
     check_steps: ClassVar[int]
     speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
+    needs: ClassVar[dict[str, str]] = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}  # to build, at least
     revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
 
     @abstractmethod
@@ -48,11 +50,15 @@ class Backend(ABC):
         """The default comes first."""
 
     @abstractmethod
-    def cannot_run(self, target: Target, host: Host) -> Finding | None: ...
+    def cannot_run(self, target: Target, host: Host) -> Finding | None:
+        """A version-mismatch or an engine-mismatch makes an export stale."""
 
     @abstractmethod
-    def build_seconds(self, parameters: int) -> float:
-        """A rough guess, which weighs the progress bar."""
+    def build_cost(self, load: Load) -> Cost: ...
+
+    @abstractmethod
+    def run_memory(self, loads: list[Load]) -> tuple[int, int]:
+        """What running these engines takes: of the machine's memory beyond Python's own, and of the device's."""
 
     @abstractmethod
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
@@ -67,3 +73,15 @@ class Backend(ABC):
 
     def worker_environment(self, host: Host) -> dict[str, str]:
         return {}
+
+    def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
+        """Sizes and versions that its compiler is known to fail on."""
+        return []
+
+    def device_memory(self, host: Host) -> tuple[int | None, int | None]:
+        """In all, and free."""
+        return None, None
+
+    def remarks(self, host: Host) -> list[Finding]:
+        """What someone should know about it on this hardware, installed or not."""
+        return []

@@ -47,9 +47,9 @@ class Finding:
 class KilnError(Exception):
     """A failure that can explain itself: see `finding`."""
 
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Finding, *others: Finding) -> None:
         super().__init__(finding)
-        self.finding = finding
+        self.finding, self.findings = finding, [finding, *others]
 
     def __str__(self) -> str:
         return " ".join(filter(None, (f"{self.finding.title}.", self.finding.evidence, self.finding.fix)))

@@ -1,17 +1,60 @@
 """The machine, as a backend needs to know it."""
 
-import importlib.metadata
-import re
 from dataclasses import dataclass, field
 
 from .findings import Finding
+from .packages import version_numbers
+
+
+@dataclass(frozen=True)
+class GpuUser:
+    pid: int
+    name: str | None
+    memory: int | None  # Windows and WSL2 do not say
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """A card, or one slice of a card under MIG. None is "not known"."""
+
     name: str
     uuid: str
     architecture: str  # such as "sm_89"
+    number: str = "0"  # as nvidia-smi counts; "0:1" for a slice
+    bus: str = ""
+    memory_total: int | None = None
+    memory_free: int | None = None
+    mig: bool = False
+    users: list[GpuUser] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chip:
+    """An Inferentia or Trainium device."""
+
+    name: str
+    generation: str  # as the instance family is called, such as "inf2"
+    number: int
+    cores: int
+    memory_total: int
+    memory_free: int | None = None
+
+
+@dataclass(frozen=True)
+class Computer:
+    """Memory and cores are what this process may use, which in a container is less than the machine has."""
+
+    processor: str = ""
+    machine: str = "x86_64"
+    cores: float = 0
+    memory_total: int = 0
+    memory_available: int = 0
+    swap_free: int = 0
+    memory_limited: bool = False
+    container: bool = False
+    wsl2: bool = False
+    instance_type: str | None = None
+    longest_path: int | None = None
 
 
 @dataclass(frozen=True)
@@ -20,12 +63,35 @@ class Host:
     gpus: list[Gpu] = field(default_factory=list)
     driver: str | None = None
     no_gpu_reason: str = "No NVIDIA GPU was found."
-    packages: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)  # of the environment in question
+    cuda: str | None = None  # the newest that the driver supports
+    chips: list[Chip] = field(default_factory=list)
+    neuron_driver: str | None = None
+    computer: Computer = field(default_factory=Computer)
+    unreachable: list[str] = field(default_factory=list)  # cards on the bus that no driver answers for
+    problems: list[Finding] = field(default_factory=list)
+    device: str | None = None  # the user's choice: a GPU's UUID, or a chip's number
 
     @property
     def gpu(self) -> Gpu | None:
         """The card that builds and runs use."""
-        return self.gpus[0] if self.gpus else None
+        return next((gpu for gpu in self.gpus if self.device in (None, gpu.uuid)), None)
+
+    @property
+    def chip(self) -> Chip | None:
+        return next((chip for chip in self.chips if self.device in (None, str(chip.number))), None)
+
+    @property
+    def wheel_cuda(self) -> int:
+        """The major release of CUDA to install wheels for."""
+        return 13 if self.allows_cuda(13) else 12
+
+    def allows_cuda(self, major: int | None) -> bool:
+        """True also where either is not known."""
+        return not (major and self.cuda) or version_numbers(self.cuda) >= (major,)
+
+    def driver_problem(self, prefix: str) -> Finding | None:
+        return next((problem for problem in self.problems if problem.code.startswith(f"{prefix}-driver")), None)
 
 
 @dataclass(frozen=True)
@@ -44,20 +110,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Choice:
-    """A target with the reason for it, and any doubts."""
+    """A target with the reason for it, and any doubts. An error among those is one that --force overrides."""
 
     target: Target
     reason: str
     findings: list[Finding] = field(default_factory=list)
-
-
-def installed_packages() -> dict[str, str]:
-    """Versions by normalised name, read without importing anything. The first on the path wins."""
-    packages: dict[str, str] = {}
-    for distribution in importlib.metadata.distributions():
-        # Parsing the whole of each METADATA file would take most of a second.
-        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "")[:2000]
-        name, version = (re.search(rf"^{key}: *(\S+)", head, re.MULTILINE) for key in ("Name", "Version"))
-        if name and version:
-            packages.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
-    return dict(sorted(packages.items()))

@@ -1,6 +1,6 @@
 """An export's manifest. It is written once and never changes; docs/formats.md describes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from .findings import KilnError, failure
@@ -90,7 +90,10 @@ class Environment:
     python: str
     platform: str
     driver: str | None
-    packages: dict[str, str]
+    packages: dict[str, str]  # of the Python that built the engines
+    name: str = "base"
+    cuda: str | None = None
+    app_packages: dict[str, str] = field(default_factory=dict)  # where that was not the app's own Python
 
 
 @dataclass(frozen=True)

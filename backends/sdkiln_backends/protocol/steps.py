@@ -13,6 +13,8 @@ GRAPH_REVISION = 1
 EVIDENCE_REVISION = 1
 GRAPH_NAME = "graph.onnx"
 EVIDENCE_NAME = "evidence.npz"
+# Below this a copy costs nothing, and shares no bytes with the cache or another export.
+LINK_FROM_BYTES = 64 << 20
 
 
 class Request:
@@ -129,3 +131,14 @@ class Generate(Request):
     export: Path
     settings: PictureSettings
     out: Path
+
+
+@dataclass(frozen=True)
+class ProveCudaTorch(Request):
+    action = "sdkiln_backends.txt2img.cuda_torch:prove"
+
+
+@dataclass(frozen=True)
+class CudaTorch:
+    version: str
+    device: str

@@ -13,12 +13,21 @@ import traceback
 import typing
 from pathlib import Path
 
+OVERLAYS_VARIABLE = "SDKILN_OVERLAYS"
+
 
 def _register_package() -> None:
     root = Path(__file__).resolve().parents[1]
     spec = importlib.util.spec_from_file_location(root.name, root / "__init__.py")
     assert spec
     sys.modules[root.name] = importlib.util.module_from_spec(spec)
+
+
+def _add_overlays() -> None:
+    """They hide the packages of the environment beneath them, and nothing that comes before it."""
+    installed = (index for index, entry in enumerate(sys.path) if Path(entry).name.endswith("-packages"))
+    place = next(installed, len(sys.path))
+    sys.path[place:place] = filter(None, os.environ.get(OVERLAYS_VARIABLE, "").split(os.pathsep))
 
 
 def _serve(request_file: Path, events_file: Path) -> int:
@@ -42,6 +51,7 @@ def _serve(request_file: Path, events_file: Path) -> int:
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
     faulthandler.enable()
+    _add_overlays()
     _register_package()
     status = _serve(Path(sys.argv[1]), Path(sys.argv[2]))
     sys.stdout.flush()

@@ -1,17 +1,22 @@
 """The light descriptions of the two TensorRT products."""
 
+import math
 import re
-import sys
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 from ..protocol.backend import Backend, Runtime
+from ..protocol.costs import BYTES_PER_VALUE, Cost, Load
 from ..protocol.events import Progress
-from ..protocol.findings import Finding, failure
+from ..protocol.findings import Finding, KilnError, failure
 from ..protocol.host import Choice, Gpu, Host, Target
 from ..protocol.model import Precision
+from ..protocol.packages import version_numbers
 from ..protocol.steps import Build
+from ..protocol.units import GIB, MIB
+from .driver import driver_finding
 
 _RTX_ARCHITECTURES = {
     "sm_75": "RTX 20 series",
@@ -24,6 +29,9 @@ _RTX_ARCHITECTURES = {
 _OLDEST_CAPABILITY = 75
 _BF16_FROM_CAPABILITY = 80
 _OLDEST_CLASSIC = (10, 1)  # earlier releases have no strong typing or progress monitor
+_CUDA_CONTEXT = 400 * MIB
+# Working memory in copies of the widest layer. The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
+_ACTIVATION_COPIES = {"unet": 150, "vae_decoder": 4}
 
 
 def capability(architecture: str | None) -> int:
@@ -44,25 +52,51 @@ class TensorRtBackend(Backend):
 
     def cannot_run(self, target: Target, host: Host) -> Finding | None:
         needed = f"an {target.architecture} GPU" + (f" under {target.system}" if target.system else "")
-        if not host.gpu:
-            return Finding("gpu-missing", "unsupported-hardware", f"The engines need {needed}", host.no_gpu_reason)
-        if not self._is_for(target, host.gpu, host):
+        version, release = self._version(host), f"The engines need {self.title} {target.version}"
+        if host.gpu and not self._is_for(target, host.gpu, host):
             evidence = f"This machine has {host.gpu.name} ({host.gpu.architecture}) under {host.system}."
             return Finding("gpu-different", "engine-mismatch", f"The engines need {needed}", evidence)
-        if (version := self._version(host)) != target.version:
-            return Finding(
-                "tensorrt-different",
-                "version-mismatch" if version else "missing-dependency",
-                f"The engines need {self.title} {target.version}",
-                f"This machine has {version or 'none'}, and an engine loads only in the release that built it.",
-                f"Export the model again here, or run: {_install(f'{self._package}=={target.version}')}",
-            )
+        if version and version != target.version:
+            evidence = f"This machine has {version}, and an engine loads only in the release that built it."
+            return Finding("tensorrt-different", "version-mismatch", release, evidence)
+        if not host.gpu:
+            missing = Finding("gpu-missing", "unsupported-hardware", f"The engines need {needed}", host.no_gpu_reason)
+            return host.driver_problem("nvidia") or missing
+        if not version:
+            return Finding("tensorrt-different", "version-mismatch", release, "This machine has none.")
         if "cuda-bindings" not in host.packages:
             title = "The engines need the cuda-bindings package to run"
-            return Finding(
-                "cuda-bindings-missing", "missing-dependency", title, fix=f"Run: {_install('cuda-bindings')}"
+            return Finding("cuda-bindings-missing", "missing-dependency", title, fix=self._install_advice)
+        return next((finding for finding in self._driver_findings(host) if finding.severity == "error"), None)
+
+    def run_memory(self, loads: list[Load]) -> tuple[int, int]:
+        # A plan is read whole before it goes to the GPU. Engines give way to each other there.
+        return max(load.weight_bytes for load in loads), max(map(_device_bytes, loads))
+
+    def remarks(self, host: Host) -> list[Finding]:
+        if self._version(host) or not self.preference(host):
+            return self._driver_findings(host) if host.gpu else []
+        finding = driver_finding(host, host.wheel_cuda, self.title, self._install_advice)
+        return [finding] if finding else []
+
+    def device_memory(self, host: Host) -> tuple[int | None, int | None]:
+        return (host.gpu.memory_total, host.gpu.memory_free) if host.gpu else (None, None)
+
+    def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
+        decoders = [load.network for load in loads if load.network.role == "vae_decoder"]
+        return [
+            Finding(
+                "size-known-fault",
+                "compiler-bug",
+                f"TensorRT is known to fail on a VAE decoder as large as {network.size}",
+                "Its attention has over 2^31 values, and builds have ended in 'Could not find any implementation' "
+                "(https://github.com/NVIDIA/TensorRT/issues/4315).",
+                "Choose a size under 2.9 megapixels, such as 1536x1536, and upscale the picture.",
+                "warning",
             )
-        return None
+            for network in decoders
+            if math.prod(network.latent_sides) ** 2 >= 2**31
+        ]
 
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
         from .builder import build_engine
@@ -86,13 +120,24 @@ class TensorRtBackend(Backend):
         names = (self._package + suffix for suffix in ("", "-cu13", "-cu12"))
         return next((host.packages[name] for name in names if name in host.packages), None)
 
+    @property
+    def _install_advice(self) -> str:
+        return f"Run: sdkiln env install {self.name}"
+
+    def _driver_findings(self, host: Host) -> list[Finding]:
+        majors = (major for major in (13, 12) if f"{self._package}-cu{major}" in host.packages)
+        finding = driver_finding(host, next(majors, None), self.title, self._install_advice)
+        return [finding] if finding else []
+
     def _require_version(self, host: Host) -> str:
         if version := self._version(host):
             return version
-        title, fix = f"{self.title} is not installed", f"Run: {_install(self._package)}"
-        raise failure("tensorrt-missing", "missing-dependency", title, fix=fix)
+        title = f"{self.title} is not installed"
+        raise failure("tensorrt-missing", "missing-dependency", title, fix=self._install_advice)
 
     def _require_gpu(self, host: Host) -> Gpu:
+        if not host.gpu and (problem := host.driver_problem("nvidia")):
+            raise KilnError(replace(problem, severity="error"))
         if not host.gpu:
             raise failure(
                 "gpu-missing",
@@ -142,13 +187,17 @@ class RtxBackend(TensorRtBackend):
             "Prefer --target tensorrt-classic on the machine that has the card.",
             "warning",
         )
-        return Choice(target, reason, [unlisted] if wanted == "sm_80" or (gpu and not self.preference(host)) else [])
+        doubts = [unlisted] if wanted == "sm_80" or (gpu and not self.preference(host)) else []
+        return Choice(target, reason, doubts + (self._driver_findings(host) if gpu else []))
 
     def architectures(self) -> dict[str, str]:
         return {name: cards for name, cards in _RTX_ARCHITECTURES.items() if name != "sm_80"}
 
-    def build_seconds(self, parameters: int) -> float:
-        return 2 + parameters / 25e6
+    def build_cost(self, load: Load) -> Cost:
+        weights = load.weight_bytes
+        return Cost(
+            2 + load.parameters / 25e6, 100 * MIB + 2 * weights, weights + weights // 80, _converted_bytes(load)
+        )
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return gpu.architecture == target.architecture
@@ -168,18 +217,27 @@ class ClassicBackend(TensorRtBackend):
             fix = f"Use --target tensorrt-classic there, or --target tensorrt-rtx:{architecture} anywhere."
             raise failure("target-unknown", "configuration", title, "It times its kernels on the card.", fix)
         gpu, version = self._require_gpu(host), self._require_version(host)
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_CLASSIC:
-            title, fix = f"TensorRT {version} is too old", f"Run: {_install('--upgrade tensorrt')}"
+        if version_numbers(version) < _OLDEST_CLASSIC:
+            title, fix = f"TensorRT {version} is too old", self._install_advice
             raise failure("tensorrt-too-old", "version-mismatch", title, "10.1 or later is needed.", fix)
         target = Target(self.name, version, gpu.architecture, gpu.name, host.system)
-        return Choice(target, f"Classic TensorRT builds for {gpu.name} ({gpu.architecture}).")
+        return Choice(
+            target, f"Classic TensorRT builds for {gpu.name} ({gpu.architecture}).", self._driver_findings(host)
+        )
 
-    def build_seconds(self, parameters: int) -> float:
-        return 20 + parameters / 4e6  # from public reports of 2 to 10 minutes for a UNet
+    def build_cost(self, load: Load) -> Cost:
+        # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.
+        weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6
+        return Cost(seconds, 2 * GIB + 3 * weights, weights, _converted_bytes(load), _device_bytes(load), rough=True)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return (gpu.architecture, host.system) == (target.architecture, target.system)
 
 
-def _install(requirement: str) -> str:
-    return f'"{sys.executable}" -m pip install {requirement}'
+def _converted_bytes(load: Load) -> int:
+    return load.converted * BYTES_PER_VALUE[load.precision]
+
+
+def _device_bytes(load: Load) -> int:
+    working = _ACTIVATION_COPIES.get(load.network.role, 0) * load.activation_values * BYTES_PER_VALUE[load.precision]
+    return _CUDA_CONTEXT + load.weight_bytes + working

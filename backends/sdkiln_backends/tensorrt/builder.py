@@ -8,7 +8,8 @@ from typing import Any, BinaryIO
 
 from ..graph.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
 from ..protocol.events import Progress, share
-from ..protocol.findings import KilnError
+from ..protocol.findings import KilnError, failure
+from ..protocol.packages import version_numbers
 from ..protocol.steps import Build
 from .backend import capability
 from .log import DRIVER_ADVICE, TensorRtLog
@@ -20,11 +21,22 @@ ENGINE_NAME = "engine.plan"
 def build_engine(module: str, request: Build, folder: Path, progress: Progress) -> str:
     # Beside the engine and not in the system's temporary folder, which is often small or held in memory.
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
-        builder = _EngineBuilder(importlib.import_module(module), request)
+        builder = _EngineBuilder(_imported(module, request.target.version), request)
         builder.parse(Path(scratch), share(progress, 0, 0.1))
         with (folder / ENGINE_NAME).open("wb") as file:
             builder.build(file, share(progress, 0.1, 1))
     return ENGINE_NAME
+
+
+def _imported(module: str, planned: str) -> Any:
+    """Engines are cached and labelled by the planned release, so no other may build them."""
+    trt = importlib.import_module(module)
+    loaded = getattr(trt, "__version__", planned)
+    if version_numbers(loaded)[:3] != version_numbers(planned)[:3]:
+        evidence = f"Its packages say {planned}, but Python loaded {loaded} from {trt.__file__}."
+        fix = "If it was just updated, resume the job. Otherwise take the other release off PYTHONPATH."
+        raise failure("tensorrt-shadowed", "version-mismatch", "Another TensorRT release was loaded", evidence, fix)
+    return trt
 
 
 class _EngineBuilder:

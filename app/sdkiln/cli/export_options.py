@@ -1,0 +1,63 @@
+"""The options that say what to build, which several commands share."""
+
+import argparse
+from typing import TYPE_CHECKING, get_args
+
+from sdkiln.system.paths import typed_path
+from sdkiln_backends.protocol.model import Precision
+
+if TYPE_CHECKING:
+    from sdkiln.planning.recipe import ExportOptions
+
+
+def add_place_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="which GPU or Inferentia chip: its number, its UUID or a part of its name")
+    parser.add_argument("--python", metavar="EXE", help="use this environment of your own, which is never changed")
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--target",
+        default="auto",
+        help="auto (the default), tensorrt, tensorrt-rtx, tensorrt-classic, neuron, cpu, "
+        "or a card in another machine, as in tensorrt-rtx:sm_89",
+    )
+    add(
+        "--precision",
+        type=str.lower,
+        choices=get_args(Precision),
+        help="by default fp16; bf16 for neuron, fp32 for cpu",
+    )
+    add_place_options(parser)
+    add("--env", metavar="NAME", help="use this one of the environments that `sdkiln env` lists")
+    add("--force", action="store_true", help="start even if the preflight expects it to fail")
+    parser.set_defaults(size=[], vae_precision=None, check=True)
+
+
+def add_export_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_target_options(parser)
+    add("--size", action="append", metavar="WxH", help="one or more; by default the model's portrait size")
+    add(
+        "--vae-precision", type=str.lower, choices=get_args(Precision), help="by default fp32 where fp16 would overflow"
+    )
+    add("--no-check", dest="check", action="store_false", help="skip the check, and the PyTorch run that it needs")
+    add("--out", metavar="DIR", help="a new folder to become the export, or an existing one to hold it")
+
+
+def export_options(arguments: argparse.Namespace) -> "ExportOptions":
+    from sdkiln.planning.recipe import ExportOptions
+
+    return ExportOptions(
+        target=arguments.target,
+        sizes=arguments.size,
+        precision=arguments.precision,
+        vae_precision=arguments.vae_precision,
+        check=arguments.check,
+        out=typed_path(arguments.out) if arguments.out else None,
+        device=arguments.device,
+        environment=arguments.env,
+        python=arguments.python,
+        force=arguments.force,
+    )

@@ -1,0 +1,111 @@
+"""The pinned sets of packages that SD Kiln can install."""
+
+import functools
+import importlib.resources
+import re
+import tomllib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.packages import version_numbers
+from sdkiln_backends.protocol.records import Json
+
+CUDA_TORCH = "torch-cuda"
+_MEGABYTE = 10**6
+
+
+@dataclass(frozen=True)
+class VersionSet:
+    """All that is needed to make one environment."""
+
+    name: str  # of the environment
+    title: str
+    target: str  # a backend, or CUDA_TORCH
+    kind: Literal["overlay", "venv"]
+    packages: list[str]
+    download_bytes: int
+    installed_bytes: int
+    rough: bool = False  # the sizes are
+    resolve: bool = False  # what the packages depend on comes too
+    constraints: list[str] = field(default_factory=list)
+    index: str | None = None
+    torch_backend: str | None = None
+    python: str | None = None
+    version: str = ""
+
+    def is_within(self, host: Host) -> bool:
+        """Whether the app's own environment has it all."""
+        if self.target == CUDA_TORCH:
+            return has_cuda_torch(host)
+        return all(host.packages.get(name) == pinned for name, _, pinned in (p.partition("==") for p in self.packages))
+
+
+def has_cuda_torch(host: Host) -> bool:
+    """One that the driver can serve. A release with no suffix has CUDA 13 on Linux, and none on Windows."""
+    version = host.packages.get("torch", "+")
+    plain_has_cuda = host.system == "Linux" and "+" not in version
+    return "+cu12" in version or (("+cu13" in version or plain_has_cuda) and host.allows_cuda(13))
+
+
+@functools.cache
+def _definitions() -> dict[str, Json]:
+    files = (importlib.resources.files("sdkiln_resources") / "version_sets").iterdir()
+    return dict(sorted((file.name.removesuffix(".toml"), tomllib.loads(file.read_text("utf-8"))) for file in files))
+
+
+def installable_targets() -> list[str]:
+    return list(_definitions())
+
+
+def version_sets(target: str, cuda: int) -> list[VersionSet]:
+    """The default comes first."""
+    definition = _definitions().get(target, {})
+    return [_version_set(target, definition, release, f"cu{cuda}") for release in definition.get("releases", [])]
+
+
+def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
+    """`version` may be the start of one, as in 1.6."""
+    known, wanted = version_sets(target, cuda), version_numbers((version or "").lower().removeprefix("v"))
+    if not known:
+        title, fix = f"There is nothing called {target!r:.80} to install", f"Choose one of {', '.join(_definitions())}."
+        raise failure("target-unknown", "configuration", title, fix=fix)
+    for each in known:
+        if not version or (wanted and version_numbers(each.version)[: len(wanted)] == wanted):
+            return each
+    title, fix = (
+        f"There is no pinned set for {target} {version!s:.40}",
+        "For another, install it yourself and use --python.",
+    )
+    raise failure("release-unknown", "configuration", title, f"There are {', '.join(s.version for s in known)}.", fix)
+
+
+def split_request(typed: str) -> tuple[str, str | None, int | None]:
+    """The target, release and CUDA of "tensorrt-rtx==1.6", "tensorrt-rtx@1.6" or "tensorrt-rtx-1.6.1.120-cu12"."""
+    text = re.sub(r":sm.*", "", typed.strip().lower().replace("_", "-"))
+    cuda = re.search(r"[-+ ]cu(1[23])\b", text)
+    found = re.fullmatch(r"(.*?)(?:[-=@: ]+v?(\d[\d.]*))?", text.replace(cuda[0], "") if cuda else text, re.DOTALL)
+    assert found
+    return found[1], found[2], int(cuda[1]) if cuda else None
+
+
+def _version_set(target: str, definition: Json, release: Json, cuda: str) -> VersionSet:
+    variant, version = definition.get(cuda, {}), release["version"]
+    pins = [pin for part in (definition, variant, release) for pin in part.get("packages", [])]
+    details = [*filter(None, [release.get("note")]), *([f"CUDA {cuda[2:]}"] if variant else [])]
+    return VersionSet(
+        name="-".join([target, version, *([cuda] if variant else [])]),
+        title=f"{definition['title']} {version} ({', '.join(details)})",
+        target=target,
+        packages=[pin.format(cuda=cuda, version=version) for pin in pins],
+        download_bytes=release["download"] * _MEGABYTE,
+        installed_bytes=release["installed"] * _MEGABYTE,
+        torch_backend=variant.get("torch_backend"),
+        version=version,
+        **{
+            key: definition[key]
+            for key in ("kind", "rough", "resolve", "constraints", "index", "python")
+            if key in definition
+        },
+    )

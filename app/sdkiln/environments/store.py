@@ -1,0 +1,115 @@
+"""The environments in SD Kiln's folder. One is ready once it has a record, which is written last."""
+
+import contextlib
+import json
+
+from sdkiln.environments.external import external_toolchain, folder_stamps
+from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch, split_request
+from sdkiln.environments.toolchain import BASE, TOOLCHAIN_VERSION, Toolchain, environments_folder
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.queue import is_alive, recorded_end
+from sdkiln.system.launch import Launch
+from sdkiln.system.paths import remove_tree
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.packages import version_numbers
+from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+
+_RECORD = "environment.json"
+
+
+def stored_toolchains() -> list[Toolchain]:
+    """Ours come first, the newest release first; then the user's."""
+    found = []
+    for record in environments_folder().glob(f"*/{_RECORD}"):
+        with contextlib.suppress(OSError, RecordError):
+            toolchain = read_record(Toolchain, record)
+            if toolchain.version <= TOOLCHAIN_VERSION and toolchain.name == record.parent.name:
+                found.append(toolchain)
+    return sorted(found, key=lambda each: (each.kind != "external", _release(each), each.name), reverse=True)
+
+
+def toolchains_for(backend: str) -> list[Toolchain]:
+    """Those that might serve it, in order of preference."""
+    stored = [each for each in stored_toolchains() if each.target in (None, backend) and not each.problem]
+    return [BASE, *filter(None, map(_refreshed, stored))]
+
+
+def find_toolchain(typed: str) -> Toolchain:
+    """By its name, or by a start of it that no other has, as in tensorrt-rtx-1.6."""
+    target, version, cuda = split_request(typed)
+    start, known = f"{target}-{version}" if version else target, [BASE, *stored_toolchains()]
+    alike = [each for each in known if start and each.name.startswith(start) and (not cuda or f"cu{cuda}" in each.name)]
+    found = [each for each in known if typed.strip() in (each.name, each.external_python)] or alike
+    if len(found) != 1:
+        title = (
+            f"{len(found)} environments have a name like {typed!r}"
+            if found
+            else f"There is no environment {typed!r:.80}"
+        )
+        evidence = f"There are: {', '.join(each.name for each in found or known)}."
+        raise failure("environment-not-found", "configuration", title, evidence, "Add one with `sdkiln env install`.")
+    return found[0]
+
+
+def usable(toolchain: Toolchain) -> Toolchain:
+    """As it is now. Raises KilnError if it has gone or broken since it was chosen."""
+    if toolchain.external_python:
+        return _refreshed(toolchain) or external_toolchain(toolchain.external_python)
+    if problem := toolchain.problem:
+        fix = f"Install it again: sdkiln env install {toolchain.name}"
+        raise failure("environment-broken", "missing-dependency", f"{toolchain.title} cannot be used", problem, fix)
+    return toolchain
+
+
+def keep_toolchain(toolchain: Toolchain) -> None:
+    toolchain.folder.mkdir(parents=True, exist_ok=True)
+    write_record(toolchain.folder / _RECORD, toolchain)
+
+
+def remove_toolchain(toolchain: Toolchain) -> None:
+    """One of the user's own is only forgotten."""
+    if toolchain.kind == "base":
+        fix = "`sdkiln env` lists those that can be."
+        raise failure("environment-is-base", "configuration", "SD Kiln's own environment cannot be removed", fix=fix)
+    if job := _job_using(toolchain):
+        title, fix = f"The job {job.id} needs {toolchain.name}", "Remove it when that job has ended, or cancel the job."
+        raise failure("environment-busy", "configuration", title, fix=fix)
+    (toolchain.folder / _RECORD).unlink()
+    remove_tree(toolchain.folder)
+
+
+def discard_unfinished() -> None:
+    """What a killed install left. Only the queue's runner may call this, since only it installs."""
+    for folder in environments_folder().glob("*/"):
+        if not (folder / _RECORD).exists():
+            remove_tree(folder)
+
+
+def reference_launch(host: Host) -> Launch:
+    """For running PyTorch itself: on the GPU, where a build with CUDA is there."""
+    cuda = [each for each in stored_toolchains() if each.target == CUDA_TORCH and not each.problem]
+    chosen = cuda[0] if cuda and host.gpu and not has_cuda_torch(host) else BASE
+    return chosen.launch({"CUDA_VISIBLE_DEVICES": host.gpu.uuid} if host.gpu else {})
+
+
+def _release(toolchain: Toolchain) -> tuple[int, ...]:
+    return version_numbers(toolchain.name.removeprefix(f"{toolchain.target}-"))
+
+
+def _refreshed(toolchain: Toolchain) -> Toolchain | None:
+    if not toolchain.external_python or folder_stamps(list(toolchain.stamps)) == toolchain.stamps:
+        return toolchain
+    with contextlib.suppress(KilnError):
+        return external_toolchain(toolchain.external_python)
+    return None
+
+
+def _job_using(toolchain: Toolchain) -> Job | None:
+    def mentions(job: Job) -> bool:
+        with contextlib.suppress(OSError, RecordError, KilnError):
+            return toolchain.name in json.dumps(job.order().work)
+        return False
+
+    jobs = (Job(folder) for folder in jobs_folder().glob("*/"))
+    return next((job for job in jobs if not recorded_end(job) and is_alive(job) and mentions(job)), None)

@@ -1,0 +1,114 @@
+"""The steps that turn one model into an export: what each asks of a worker, costs, and is cached by."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic
+
+from sdkiln.environments.toolchain import BASE
+from sdkiln.exports.cache import Cache, cache_key
+from sdkiln.jobs.history import CostedStep
+from sdkiln.models.model import Model
+from sdkiln.planning import estimates
+from sdkiln.planning.recipe import ExportPlan
+from sdkiln.planning.targets import backend_path, backends
+from sdkiln.system.launch import Launch
+from sdkiln_backends.protocol import steps
+from sdkiln_backends.protocol.costs import Load
+from sdkiln_backends.protocol.model import Network, Precision
+from sdkiln_backends.protocol.records import Record
+
+CHECK_TITLE = "Check the engines"
+_MODEL_LIBRARIES = ("torch", "diffusers", "transformers")
+_EXPORTER_LIBRARIES = (*_MODEL_LIBRARIES, "onnx", "onnx-ir", "onnxscript")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    network: Network
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Task(Generic[Record]):
+    step: CostedStep
+    key: str
+    answer: type[Record]
+    request: steps.Request
+    launch: Launch = field(default_factory=Launch)
+
+
+class Tasks:
+    def __init__(self, plan: ExportPlan, model: Model) -> None:
+        self.plan, self.model, self.backend = plan, model, backends()[plan.target.backend]
+        self.networks = model.networks(plan.recipe.sizes)
+        self.builder_host = plan.toolchain.seen_from(plan.host)
+        # Tracing needs the app's own libraries, whichever Python builds.
+        self._tracer = plan.toolchain if plan.toolchain.shares_app_python else BASE
+        self._tracer_packages = self._tracer.seen_from(plan.host).packages
+        self.file_stamps = self.stamp_files()
+        self.weight_hashes: dict[str, str] = {}
+
+    def hashing(self) -> Task[steps.WeightHashes]:
+        request = steps.HashWeights({role: part.weights for role, part in self.model.parts.items()})
+        step = estimates.costed("hash", "Read the weights", "hash", estimates.hash_cost(self.model))
+        return Task(step, cache_key("hashes", self.file_stamps, request), steps.WeightHashes, request)
+
+    def evidence(self, network: Network) -> Task[steps.Evidence]:
+        part, weights_hash = self.model.parts[network.role], self.weight_hashes.get(network.role)
+        title = f"Run the {network.title} in PyTorch"
+        step = estimates.costed(f"evidence-{network.name}", title, "evidence", estimates.evidence_cost(network, part))
+        key = cache_key("evidence", steps.EVIDENCE_REVISION, self._versions(_MODEL_LIBRARIES), network, weights_hash)
+        return Task(step, key, steps.Evidence, steps.RecordEvidence(network, part.weights), self._tracer.launch())
+
+    def graph(self, wanted: Wanted) -> Task[steps.Graph]:
+        network, precision = wanted.network, wanted.precision
+        title, cost = f"Trace the {network.title} ({precision})", estimates.trace_cost(self.model.parts[network.role])
+        step = estimates.costed(f"trace-{network.name}-{precision}", title, "trace", cost)
+        key = cache_key("graph", steps.GRAPH_REVISION, self._versions(_EXPORTER_LIBRARIES), network, precision)
+        return Task(step, key, steps.Graph, steps.Trace(network, precision), self._tracer.launch())
+
+    def engine(self, wanted: Wanted) -> Task[steps.Engine]:
+        network, precision, target, graph = wanted.network, wanted.precision, self.plan.target, self.graph(wanted)
+        title, cost = f"Build the {network.title} ({precision})", self.backend.build_cost(self.load(wanted))
+        step = estimates.costed(f"build-{network.name}-{precision}", title, f"build {target}", cost)
+        key = cache_key("engine", self.backend.revision, target, graph.key, self.weight_hashes.get(network.role))
+        graph_file, weights = Cache().files(graph.key) / steps.GRAPH_NAME, self.model.parts[network.role].weights
+        request = steps.Build(backend_path(target.backend), target, network.title, graph_file, weights)
+        launch = self.plan.toolchain.launch(self.backend.worker_environment(self.builder_host))
+        return Task(step, key, steps.Engine, request, launch)
+
+    def all_for(self, components: list[Wanted]) -> list[Task[Any]]:
+        tasks: list[Task[Any]] = [self.evidence(network) for network in self.networks if self.plan.recipe.check]
+        return tasks + [task for wanted in components for task in self.to_build(wanted)]
+
+    def to_build(self, wanted: Wanted) -> list[Task[Any]]:
+        """The engine's own comes last."""
+        return [self.graph(wanted), self.engine(wanted)]
+
+    def last_steps(self, components: list[Wanted], number: int = 1, copied_bytes: int = 0) -> list[CostedStep]:
+        """Putting the export together, and then the check if there will be one."""
+        cost = estimates.gather_cost(copied_bytes)
+        last = [estimates.costed(f"gather-{number}", "Put the export together", "gather", cost)]
+        if self.plan.recipe.check and not self.backend.cannot_run(self.plan.target, self.builder_host):
+            cost = estimates.check_cost(self.model, list(map(self.load, components)), self.backend)
+            last.append(estimates.costed(f"check-{number}", CHECK_TITLE, f"check {self.backend.name}", cost))
+        return last
+
+    def load(self, wanted: Wanted) -> Load:
+        return estimates.load_of(wanted.network, self.model.parts[wanted.network.role], wanted.precision)
+
+    def stamp_files(self) -> dict[str, list[int]]:
+        """The change time is included because tools can put a file's modification time back."""
+        files = {tensor.file for part in self.model.parts.values() for tensor in part.weights.values()}
+        stats = {file: Path(file).stat() for file in files if Path(file).exists()}
+        return {file: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino] for file, stat in stats.items()}
+
+    def _versions(self, libraries: tuple[str, ...]) -> list[str | None]:
+        return [self._tracer_packages.get(library) for library in libraries]
+
+
+def download_step(plan: ExportPlan) -> CostedStep | None:
+    if not (download := plan.location.download):
+        return None
+    cost = estimates.download_cost(sum(download.sizes.values()))
+    return estimates.costed("download", f"Download {download.repository}", "download", cost)

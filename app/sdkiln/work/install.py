@@ -1,0 +1,109 @@
+"""The install job: an environment is downloaded, proved, and only then called ready."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sdkiln.environments.external import describe_python
+from sdkiln.environments.sets import CUDA_TORCH
+from sdkiln.environments.store import discard_unfinished, keep_toolchain
+from sdkiln.environments.toolchain import Toolchain
+from sdkiln.environments.uv import downloads_folder, explain_uv, uv_commands, uv_environment
+from sdkiln.exports.cache_limit import using_cache
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervisor import Command
+from sdkiln.jobs.view import Result, Step
+from sdkiln.models.opening import PRACTICE
+from sdkiln.planning import estimates
+from sdkiln.planning.installs import InstallPlan
+from sdkiln.planning.plan import plan_export
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.planning.tasks import Tasks, Wanted
+from sdkiln.supervision.output import OutputPump
+from sdkiln.system.paths import folder_bytes, remove_tree
+from sdkiln.system.processes import venv_python
+from sdkiln.work.parts import PartMaker
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.packages import installed_packages
+from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.steps import CudaTorch, ProveCudaTorch
+from sdkiln_backends.protocol.units import bytes_text
+
+_PROOF = Step("prove", "Prove it with a tiny build", 10, "prove")
+
+
+def install_job(session: Session, work: Json) -> Result:
+    plan = from_json(InstallPlan, work)
+    wanted = plan.wanted
+    for finding in plan.findings:
+        session.note(finding)
+    if plan.present:
+        return Result(summary=f"{wanted.title} is already here, in the environment {plan.present.name}.")
+    toolchain = Toolchain(wanted.name, wanted.kind, wanted.title, wanted.target)
+    discard_unfinished()
+    remove_tree(toolchain.folder)  # a broken one of the same name
+    try:
+        toolchain.folder.mkdir(parents=True)
+        toolchain = _download(session, plan, toolchain)
+        _prove(session, plan, toolchain)
+        keep_toolchain(replace(toolchain, size_bytes=folder_bytes(toolchain.folder)))
+    finally:
+        discard_unfinished()
+    return Result(summary=f"{wanted.title} is ready, as the environment {toolchain.name}.")
+
+
+def _download(session: Session, plan: InstallPlan, toolchain: Toolchain) -> Toolchain:
+    wanted, folder = plan.wanted, toolchain.folder
+    *preparing, installing = uv_commands(wanted, toolchain)
+    seconds = estimates.download_cost(wanted.download_bytes).seconds
+    steps = [(Step("python", f"Make a Python {wanted.python} environment", 3, "venv"), words) for words in preparing]
+    steps.append((Step("download", f"Download {wanted.title}: {plan.size_text}", seconds, "install"), installing))
+    session.plan([*(step for step, _ in steps), _PROOF])
+    for step, words in steps:
+        with session.step(step) as supervisor:
+            command = Command(words, folder, uv_environment(session.environment, toolchain), [folder])
+            ending = supervisor.run(command, _Unpacking(plan, toolchain))
+            if ending.status:
+                raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
+    remove_tree(downloads_folder(toolchain))
+    if wanted.kind == "overlay":
+        return replace(toolchain, packages=installed_packages([str(toolchain.contents)]))
+    found = describe_python(venv_python(toolchain.contents))
+    return replace(toolchain, python_version=found.python, packages=found.packages)
+
+
+def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
+    """Past the cache, since the point is that this environment does the work."""
+    if plan.wanted.target == CUDA_TORCH:
+        launch = toolchain.launch({"CUDA_VISIBLE_DEVICES": plan.host.gpu.uuid} if plan.host.gpu else {})
+        session.run(_PROOF, ProveCudaTorch(), CudaTorch, launch=launch)
+        return
+    export, model = plan_export(PRACTICE, ExportOptions(plan.proof_target), plan.host, toolchain=toolchain)
+    tasks = Tasks(export, model)
+    wanted, folder = Wanted(tasks.networks[-1], export.recipe.precision), toolchain.folder / "proof" / "files"
+    *before, engine = tasks.to_build(wanted)
+    session.plan([*(task.step for task in before), _PROOF])
+    with using_cache():
+        for task in before:
+            PartMaker(session, tasks).make(task)
+        folder.mkdir(parents=True)
+        session.run(_PROOF, engine.request, engine.answer, folder, engine.launch)
+    remove_tree(folder.parent)
+
+
+class _Unpacking:
+    """uv draws its bars only on a terminal, but it unpacks as it downloads, so its folder's growth is the progress."""
+
+    def __init__(self, plan: InstallPlan, toolchain: Toolchain) -> None:
+        self._wanted, self._folder = plan.wanted, downloads_folder(toolchain)
+        self._size, self._next_look = 0, 0.0
+
+    def __call__(self, pumps: Sequence[OutputPump]) -> tuple[float, str] | None:
+        if (started := time.monotonic()) < self._next_look:
+            return None
+        before, self._size = self._size, folder_bytes(self._folder)
+        self._next_look = started + max(0.3, 20 * (time.monotonic() - started))
+        if self._size == before:
+            return None
+        fraction, total = min(0.97, self._size / max(1, self._wanted.installed_bytes)), self._wanted.download_bytes
+        return fraction, f"About {bytes_text(fraction * total)} of {bytes_text(total)}"

@@ -1,0 +1,43 @@
+"""What a step is expected to take."""
+
+from dataclasses import dataclass
+
+from .model import Network, Precision
+
+BYTES_PER_VALUE: dict[Precision, int] = {"fp16": 2, "bf16": 2, "fp32": 4}
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # on two CPU cores
+    memory: int
+    disk: int = 0  # that it leaves behind
+    scratch: int = 0  # more disk, only while it runs
+    device_memory: int = 0
+    rough: bool = False  # it rests on public reports, and on no measurement of ours
+
+
+@dataclass(frozen=True)
+class Load:
+    """How large one component is."""
+
+    network: Network
+    precision: Precision
+    parameters: int
+    converted: int  # how many of them are stored in another form than the build needs
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.parameters * BYTES_PER_VALUE[self.precision]
+
+    @property
+    def activation_values(self) -> int:
+        """The values of the widest layer at full resolution, which working memory grows with."""
+        network = self.network
+        if network.size is None:
+            return 0
+        channels: list[int] = network.config.get("block_out_channels", [0])
+        if network.role == "vae_decoder":
+            return channels[:2][-1] * network.size.width * network.size.height
+        height, width = network.latent_sides
+        return network.batch * channels[0] * height * width
