@@ -1,7 +1,150 @@
-"""The commands about the library of exports and the models on this machine."""
+"""The commands about the library of exports and the models on this machine. Each imports what it needs late."""
 
-from sdkiln.cli.grammar import Commands
+from argparse import Namespace
+from collections.abc import Sequence
+
+from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits
+from sdkiln.cli.job_commands import limits_from
+from sdkiln.cli.output import DONE, Answer
+from sdkiln.system.paths import typed_path
+from sdkiln_backends.protocol.records import to_json
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+from sdkiln_backends.protocol.units import bytes_text
+
+_WORDS_HELP = "only those that match all of these"
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    listing = commands.add("library", library, "List the exports, with their status")
+    listing.add_argument("words", metavar="WORD", nargs="*", help=_WORDS_HELP)
+    listing.add_argument("--add", metavar="EXPORT", help="list this export too, as when it came from another machine")
+    showing = commands.add("show", show, "Say what an export's check found, and how to use the export")
+    showing.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
+    deleting = commands.add("delete", delete, "Move exports to the trash")
+    deleting.add_argument("exports", metavar="EXPORT", nargs="+", help=EXPORT_HELP)
+
+    add = commands.add("models", models, "List the checkpoints of ComfyUI, A1111, Forge and others").add_argument
+    add("words", metavar="WORD", nargs="*", help=_WORDS_HELP)
+    add("--add-folder", metavar="DIR", help="look in this folder too, from now on")
+    add("--remove-folder", metavar="DIR", help="stop looking in a folder that was added")
+
+    comparing = commands.add("compare", compare, "Draw one picture with an export and with PyTorch, and time both")
+    add = comparing.add_argument
+    add("export", metavar="EXPORT", help=EXPORT_HELP)
+    add("--prompt", help="by default the check's")
+    add("--negative-prompt", help="what to avoid")
+    add("--seed", type=int, help="by default a random one")
+    add("--steps", type=int, default=DEFAULT_STEPS, help=f"by default {DEFAULT_STEPS}")
+    add("--guidance", type=decimal, help="by default the model's own")
+    add("--size", metavar="WxH", help="one of the export's sizes; by default its first")
+    add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
+    add("--model", metavar="MODEL", help="where the export's model is now, if it has moved")
+    add("--device", help="which GPU: its number, its UUID or a part of its name")
+    add_limits(comparing)
+
+
+def decimal(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+def library(arguments: Namespace) -> Answer:
+    from sdkiln.exports.placement import find_export
+    from sdkiln.hardware.detect import detect_host
+    from sdkiln.library.catalogue import STATUS_TITLES, Catalogue, search_entries
+    from sdkiln.work.known_exports import remember_export
+
+    if arguments.add:
+        remember_export(find_export(arguments.add))
+    entries = search_entries(Catalogue().entries(detect_host()), " ".join(arguments.words))
+    rows = [
+        (STATUS_TITLES[each.status], each.model, ",".join(each.sizes), each.target, bytes_text(each.bytes), each.export)
+        for each in entries
+    ]
+    nothing = "No export matches." if arguments.words else "There are no exports yet. `sdkiln demo` makes one."
+    return Answer(DONE, [], {"exports": entries}, _table(rows) or [nothing])
+
+
+def show(arguments: Namespace) -> Answer:
+    from sdkiln.exports.placement import find_export
+    from sdkiln.hardware.detect import detect_host
+    from sdkiln.library.catalogue import STATUS_TITLES, latest_check, read_entry
+    from sdkiln.library.explaining import how_to_use, part_verdicts
+    from sdkiln_backends.protocol.manifest import read_manifest
+
+    folder = find_export(arguments.export)
+    manifest, check, entry = read_manifest(folder), latest_check(folder), read_entry(folder, detect_host())
+    usage = how_to_use(folder, manifest)
+    lines = [f"{STATUS_TITLES[entry.status]}. {entry.reason}"]
+    lines += _table([("", f"{part.title}:", part.sentence) for part in part_verdicts(manifest, check)])
+    for way in usage:
+        lines += ["", f"{way.title}. {way.note}", *(f"    {line}".rstrip() for line in way.code.split("\n"))]
+    findings = [*filter(None, [entry.problem]), *check.findings]
+    return Answer(DONE, findings, {**to_json(entry), "check": check, "usage": usage}, lines)
+
+
+def delete(arguments: Namespace) -> Answer:
+    from sdkiln.exports.placement import find_export
+    from sdkiln.library.trash import trash_export
+
+    folders = list(dict.fromkeys(map(find_export, arguments.exports)))  # all are found before any is moved
+    for folder in folders:
+        trash_export(folder)
+    return Answer(DONE, [], {"deleted": folders}, [f"Moved to the trash: {folder}" for folder in folders])
+
+
+def models(arguments: Namespace) -> Answer:
+    from sdkiln.library.found_models import found_models, search_models
+    from sdkiln.library.model_folders import add_model_folder, model_folders, remove_model_folder
+
+    if arguments.add_folder:
+        add_model_folder(typed_path(arguments.add_folder))
+    if arguments.remove_folder:
+        remove_model_folder(typed_path(arguments.remove_folder))
+    folders = model_folders()
+    found = search_models(found_models(folders), " ".join(arguments.words))
+    rows = [(each.source, bytes_text(each.bytes) if each.bytes else "folder", each.path) for each in found]
+    nothing = "No model was found. Name a folder to look in with --add-folder."
+    return Answer(DONE, [], {"models": found, "folders": folders}, _table(rows) or [nothing])
+
+
+def compare(arguments: Namespace) -> Answer:
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.exports.placement import find_export
+    from sdkiln.jobs.follow import replay
+    from sdkiln.library.comparing import start_compare
+    from sdkiln.planning.running import PictureOptions
+    from sdkiln.work.compare import stored_comparison
+    from sdkiln_backends.protocol.manifest import read_manifest
+
+    folder = find_export(arguments.export)
+    prompt = read_manifest(folder).model.check_prompt if arguments.prompt is None else arguments.prompt
+    given = {
+        name: getattr(arguments, name) for name in ("negative_prompt", "seed", "steps", "guidance", "size", "sampler")
+    }
+    job = start_compare(
+        folder, PictureOptions(prompt, **given), limits_from(arguments), arguments.model, arguments.device
+    )
+    answer, report = wait_for([job], arguments.json)[0], replay(job).result.report
+    answer.fields.pop("check", None)
+    if both := stored_comparison(report) if report else None:
+        sides = {"Engines": both.engines, "PyTorch": both.pytorch}
+        answer.fields |= {"engines": both.engines, "pytorch": both.pytorch, "speed_up": both.speed_up}
+        rows = [
+            (
+                name,
+                side.device,
+                side.precision,
+                f"{side.picture.steps_per_second:.3g} steps a second",
+                side.picture.path,
+            )
+            for name, side in sides.items()
+        ]
+        answer.lines = [*_table(rows), both.verdict]
+    return answer
+
+
+def _table(rows: Sequence[Sequence[object]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in cells) for cells in zip(*rows, strict=True)]
+    return [
+        "  ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip() for cells in rows
+    ]

@@ -11,6 +11,14 @@ from sdkiln_backends.protocol.findings import Finding
 _SECONDS_BETWEEN_LIFE_CHECKS, _MOST_RUNNER_STARTS = 1.0, 15
 
 
+def replay(job: Job) -> JobView:
+    """As far as its journal goes. It only reads, so the folder can be anyone's."""
+    view = JobView()
+    for event in EventReader(job.journal).new_events():
+        view.apply(event)
+    return view
+
+
 class Follower:
     def __init__(self, job: Job) -> None:
         self.job = job

@@ -4,8 +4,9 @@ import contextlib
 from dataclasses import dataclass
 
 from sdkiln.jobs.job import Job, jobs_folder
-from sdkiln.jobs.queue import is_alive, recorded_end
+from sdkiln.jobs.queue import is_alive, recorded_end, waiting_jobs
 from sdkiln.jobs.view import State
+from sdkiln.system.locks import is_held
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.records import RecordError
 
@@ -53,7 +54,9 @@ def find_job(text: str) -> Job:
 
 
 def running_job() -> Job | None:
-    """The newest that runs, or else the next to."""
-    summaries = list_jobs()
-    running, queued = ([each.job for each in summaries if each.state == state] for state in ("running", "queued"))
-    return next(iter(running + queued[::-1]), None)
+    """The newest that runs, or else the next to. Only a job that holds its lock has its journal read."""
+    for lock in sorted(jobs_folder().glob("*/lock"), reverse=True):
+        with contextlib.suppress(OSError):
+            if is_held(lock) and job_state(job := Job(lock.parent)) == "running":
+                return job
+    return next((job for job, _ in waiting_jobs()), None)

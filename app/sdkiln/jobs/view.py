@@ -1,10 +1,11 @@
 """A job as its journal tells it. The terminal and the window both draw this."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.jobs.timeline import Timeline
 from sdkiln.supervision.sample import Sample
 from sdkiln.supervision.watchdog import Verdict
 from sdkiln_backends.protocol.check import Check, Picture
@@ -78,6 +79,7 @@ class JobView:
     findings: list[Finding] = field(default_factory=list)
     result: Result = field(default_factory=Result)
     overall: float = 0.0
+    timeline: Timeline = field(default_factory=Timeline)
     # Of the step that runs:
     sample: Sample | None = None
     verdict: Verdict | None = None
@@ -139,9 +141,14 @@ class JobView:
         }
         return ", ".join(text for text, known in parts.items() if known)
 
+    def snapshot(self) -> "JobView":
+        """A copy that further events leave alone, for another thread to draw."""
+        steps = {key: replace(step) for key, step in self.steps.items()}
+        return replace(self, steps=steps, findings=list(self.findings), timeline=self.timeline.copy())
+
     def apply(self, event: Json) -> None:
         """Events that it does not know, or that make no sense, change nothing."""
-        with contextlib.suppress(KeyError, TypeError, ValueError):
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
             self._apply(event)
 
     def interrupt(self, cause: Finding) -> None:
@@ -160,7 +167,8 @@ class JobView:
             case "plan":
                 self._plan([from_json(Step, step) for step in event["steps"]])
             case "step-started":
-                self.steps[event["step"]].state = "running"
+                (step := self.steps[event["step"]]).state = "running"
+                self.timeline.begin_step(step.step.title)
             case "progress":
                 step = self.steps[event["step"]]
                 self._advance(step, float(event["fraction"]))
@@ -168,9 +176,11 @@ class JobView:
             case "sample":
                 self.sample, self.verdict = from_json(Sample, event["sample"]), from_json(Verdict, event["verdict"])
                 self.steps[event["step"]].elapsed, self.asking = self.sample.clock, bool(event["asking"])
+                self.timeline.add(self.sample)
             case "step-ended":
                 self._end_step(step := self.steps[event["step"]], event["state"])
                 step.seconds = float(event["seconds"]) if "seconds" in event else None
+                self.timeline.end_step(step.seconds or 0)
             case "finding":
                 finding = from_json(Finding, event["finding"])
                 # The warning that a step is stuck gives way to the error that it was stopped for it.

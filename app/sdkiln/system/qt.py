@@ -75,3 +75,9 @@ def _x_server_answers() -> bool:
     xcb.xcb_connect.restype = ctypes.c_void_p
     # Left open: a bare X server resets when its last client leaves, and would then refuse Qt.
     return not xcb.xcb_connection_has_error(ctypes.c_void_p(xcb.xcb_connect(None, None)))
+
+
+def claim_taskbar_icon() -> None:
+    """Windows would otherwise group the window under Python's icon."""
+    if sys.platform == "win32":
+        ctypes.windll.shell32.SetCurrentProcessExplicitAppUserModelID("SDKiln.Window")

@@ -18,20 +18,26 @@ from sdkiln.jobs.queue import LOCK_PATIENCE, Ticket, begin_attempt, runner_lock,
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, State
+from sdkiln.system.desktop import staying_awake
 from sdkiln.system.locks import holding
+from sdkiln.work.announcing import announce_end
+from sdkiln.work.device import taking_device
+from sdkiln.work.known_exports import remember_export
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
-from sdkiln_backends.protocol.records import Json
+from sdkiln_backends.protocol.records import Json, RecordError
 
 # By name, so that a job loads only its own kind's code.
 _WORK: dict[JobKind, str] = {
     "export": "sdkiln.work.export:export_job",
     "check": "sdkiln.work.pictures:check_job",
     "generate": "sdkiln.work.pictures:generate_job",
+    "compare": "sdkiln.work.compare:compare_job",
     "watch": "sdkiln.work.watch:watch_job",
     "install": "sdkiln.work.install:install_job",
     "selftest": "sdkiln.work.selftest:selftest_job",
     "remote": "sdkiln.work.remote:remote_job",
 }
+_NEED_NO_DEVICE = ("watch", "remote")
 _RESERVE_BYTES = 64 * 1024
 
 
@@ -78,8 +84,11 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
         reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         order = job.order()
         work: Callable[[Session, Json], Result] = pkgutil.resolve_name(_WORK[order.kind])
-        with contextlib.closing(Session(job, order, environment)) as session:
+        device = contextlib.nullcontext() if order.kind in _NEED_NO_DEVICE else taking_device()
+        with staying_awake(), device, contextlib.closing(Session(job, order, environment)) as session:
             result = work(session, order.work)
+        if result.export:
+            remember_export(result.export)
         findings = result.check.findings if result.check else []
         state = "failed" if result.failed else "finished"
     except CancelledError:
@@ -93,6 +102,8 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
     for finding in findings:
         journal.write("finding", finding=finding)
     journal.write("ended", state=state, result=result)
+    with contextlib.suppress(OSError, RecordError, KilnError):
+        announce_end(job, environment)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 from PIL import Image, PngImagePlugin
 
 from ..protocol.check import Picture
+from ..protocol.drawing import Drawn, PictureOrder
 from ..protocol.events import Progress, Reporter
 from ..protocol.findings import Finding, failure
 from ..protocol.manifest import Manifest
@@ -24,6 +25,11 @@ from .schedulers import sampler_title
 def generate(request: Generate, reporter: Reporter) -> Picture:
     with contextlib.closing(Engines(request.export, request.backends)) as engines:
         return draw(engines, request.settings, request.out, reporter.progress, reporter.finding)
+
+
+def draw_order(engines: Engines, order: PictureOrder, progress: Progress, warn: Callable[[Finding], None]) -> Drawn:
+    picture = draw(engines, order.settings, order.out, progress, warn)
+    return Drawn(picture, engines.device or "", engines.manifest.component("unet", order.settings.size).precision)
 
 
 def draw(
@@ -43,7 +49,7 @@ def draw(
         done = len(times) - 1
         progress(done / (calls + 1), f"Denoising step {done} of {calls}" if done < calls else "Decoding the picture")
 
-    progress(0, "Loading the engines")
+    progress(0, "Preparing the first step")
     (image,) = pipeline(
         settings.prompt,
         negative_prompt=settings.negative_prompt,

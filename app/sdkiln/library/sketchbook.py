@@ -1,0 +1,32 @@
+"""The pictures that were drawn with an export in the window. Each has a note of its speed beside it."""
+
+import contextlib
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from sdkiln.work.compare import pictures_folder
+from sdkiln_backends.protocol.drawing import Drawn
+from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+
+_MOST_SHOWN = 100
+
+
+def next_picture_path(export: Path, manifest: Manifest, seed: int) -> Path:
+    return pictures_folder(export, manifest) / f"{datetime.now().strftime('%y%m%d-%H%M%S-%f')[:-3]}-{seed}.png"
+
+
+def keep_picture(drawn: Drawn) -> Drawn:
+    write_record(drawn.picture.path.with_suffix(".json"), drawn)
+    return drawn
+
+
+def kept_pictures(export: Path, manifest: Manifest) -> list[Drawn]:
+    """The newest comes first."""
+    kept = []
+    for path in sorted(pictures_folder(export, manifest).glob("[!.]*.png"), reverse=True)[:_MOST_SHOWN]:
+        with contextlib.suppress(OSError, RecordError):
+            drawn = read_record(Drawn, path.with_suffix(".json"))
+            kept.append(replace(drawn, picture=replace(drawn.picture, path=path)))
+    return kept

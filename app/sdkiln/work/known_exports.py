@@ -1,0 +1,45 @@
+"""The exports that lie outside SD Kiln's own folder, each noted in a file of its own so that no lock is needed."""
+
+import contextlib
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.system.paths import home
+from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+
+
+@dataclass(frozen=True)
+class _Note:
+    folder: Path
+    version: int = 1
+
+
+def own_exports_folder() -> Path:
+    return home() / "exports"
+
+
+def remember_export(folder: Path) -> None:
+    """Failing to note it is no reason to fail a job."""
+    with contextlib.suppress(OSError):
+        if folder.parent != own_exports_folder() and not (path := _note_path(folder)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_record(path, _Note(folder))
+
+
+def forget_export(folder: Path) -> None:
+    _note_path(folder).unlink(missing_ok=True)
+
+
+def remembered_exports() -> list[Path]:
+    """Also those that are gone, since their drive may only be unplugged."""
+    folders = []
+    for path in (home() / "library").glob("[!.]*.json"):
+        with contextlib.suppress(OSError, RecordError):
+            folders.append(read_record(_Note, path).folder)
+    return folders
+
+
+def _note_path(folder: Path) -> Path:
+    return home() / "library" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}.json"
