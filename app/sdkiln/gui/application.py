@@ -1,22 +1,44 @@
 """Opens the window."""
 
+import gc
 import signal
 import sys
 
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
 from sdkiln.gui.theme import apply_theme
+from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.window import MainWindow
+from sdkiln.system.qt import claim_taskbar_icon
+from sdkiln.system.settings import read_settings
 from sdkiln_resources import ICON
+
+# Each call from Qt into Python waits this long for a busy thread, and one frame makes hundreds of calls.
+_SWITCH_SECONDS = 0.0002
+_COLLECTING_MS = 2000
 
 
 def run_window() -> int:
+    application, window = open_window()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's event loop would swallow Ctrl-C
+    UnexpectedErrors(window).install()
+    return application.exec()
+
+
+def open_window() -> tuple[QApplication, MainWindow]:
+    gc.disable()  # a collection in a background thread would destroy Qt's objects there
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    claim_taskbar_icon()
     application = QApplication(sys.argv[:1])
     application.setApplicationName("SD Kiln")
     application.setWindowIcon(QIcon(str(ICON)))
-    apply_theme(application)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's event loop would swallow Ctrl-C
+    apply_theme(application, read_settings().appearance)
     window = MainWindow()
     window.show()
-    return application.exec()
+    gc.freeze()  # so that collections skip all that the start has made
+    collecting = QTimer(application, interval=_COLLECTING_MS)
+    collecting.timeout.connect(gc.collect)
+    collecting.start()
+    return application, window

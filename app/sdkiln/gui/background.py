@@ -5,40 +5,94 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, QTimer, Signal
 
 from sdkiln_backends.protocol.findings import Finding, explain_exception
 
 Value = TypeVar("Value")
 
 
+def ignore(_: object) -> None:
+    """For an answer that nobody waits for."""
+
+
 class Background(QObject):
     """Runs one kind of work in a thread. Only the latest call gets an answer."""
 
-    _answered = Signal(int, object, object)
+    _answered = Signal(int, object)
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._latest = 0
+        self._receivers: tuple[Callable[[Any], object], Callable[[Finding], object]] = ignore, ignore
         self._answered.connect(self._deliver)
 
-    def run(self, work: Callable[[], Value], done: Callable[[Value], None], failed: Callable[[Finding], None]) -> None:
+    def run(
+        self, work: Callable[[], Value], done: Callable[[Value], object], failed: Callable[[Finding], object]
+    ) -> None:
         self.forget()
-        call = self._latest
+        call, self._receivers = self._latest, (done, failed)
 
         def answer() -> None:
             try:
-                outcome: tuple[Callable[[Any], None], Any] = done, work()
+                outcome: tuple[int, object] = 0, work()
             except Exception as error:
-                outcome = failed, explain_exception(error)
+                outcome = 1, explain_exception(error)
             with contextlib.suppress(RuntimeError):  # the window has closed meanwhile
-                self._answered.emit(call, *outcome)
+                self._answered.emit(call, _Parcel(*outcome))
 
         threading.Thread(target=answer, daemon=True).start()
 
     def forget(self) -> None:
         self._latest += 1
 
-    def _deliver(self, call: int, receiver: Callable[[Any], None], value: Any) -> None:
+    def _deliver(self, call: int, parcel: "_Parcel") -> None:
         if call == self._latest:
-            receiver(value)
+            self._receivers[parcel.receiver](parcel.value)
+
+
+class _Parcel:
+    """Qt would convert a bare list or tuple item by item."""
+
+    def __init__(self, receiver: int, value: Any) -> None:
+        self.receiver, self.value = receiver, value
+
+
+class Poller(QObject):
+    """Repeats some work in a thread, with a pause after each answer, so that a slow disk causes no pile-up."""
+
+    def __init__(self, parent: QObject, pause_ms: int) -> None:
+        super().__init__(parent)
+        self._background = Background(self)
+        self._timer = QTimer(self, singleShot=True, interval=pause_ms)
+        self._timer.timeout.connect(self.poll_now)
+        self._task: tuple[Callable[[], Any], Callable[[Any], object], Callable[[Finding], object]] | None = None
+        self._busy = self._again = False
+
+    def start(
+        self, work: Callable[[], Value], done: Callable[[Value], object], failed: Callable[[Finding], object] = ignore
+    ) -> None:
+        self.stop()
+        self._task = work, done, failed
+        self.poll_now()
+
+    def stop(self) -> None:
+        self._background.forget()
+        self._timer.stop()
+        self._task, self._busy, self._again = None, False, False
+
+    def poll_now(self) -> None:
+        self._again = self._busy
+        if self._task and not self._busy:
+            work, done, failed = self._task
+            self._timer.stop()
+            self._busy = True
+            self._background.run(work, lambda value: self._hand(done, value), lambda why: self._hand(failed, why))
+
+    def _hand(self, receiver: Callable[[Any], object], value: Any) -> None:
+        self._busy = False
+        if self._again:
+            self.poll_now()
+        else:
+            self._timer.start()
+        receiver(value)

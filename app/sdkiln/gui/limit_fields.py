@@ -1,24 +1,25 @@
-"""The supervision limits, as rows of a form."""
+"""The supervision limits, side by side."""
 
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QFormLayout
+from PySide6.QtWidgets import QWidget
 
-from sdkiln.gui.widgets import line_edit
+from sdkiln.gui.widgets import column, labelled, line_edit, row
 from sdkiln.supervision.limits import Limits, parse_limits
 
 
-class LimitFields:
-    def __init__(self) -> None:
-        self.stall = line_edit("Stuck after", "2 min with no activity")
-        self.give_up = line_edit("Give up after", "Never, or as in 45 min")
-        self.memory = line_edit("Memory limit", "The machine's, or as in 12 GB")
+class LimitFields(QWidget):
+    def __init__(self, unset: tuple[str, str, str] = ("2 min with no activity", "Never", "The machine's")) -> None:
+        super().__init__()
+        self.stall = line_edit("Stuck after", unset[0])
+        self.give_up = line_edit("Give up after, as in 45 min", unset[1])
+        self.memory = line_edit("Memory limit, as in 12 GB", unset[2])
+        self.setLayout(column(row(*map(labelled, (self.stall, self.give_up, self.memory)), even=True, spacing=12)))
 
-    def add_to(self, form: QFormLayout) -> None:
-        for field in (self.stall, self.give_up, self.memory):
-            form.addRow(field.accessibleName(), field)
+    def texts(self) -> tuple[str, str, str]:
+        return self.stall.text().strip(), self.give_up.text().strip(), self.memory.text().strip()
 
     def reader(self, base: Limits | None = None) -> Callable[[], Limits]:
         """Holds the texts as they are now, for another thread to parse. It raises KilnError for a bad one."""
-        stall, give_up, memory = (field.text().strip() for field in (self.stall, self.give_up, self.memory))
-        return lambda: parse_limits(stall, give_up, memory, base)
+        texts = self.texts()
+        return lambda: parse_limits(*texts, base)

@@ -1,79 +1,101 @@
-"""One look, in light or dark as the system has it."""
+"""One look, in light or dark: as the system has it, unless the user has chosen."""
 
+from pathlib import Path
 from string import Template
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QPalette
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
 from PySide6.QtWidgets import QApplication
 
-_LIGHT = {
-    "window": "#f5f2ee",
-    "card": "#ffffff",
-    "line": "#d9d2c9",
-    "text": "#26211d",
-    "muted": "#6b625a",
-    "accent": "#b8461a",
-    "on_accent": "#ffffff",
-    "good": "#1f7a3d",
-    "warning": "#8f5f00",
-    "error": "#b3261e",
+from sdkiln.system.settings import Appearance
+from sdkiln_resources import ICON
+
+# Light, then dark.
+COLOURS = {
+    "window": ("#f7f5f2", "#191716"),
+    "sidebar": ("#eeeae5", "#121110"),
+    "card": ("#ffffff", "#242120"),
+    "well": ("#f1eeea", "#1c1a19"),
+    "hover": ("#e7e2db", "#322e2b"),
+    "line": ("#e2dcd4", "#37322f"),
+    "edge": ("#c9c1b7", "#544d47"),
+    "text": ("#241f1b", "#f2ede7"),
+    "muted": ("#6a6159", "#aba198"),
+    "accent": ("#b8420f", "#f7925a"),
+    "accent_tint": ("#fdf0e7", "#38261c"),
+    "fill": ("#c94a14", "#c94a14"),
+    "fill_hover": ("#b33f0e", "#d9551c"),
+    "on_fill": ("#ffffff", "#ffffff"),
+    "good": ("#1b7340", "#72d097"),
+    "good_tint": ("#e5f4ea", "#1b2f23"),
+    "warning": ("#855800", "#f0c25f"),
+    "warning_tint": ("#fcf2d9", "#352b15"),
+    "error": ("#b3261e", "#ff948a"),
+    "error_tint": ("#fdeae8", "#3a1f1d"),
+    "info": ("#2660a4", "#8bbaf5"),
+    "info_tint": ("#e9f1fb", "#1c2735"),
+    "muted_tint": ("#ece8e3", "#322e2b"),
 }
-_DARK = {
-    "window": "#1e1b19",
-    "card": "#2a2623",
-    "line": "#4a433d",
-    "text": "#f1ece6",
-    "muted": "#b0a69c",
-    "accent": "#f08a4b",
-    "on_accent": "#1e1b19",
-    "good": "#6fcf8e",
-    "warning": "#f0c05a",
-    "error": "#ff8a80",
+TONES = ("good", "warning", "error", "info", "accent", "muted")
+_LEAST_POINTS = 10.0
+_ROLE = QPalette.ColorRole
+_PALETTE = {
+    "card": (_ROLE.Base, _ROLE.ToolTipBase),
+    "text": (_ROLE.Text, _ROLE.WindowText, _ROLE.ButtonText, _ROLE.ToolTipText),
+    "muted": (_ROLE.PlaceholderText,),
+    "fill": (_ROLE.Highlight, _ROLE.Accent),
+    "on_fill": (_ROLE.HighlightedText,),
 }
-_STYLE = Template("""
-    QFrame#card { background: $card; border: 1px solid $line; border-radius: 10px; }
-    QScrollArea, QScrollArea > QWidget > QWidget { background: transparent; border: none; }
-    QLabel[kind="title"] { font-size: 15pt; font-weight: 600; }
-    QLabel[kind="heading"] { font-weight: 600; }
-    QLabel[tone="muted"], QLabel[tone="info"] { color: $muted; }
-    QLabel[tone="good"] { color: $good; }
-    QLabel[tone="warning"] { color: $warning; }
-    QLabel[tone="error"] { color: $error; }
-    QLineEdit { padding: 5px; border: 1px solid $line; border-radius: 6px; background: $card; }
-    QComboBox, QSpinBox, QDoubleSpinBox { min-height: 26px; }
-    QPushButton { padding: 6px 12px; border: 1px solid $line; border-radius: 6px; background: $card; }
-    QPushButton:hover, QPushButton:focus, QLineEdit:focus { border-color: $accent; }
-    QPushButton#primary { padding: 9px; font-weight: 600; color: $on_accent; background: $accent; }
-    QPushButton#primary:focus { border-color: $text; }
-    QPushButton#primary:disabled { color: $muted; background: $line; border-color: $line; }
-    QProgressBar { border: none; border-radius: 4px; background: $line; max-height: 8px; }
-    QProgressBar::chunk { border-radius: 4px; background: $accent; }
-    QTabWidget::pane { border: none; }
-    QTabBar { qproperty-drawBase: 0; }
-    QTabBar::tab { padding: 6px 14px; color: $muted; background: transparent; border-bottom: 2px solid $line; }
-    QTabBar::tab:selected { color: $text; border-color: $accent; }
-    QListWidget, QPlainTextEdit { border: 1px solid $line; border-radius: 6px; background: $card; }
-    QListWidget::item { padding: 6px; }
-    QListWidget::item:selected { color: $text; background: $line; }
-    QTreeWidget { border: none; background: transparent; }
-    QTreeWidget::item { padding: 2px 0; }
-""")
+_TONE_RULES = """
+QLabel[tone="{0}"] {{ color: ${0}; }}
+QLabel[kind="pill"][tone="{0}"], QFrame#notice[tone="{0}"] {{ background: ${0}_tint; }}
+"""
+_shown: dict[str, str] = {name: pair[0] for name, pair in COLOURS.items()}
 
 
-def apply_theme(application: QApplication) -> None:
-    colours = _DARK if application.styleHints().colorScheme() == Qt.ColorScheme.Dark else _LIGHT
-    palette, role = QPalette(QColor(colours["card"]), QColor(colours["window"])), QPalette.ColorRole
-    for name, roles in {
-        "card": (role.Base, role.ToolTipBase),
-        "text": (role.Text, role.WindowText, role.ButtonText, role.ToolTipText),
-        "muted": (role.PlaceholderText,),
-        "accent": (role.Highlight, role.Accent),
-        "on_accent": (role.HighlightedText,),
-    }.items():
-        for each in roles:
-            palette.setColor(each, QColor(colours[name]))
-    for each in (role.Text, role.WindowText, role.ButtonText):
-        palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours["muted"]))
-    application.setStyle("Fusion")
+def colour(name: str, alpha: int = 255) -> QColor:
+    made = QColor(_shown[name])
+    made.setAlpha(alpha)
+    return made
+
+
+def font(scale: float = 1.0, bold: bool = False) -> QFont:
+    made = QApplication.font()
+    made.setPointSizeF(made.pointSizeF() * scale)
+    made.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+    return made
+
+
+def fixed_font() -> QFont:
+    made = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    made.setFamilies(["Cascadia Mono", "Consolas", *made.families()])  # Windows' own choice is Courier
+    made.setPointSizeF(QApplication.font().pointSizeF() * 0.9)
+    return made
+
+
+def apply_theme(application: QApplication, appearance: Appearance = "system") -> None:
+    system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
+    dark = system_is_dark if appearance == "system" else appearance == "dark"
+    _shown.update({name: pair[dark] for name, pair in COLOURS.items()})
+    if not application.styleSheet():
+        application.setStyle("Fusion")
+        application.setFont(_readable(application.font()))
+    palette = QPalette(colour("card"), colour("window"))
+    for name, roles in _PALETTE.items():
+        for role in roles:
+            palette.setColor(role, colour(name))
+    for role in _PALETTE["text"]:
+        palette.setColor(QPalette.ColorGroup.Disabled, role, colour("muted"))
     application.setPalette(palette)
-    application.setStyleSheet(_STYLE.substitute(colours))
+    points = application.font().pointSizeF()
+    sizes = {name: f"{points * scale:.1f}pt" for name, scale in (("small", 0.9), ("large", 1.15), ("title", 1.6))}
+    rules = Path(__file__).with_name("theme.qss").read_text("utf-8") + "".join(map(_TONE_RULES.format, TONES))
+    marks = ICON.with_name("marks").as_posix()
+    application.setStyleSheet(Template(rules).substitute(_shown | sizes, marks=marks))
+
+
+def _readable(system_font: QFont) -> QFont:
+    if system_font.family() in ("Sans Serif", "DejaVu Sans"):  # Qt's fallback, where no desktop has named a font
+        system_font.setFamilies(["Inter", "Noto Sans", "Cantarell", system_font.family()])
+    system_font.setPointSizeF(max(_LEAST_POINTS, system_font.pointSizeF()))
+    return system_font

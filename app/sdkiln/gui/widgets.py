@@ -1,104 +1,193 @@
-"""Small pieces that the panels share."""
+"""Small pieces that the pages share."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+import html
+from collections.abc import Callable
 
-from PySide6.QtCore import QRect, Qt
-from PySide6.QtGui import QFontDatabase, QPainter, QPaintEvent, QPixmap
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QAbstractButton,
+    QComboBox,
+    QFrame,
     QHBoxLayout,
     QLabel,
+    QLayout,
     QLineEdit,
     QPlainTextEdit,
+    QProgressBar,
     QPushButton,
     QScrollArea,
+    QSizePolicy,
+    QStyledItemDelegate,
     QVBoxLayout,
     QWidget,
 )
 
-from sdkiln_backends.protocol.findings import Finding, most_important_first
+from sdkiln.gui.icons import paint_icon, themed_icon
+from sdkiln.gui.theme import fixed_font
 
-_MOST_MAGNIFICATION = 3
+PAGE_MARGIN = 24
+_BAR_STEPS = 1000
 
 
 class Text(QLabel):
-    """Never markup, since it shows file names and log lines."""
+    """Never markup, since it shows file names and log lines. `kind` is title, large, heading or small."""
 
     def __init__(self, text: str = "", kind: str = "", tone: str = "", wrap: bool = True) -> None:
         super().__init__()
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setWordWrap(wrap)
         self.setMinimumWidth(1 if wrap else 0)  # a long path must not widen the window
         self.setProperty("kind", kind)
-        self.say(text, tone)
+        self.setProperty("tone", tone)
+        self.setText(text)
 
     def say(self, text: str, tone: str | None = None) -> None:
         self.setText(text)
-        if tone is not None and tone != self.property("tone"):
-            self.setProperty("tone", tone)
-            self.style().polish(self)
+        if tone is not None:
+            restyle(self, "tone", tone)
 
 
-class FindingList(QWidget):
-    def __init__(self) -> None:
+class Line(Text):
+    """One line, shortened in the middle where it does not fit."""
+
+    def __init__(self, text: str = "", kind: str = "", tone: str = "") -> None:
+        super().__init__(text, kind, tone, wrap=False)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(20, self.fontMetrics().height())
+
+    def sizeHint(self) -> QSize:
+        return QSize(self.fontMetrics().horizontalAdvance(self.text()) + 2, self.fontMetrics().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        whole = self.text().replace("\n", " ")
+        shown = self.fontMetrics().elidedText(whole, Qt.TextElideMode.ElideMiddle, self.width())
+        self.setToolTip(plain_tip(whole) if shown != whole else "")
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), shown)
+
+
+class Pill(Text):
+    def __init__(self, text: str = "", tone: str = "muted") -> None:
+        super().__init__(text, "pill", tone, wrap=False)
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+
+
+class Glyph(QWidget):
+    """An icon that stands beside a text which says the same."""
+
+    def __init__(self, name: str, tone: str = "muted", side: int = 18) -> None:
         super().__init__()
-        self.findings: list[Finding] = []
-        self._column = column()
-        self.setLayout(self._column)
-        self.hide()
+        self._name, self._tone = name, tone
+        self.setFixedSize(side, side)
 
-    def show_findings(self, findings: Iterable[Finding]) -> None:
-        ordered = most_important_first(findings)
-        if ordered == self.findings:
-            return
-        self.findings = ordered
-        for old in self.findChildren(QWidget, options=Qt.FindChildOption.FindDirectChildrenOnly):
-            old.hide()
-            old.deleteLater()
-        for finding in ordered:
-            details = "\n".join(filter(None, (finding.evidence, finding.fix)))
-            tone = "muted" if finding.severity == "info" else ""
-            entry = QWidget()
-            entry.setLayout(column(Text(finding.title, "heading", finding.severity), spacing=1))
-            if details and (layout := entry.layout()):
-                layout.addWidget(Text(details, tone=tone))
-            self._column.addWidget(entry)
-        self.setVisible(bool(ordered))
-
-
-class PictureView(QWidget):
-    def __init__(self) -> None:
-        super().__init__()
-        self.pixmap = QPixmap()
-        self.setMinimumSize(200, 200)
-        self.setAccessibleName("Picture")
-
-    def show_file(self, path: Path) -> None:
-        self.pixmap = QPixmap()
-        self.pixmap.loadFromData(path.read_bytes() if path.is_file() else b"")  # by name, Qt would cache it
+    def change(self, name: str, tone: str) -> None:
+        self._name, self._tone = name, tone
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        room = self.size().boundedTo(self.pixmap.size() * _MOST_MAGNIFICATION)
-        place = QRect(self.rect().topLeft(), self.pixmap.size().scaled(room, Qt.AspectRatioMode.KeepAspectRatio))
-        place.moveLeft((self.width() - place.width()) // 2)
         with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            painter.drawPixmap(place, self.pixmap)
+            paint_icon(painter, self._name, self.rect(), self._tone)
+
+
+class Button(QPushButton):
+    """`look` is primary, quiet or danger."""
+
+    def __init__(self, text: str, icon: str = "", look: str = "") -> None:
+        super().__init__()
+        self.setProperty("look", look or "plain")
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the focus ring is for those who use the keyboard
+        self.setAutoDefault(False)
+        self._icon = ""
+        self.relabel(text, icon)
+
+    def relabel(self, text: str, icon: str | None = None) -> None:
+        changed, self._icon = icon not in (None, self._icon), self._icon if icon is None else icon
+        self.setAccessibleName(text)
+        self.setText(" " * bool(self._icon and text) + text.replace("&", "&&"))
+        if changed:
+            self._tint_icon()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() in (QEvent.Type.StyleChange, QEvent.Type.EnabledChange):
+            self._tint_icon()
+        super().changeEvent(event)
+
+    def _tint_icon(self) -> None:
+        if self._icon:
+            tone = {"primary": "on_fill", "danger": "error"}.get(self.property("look"), "text")
+            self.setIcon(themed_icon(self._icon, tone if self.isEnabled() else "muted"))
+
+
+class Tile(QAbstractButton):
+    """A button that paints itself."""
+
+    def __init__(self, name: str, checkable: bool = True) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setCheckable(checkable)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            self.paint(painter)
+
+    def paint(self, painter: QPainter) -> None:
+        raise NotImplementedError
+
+
+class Bar(QProgressBar):
+    def __init__(self, name: str) -> None:
+        super().__init__(maximum=_BAR_STEPS, textVisible=False)
+        self.setAccessibleName(name)
+
+    def fill(self, fraction: float) -> None:
+        self.setValue(round(fraction * _BAR_STEPS))
+
+
+class EmptyState(QWidget):
+    def __init__(self, icon: str, title: str, text: str, *buttons: QWidget) -> None:
+        super().__init__()
+        self.title, self.text = Text(title, "large"), Text(text, tone="muted")
+        self.setLayout(layout := column(margin=12))
+        layout.addStretch(2)
+        layout.addWidget(Glyph(icon, "edge", 52), alignment=Qt.AlignmentFlag.AlignHCenter)
+        for label in (self.title, self.text):
+            label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            layout.addWidget(label)
+        layout.addSpacing(6)
+        layout.addWidget(row(*buttons, stretched=-1), alignment=Qt.AlignmentFlag.AlignHCenter)
+        layout.addStretch(3)
+
+
+def restyle(widget: QWidget, name: str, value: str) -> None:
+    if value != widget.property(name):
+        widget.setProperty(name, value)
+        widget.style().polish(widget)
+
+
+def plain_tip(text: str) -> str:
+    """Tooltips guess at markup, so the text is escaped inside markup of our own."""
+    return f'<p style="white-space:pre-wrap">{html.escape(text)}</p>' if text else ""
 
 
 def console_text(name: str) -> QPlainTextEdit:
-    made = QPlainTextEdit(readOnly=True)
+    made = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
     made.setAccessibleName(name)
-    made.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+    made.setFont(fixed_font())
     made.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
     return made
 
 
-def button(text: str, action: Callable[[], object], primary: bool = False) -> QPushButton:
-    made = QPushButton(text)
-    made.setObjectName("primary" if primary else "")
+def button(text: str, action: Callable[[], object], primary: bool = False, icon: str = "", look: str = "") -> Button:
+    made = Button(text, icon, "primary" if primary else look)
     made.clicked.connect(lambda: action())  # noqa: PLW0108 - drops Qt's `checked` argument
     return made
 
@@ -110,6 +199,27 @@ def line_edit(name: str, placeholder: str) -> QLineEdit:
     return made
 
 
+def search_box(name: str) -> QLineEdit:
+    made = line_edit(name, name)
+    made.addAction(themed_icon("search", "muted"), QLineEdit.ActionPosition.LeadingPosition).setText(name)
+    return made
+
+
+def combo(name: str, choices: dict[str, object] | None = None) -> QComboBox:
+    made = QComboBox()
+    made.setAccessibleName(name)
+    made.setItemDelegate(QStyledItemDelegate(made))  # Qt's own for combo boxes ignores the style sheet
+    made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    for title, value in (choices or {}).items():
+        made.addItem(title, value)
+    return made
+
+
+def labelled(field: QWidget, title: str = "") -> QWidget:
+    """The field under its name."""
+    return stack(Line(title or field.accessibleName(), "small", "muted"), field, spacing=3)
+
+
 def column(*widgets: QWidget, spacing: int = 8, margin: int = 0) -> QVBoxLayout:
     layout = QVBoxLayout()
     layout.setSpacing(spacing)
@@ -119,20 +229,49 @@ def column(*widgets: QWidget, spacing: int = 8, margin: int = 0) -> QVBoxLayout:
     return layout
 
 
-def row(*widgets: QWidget, stretched: int | None = None) -> QWidget:
-    """Spare width goes to the widget at `stretched`, or else stays at the end."""
+def stack(*widgets: QWidget, spacing: int = 8, top: bool = False) -> QWidget:
+    """With `top`, spare height stays at the bottom."""
     holder = QWidget()
-    layout = QHBoxLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    for index, widget in enumerate(widgets):
-        layout.addWidget(widget, int(index == stretched))
-    if stretched is None:
+    holder.setLayout(layout := column(*widgets, spacing=spacing))
+    if top:
         layout.addStretch()
     return holder
 
 
-def scrolling(*widgets: QWidget, spacing: int = 8) -> QScrollArea:
+def row(*widgets: QWidget, stretched: int | None = None, spacing: int = 8, even: bool = False) -> QWidget:
+    """Spare width goes to the widget at `stretched`, or to all if `even`, or else stays at the end."""
+    holder = QWidget()
+    layout = QHBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(spacing)
+    for index, widget in enumerate(widgets):
+        layout.addWidget(widget, int(even or index == stretched))
+    if stretched is None and not even:
+        layout.addStretch()
+    return holder
+
+
+class Frame(QFrame):
+    """The style sheet knows it by its name."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setObjectName(name)
+
+
+def card(*widgets: QWidget, spacing: int = 8, margin: int = 14) -> QFrame:
+    made = Frame("card")
+    made.setLayout(column(*widgets, spacing=spacing, margin=margin))
+    return made
+
+
+def rule() -> QFrame:
+    return Frame("rule")
+
+
+def scrolling(*widgets: QWidget, spacing: int = 8, side_margin: int = 0) -> QScrollArea:
     content, layout = QWidget(), column(*widgets, spacing=spacing)
+    layout.setContentsMargins(side_margin, 0, side_margin, side_margin // 2)
     layout.addStretch()
     content.setLayout(layout)
     area = QScrollArea()
@@ -141,3 +280,22 @@ def scrolling(*widgets: QWidget, spacing: int = 8) -> QScrollArea:
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     area.setWidget(content)
     return area
+
+
+def page_header(title: str, subtitle: str, *widgets: QWidget) -> QWidget:
+    return row(Text(title, "title", wrap=False), Line(f"  {subtitle}", tone="muted"), *widgets, stretched=1)
+
+
+def page_layout(title: str, subtitle: str, *header_widgets: QWidget) -> QVBoxLayout:
+    layout = column(page_header(title, subtitle, *header_widgets), spacing=14)
+    layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
+    return layout
+
+
+def refill(layout: QLayout, widgets: list[QWidget]) -> None:
+    while item := layout.takeAt(0):
+        if old := item.widget():
+            old.hide()
+            old.deleteLater()
+    for widget in widgets:
+        layout.addWidget(widget)

@@ -1,125 +1,174 @@
-"""The main window: the choices on the left, and what they come to on the right."""
+"""The main window: the sidebar, and one page at a time."""
 
+import contextlib
 from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence
-from PySide6.QtWidgets import QFileDialog, QFrame, QHBoxLayout, QMainWindow, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtCore import QByteArray, QSize
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
+from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QWidget
 
-from sdkiln.exports.placement import find_export, is_export
-from sdkiln.gui.background import Background
-from sdkiln.gui.cache_dialog import CacheDialog
-from sdkiln.gui.export_form import ExportForm
-from sdkiln.gui.export_panel import ExportPanel
-from sdkiln.gui.job_list import JobList
-from sdkiln.gui.job_panel import JobPanel
-from sdkiln.gui.watch_dialog import WatchDialog
-from sdkiln.gui.widgets import Text, column
+from sdkiln.exports.placement import is_export
+from sdkiln.gui.background import Background, ignore
+from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.export.page import ExportPage
+from sdkiln.gui.findings import show_refusal
+from sdkiln.gui.jobs.page import JobsPage
+from sdkiln.gui.jobs.queue_watch import QueueWatch
+from sdkiln.gui.library.page import LibraryPage
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.page import MachinePage
+from sdkiln.gui.menus import add_menus
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.sidebar import Sidebar
+from sdkiln.gui.theme import apply_theme
+from sdkiln.gui.toast import Toast
+from sdkiln.gui.widgets import button, row
 from sdkiln.jobs.job import Job
-from sdkiln.jobs.listing import running_job
-from sdkiln.jobs.view import JobView, Result
-from sdkiln.system.paths import home
-from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
+from sdkiln.system.settings import Appearance, change_settings, read_settings
+from sdkiln.work.announcing import ask_for_announcement
 
-_WELCOME = (
-    "Choose a model, a size and a target, then press Export.\n"
-    "SD Kiln builds the engines, and proves them with a picture."
+_FIRST_SIZE, _LEAST_SIZE = QSize(1280, 780), QSize(1040, 600)
+_SUPPORT_FILES = (".zip", ".log", ".txt")
+_CARRYING_ON = (
+    "Closing the window does not stop a job. Open SD Kiln again at any time to rejoin it. "
+    "While no window is open, a job that gets stuck is stopped without asking."
 )
 
 
 class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
+        settings = read_settings()
+        self.appearance, self._user_has_moved = settings.appearance, False
         self.setWindowTitle("SD Kiln")
         self.setAcceptDrops(True)
-        self.resize(1160, 680)
-        self.form, self.job_list = ExportForm(), JobList()
-        self.job_panel, self.export_panel = JobPanel(self.form.limits), ExportPanel(self.form.limits)
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.addTab(self.form, "New export")
-        self.tabs.addTab(self.job_list, "Jobs")
-        self.tabs.setFixedWidth(360)
-        self.message = Text(_WELCOME, tone="muted")
-        self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.pages = QStackedWidget()
-        for page in (self.message, self.job_panel, self.export_panel):
-            self.pages.addWidget(page)
-        card = QFrame()
-        card.setObjectName("card")
-        card.setLayout(column(self.pages, margin=20))
-        layout = QHBoxLayout(centre := QWidget())
-        layout.setContentsMargins(18, 14, 18, 18)
-        layout.setSpacing(18)
-        layout.addWidget(self.tabs)
-        layout.addWidget(card, 1)
-        self.setCentralWidget(centre)
+        self.setMinimumSize(_LEAST_SIZE)
+        if not self.restoreGeometry(QByteArray.fromBase64(settings.geometry.encode(errors="replace"))):
+            self.resize(_FIRST_SIZE.boundedTo(self.screen().availableSize() - QSize(0, 40)))
+        self.shell, self.queue, self.knowledge = Shell(self), QueueWatch(self), MachineKnowledge(self)
+        self.export = ExportPage(self.shell, self.knowledge, settings.choices)
+        self.jobs = JobsPage(self.shell, self.queue)
+        self.library = LibraryPage(self.shell, self.knowledge)
+        self.machine, self.support = MachinePage(self.shell, self.knowledge), QWidget()
+        self.pages: dict[str, QWidget] = {
+            "export": self.export,
+            "jobs": self.jobs,
+            "library": self.library,
+            "machine": self.machine,
+            "support": self.support,
+        }
+        self.sidebar, self._stack = Sidebar(), QStackedWidget()
+        for page in self.pages.values():
+            self._stack.addWidget(page)
+        self.setCentralWidget(row(self.sidebar, self._stack, stretched=1, spacing=0))
+        self.toast = Toast(self._stack)
+        add_menus(self)
+        self.sidebar.buttons["export"].setChecked(True)
+        self._stack.setFocus()
+        self._connect()
 
-        menu = self.menuBar().addMenu("&File")
-        menu.addAction("&Open an export…", QKeySequence.StandardKey.Open, self._browse_export)
-        menu.addAction("&Watch a command…", self.ask_for_command)
-        menu.addAction("&Cache…", self.show_cache)
-        menu.addAction("&Quit", QKeySequence.StandardKey.Quit, self.close)
-        self.form.started.connect(self.show_job)
-        self.export_panel.started.connect(self.show_job)
-        self.job_panel.ended.connect(self._job_ended)
-        self.job_list.chosen.connect(self.show_job)
-        self.job_list.counted.connect(lambda count: self.tabs.setTabText(1, f"Jobs ({count})" if count else "Jobs"))
-        Background(self).run(running_job, self._rejoin, lambda _: None)
+    def show_page(self, key: str) -> None:
+        self._user_has_moved = True
+        self._stack.setCurrentWidget(self.pages[key])
+        self.sidebar.buttons[key].setChecked(True)
 
-    def show_job(self, job: Job) -> None:
-        self.pages.setCurrentWidget(self.job_panel)
-        self.job_panel.follow(job)
-        self.job_list.refresh()
+    def show_job(self, job: Job, just_started: bool = False) -> None:
+        self.jobs.show_job(job, just_started)
+        self.show_page("jobs")
 
-    def ask_for_command(self) -> WatchDialog:
-        dialog = WatchDialog(self)
-        dialog.started.connect(self.show_job)
-        dialog.open()
-        return dialog
+    def show_export(self, folder: Path) -> None:
+        self.library.open_export(folder)
+        self.show_page("library")
 
-    def show_cache(self) -> CacheDialog:
-        dialog = CacheDialog(self)
-        dialog.open()
-        return dialog
+    def browse_for_model(self) -> None:
+        self.show_page("export")
+        self.export.model.browse_file()
 
-    def open_export(self, folder: Path) -> None:
-        self.job_panel.stop_following()
-        self._show_result(Result(folder), [])
+    def start_search(self) -> None:
+        getattr(self._stack.currentWidget(), "start_search", lambda: None)()
+
+    def refresh(self) -> None:
+        self.knowledge.refresh()
+        self.queue.refresh()
+        self.export.model.look_for_models()
+
+    def save_bundle(self) -> None:
+        self.show_page("support")
+
+    def set_appearance(self, appearance: Appearance) -> None:
+        self.appearance = appearance
+        self._apply_theme()
+        Background(self).run(lambda: change_settings(appearance=appearance), ignore, ignore)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.job_panel.stop_following()
-        self.job_list.stop()
+        if self.queue.state.under_way and event.spontaneous():
+            event.ignore()
+            self.ask_to_close()
+            return
+        for part in (self.queue, self.jobs, self.library):
+            part.stop()
+        with contextlib.suppress(OSError):
+            geometry = bytes(self.saveGeometry().toBase64().data()).decode()
+            change_settings(geometry=geometry, choices=self.export.choices())
+
+    def ask_to_close(self) -> None:
+        """As the user does it: where jobs are under way, it first says what becomes of them."""
+        if not (count := len(self.queue.state.under_way)):
+            self.close()
+            return
+        dialog = Dialog(
+            self, "Your job keeps running" if count == 1 else f"Your {count} jobs keep running", _CARRYING_ON
+        )
+        dialog.add_buttons(button("Stay", dialog.reject), button("Close the window", dialog.accept, primary=True))
+        dialog.accepted.connect(self.close)
+        dialog.open()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(event.mimeData().hasUrls())
+        event.setAccepted(event.mimeData().hasUrls() or event.mimeData().hasText())
 
     def dropEvent(self, event: QDropEvent) -> None:
-        url = event.mimeData().urls()[0]
-        if not url.isLocalFile():
-            self.form.set_model(url.toString())
-        elif is_export(path := Path(url.toLocalFile())):
-            self.open_export(path)
+        url = next(iter(event.mimeData().urls()), None)
+        path = Path(url.toLocalFile()) if url and url.isLocalFile() else None
+        if path and path.suffix.lower() in _SUPPORT_FILES:
+            self.show_page("support")
+        elif path and is_export(folder := path.parent if path.name == "manifest.json" else path):
+            self.show_export(folder)
         else:
-            self.form.set_model(str(path))
+            self.show_page("export")
+            self.export.model.choose(str(path or (url.toString() if url else event.mimeData().text())))
 
-    def _rejoin(self, job: Job | None) -> None:
-        if job and self.pages.currentWidget() is self.message:
-            self.show_job(job)
+    def _connect(self) -> None:
+        self.sidebar.page_chosen.connect(self.show_page)
+        self.sidebar.running.clicked.connect(self._show_running_job)
+        self.shell.page_wanted.connect(self.show_page)
+        self.shell.job_wanted.connect(self.show_job)
+        self.shell.job_started.connect(self._job_started)
+        self.shell.export_wanted.connect(self.show_export)
+        self.shell.told.connect(self.toast.tell)
+        self.shell.refused.connect(lambda finding: show_refusal(self, finding))
+        self.queue.changed.connect(self._queue_changed)
+        self.queue.job_ended.connect(self.knowledge.refresh)
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
 
-    def _browse_export(self) -> None:
-        if chosen := QFileDialog.getExistingDirectory(self, "Open an export", str(home() / "exports")):
-            self.open_export(Path(chosen))
+    def _apply_theme(self) -> None:
+        if isinstance(application := QApplication.instance(), QApplication):
+            apply_theme(application, self.appearance)
 
-    def _job_ended(self, view: JobView) -> None:
-        if view.result.export:
-            self._show_result(view.result, view.findings)
+    def _job_started(self, job: Job) -> None:
+        self.show_job(job, just_started=True)
+        self.queue.refresh()
+        Background(self).run(lambda: ask_for_announcement(job), ignore, ignore)
 
-    def _show_result(self, result: Result, findings: list[Finding]) -> None:
-        assert result.export
-        try:
-            self.export_panel.show_result(Result(find_export(result.export), result.check, result.picture), findings)
-        except (KilnError, OSError) as error:
-            self.message.say(str(KilnError(explain_exception(error))), "error")
-            self.pages.setCurrentWidget(self.message)
-        else:
-            self.pages.setCurrentWidget(self.export_panel)
+    def _show_running_job(self) -> None:
+        if summary := self.sidebar.running.summary:
+            self.show_job(summary.job)
+
+    def _queue_changed(self, first: bool) -> None:
+        state = self.queue.state
+        self.sidebar.show_queue(state)
+        pace = next(iter(state.paces.values()), None)
+        self.setWindowTitle(f"{pace.words} - SD Kiln" if pace else "SD Kiln")
+        if first and state.under_way and not self._user_has_moved:
+            self.show_job(state.under_way[0].job)
+        if any(pace.asking for pace in state.paces.values()):
+            QApplication.alert(self)

@@ -1,0 +1,72 @@
+"""Dialogs in the app's own look. None blocks the event loop, and none reads its text as markup."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QDialog, QFileDialog, QPushButton, QWidget
+
+from sdkiln.gui.widgets import Button, Text, button, column, console_text, row
+
+
+class Dialog(QDialog):
+    def __init__(self, parent: QWidget | None, title: str, text: str = "") -> None:
+        super().__init__(parent)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle(title)
+        self.setMinimumWidth(500)
+        self.body = column(Text(title, "large"), *([Text(text, tone="muted")] if text else []), spacing=12, margin=20)
+        self.setLayout(self.body)
+
+    def add_buttons(self, *buttons: QWidget) -> None:
+        """At the bottom right. A primary one answers to Enter."""
+        self.body.addWidget(row(QWidget(), *buttons, stretched=0))
+        for each in buttons:
+            if isinstance(each, QPushButton) and each.property("look") == "primary":
+                each.setDefault(True)
+
+
+class Question(Dialog):
+    def __init__(self, parent: QWidget, title: str, text: str, answer: str, action: Callable[[], object]) -> None:
+        super().__init__(parent, title, text)
+        self.yes, self.no = button(answer, self.accept, primary=True), button("Cancel", self.reject)
+        self.add_buttons(self.no, self.yes)
+        self.accepted.connect(action)
+        self.open()
+
+
+class TextDialog(Dialog):
+    """Long text to read and copy."""
+
+    def __init__(self, parent: QWidget | None, title: str, note: str, text: str, *buttons: QWidget) -> None:
+        super().__init__(parent, title, note)
+        self.text = console_text(title)
+        self.text.setPlainText(text)
+        self.copy = copy_button("Copy", self.text.toPlainText)
+        self.body.addWidget(self.text, 1)
+        self.add_buttons(*buttons, self.copy, button("Close", self.accept, primary=True))
+        self.resize(820, 500)
+        self.open()
+
+
+def copy_button(text: str, source: Callable[[], str], look: str = "") -> Button:
+    def copy() -> None:
+        QGuiApplication.clipboard().setText(source())
+        made.relabel(text, "good")
+
+    made = button(text, copy, icon="copy", look=look)
+    return made
+
+
+def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None:
+    dialog = QFileDialog(parent, title, name, kinds, defaultSuffix=Path(name).suffix.lstrip("."))
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+    dialog.deleteLater()
+    return chosen
+
+
+def folder_path(parent: QWidget, title: str, start: Path | None = None) -> Path | None:
+    chosen = QFileDialog.getExistingDirectory(parent, title, str(start or ""))
+    return Path(chosen) if chosen else None

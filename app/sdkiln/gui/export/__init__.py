@@ -1,0 +1,1 @@
+"""The New export page: model, sizes, target, and one button."""

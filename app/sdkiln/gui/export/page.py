@@ -1,0 +1,202 @@
+"""The New export page: three choices, what they will take, and one button."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
+from PySide6.QtWidgets import QWidget
+
+from sdkiln.exports.cache_limit import clear_cache
+from sdkiln.gui.background import Background
+from sdkiln.gui.export.advanced import Advanced
+from sdkiln.gui.export.footer import Footer
+from sdkiln.gui.export.model_card import ModelCard
+from sdkiln.gui.export.place_bar import PlaceBar
+from sdkiln.gui.export.plan_dialog import show_plan
+from sdkiln.gui.export.request import ExportRequest
+from sdkiln.gui.export.size_tiles import SizeTiles
+from sdkiln.gui.export.target_cards import TargetCards
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.setting_up import offer_install
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.widgets import PAGE_MARGIN, Text, button, column, page_header, row, scrolling, stack
+from sdkiln.jobs.job import Job
+from sdkiln.models.opening import PRACTICE
+from sdkiln.planning.preflight import PlanReport, Remedy
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.planning.sizes import parse_sizes, usual_sizes
+from sdkiln_backends.protocol.findings import Finding, KilnError
+
+_SETTLING_MS = 150
+_GUTTER = 104
+_ALREADY_SHOWN = ("practice-model", "target-chosen")  # by the cards
+
+
+class ExportPage(QWidget):
+    def __init__(self, shell: Shell, knowledge: MachineKnowledge, remembered: dict[str, str]) -> None:
+        super().__init__()
+        self._shell, self._knowledge = shell, knowledge
+        self._planning, self._starting = Background(self), Background(self)
+        self._remembered_sizes, self._submitting = remembered.get("sizes", ""), False
+        self.plan: PlanReport | None = None
+        self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
+        self.place, self.findings, self.advanced = PlaceBar(shell, knowledge), FindingList(), Advanced()
+        self.footer = Footer(self._start, self._copy, self._show_steps)
+        self._scroll = scrolling(
+            _section("1", "Model", "SD 1.5 or SDXL", self.model),
+            _section("2", "Size", "One or several", self.sizes),
+            _section("3", "Target", "What it will run on", stack(self.targets, self.place)),
+            _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
+            spacing=14,
+            side_margin=PAGE_MARGIN,
+        )
+        header = QWidget()
+        header.setLayout(layout := column(page_header("New export", "From a checkpoint to a checked picture.")))
+        layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 14)
+        self.setLayout(column(header, self._scroll, self.footer, spacing=0))
+        QShortcut(QKeySequence("Ctrl+Return"), self, self.footer.export.click)
+        self._settling = QTimer(self, singleShot=True, interval=_SETTLING_MS)
+        self._settling.timeout.connect(self._make_plan)
+        self.sizes.offer(usual_sizes("sd15", practice=True))
+        self.targets.picked = remembered.get("target", "")
+        self.advanced.out.setText(remembered.get("out", ""))
+        self.model.changed.connect(self._model_changed)
+        for part in (self.sizes, self.targets, self.advanced):
+            part.changed.connect(self._replan)
+        self.place.changed.connect(self._place_changed)
+        self.targets.set_up_wanted.connect(self._set_up)
+        self.model.choose(remembered.get("model", PRACTICE))
+        self.model.look_for_models()
+
+    def choices(self) -> dict[str, str]:
+        """To start with next time. A Hugging Face model is left out, since opening the window must use no network."""
+        local = self.model.usable and self.model.on_disk
+        sizes = {"model": self.model.text, "sizes": ",".join(map(str, self.sizes.chosen))} if local else {}
+        return {**sizes, "target": self.targets.picked, "out": self.advanced.out.text()}
+
+    def request(self) -> ExportRequest | None:
+        if not (self.model.usable and self.sizes.chosen and (target := self.targets.chosen)):
+            return None
+        options = ExportOptions(target, list(map(str, self.sizes.chosen)), device=self.place.device)
+        return ExportRequest(self.model.text, self.advanced.added_to(options), self.advanced.limits.texts())
+
+    def _model_changed(self) -> None:
+        if (found := self.model.inspection) and found.usable and found.family:
+            self.sizes.offer(usual_sizes(found.family, found.practice))
+            with contextlib.suppress(KilnError):
+                self.sizes.choose(parse_sizes([self._remembered_sizes]))
+        self._remembered_sizes = "" if found else self._remembered_sizes
+        self._replan()
+
+    def _place_changed(self) -> None:
+        if self.place.survey:
+            self.targets.show_survey(self.place.survey)
+        else:
+            self.targets.wait(self.place.waiting_note)
+        self.advanced.offer_environments(self.place.environments)
+        self._replan()
+
+    def _replan(self) -> None:
+        self._planning.forget()
+        ready = self.request() is not None
+        self.footer.export.setEnabled(ready and not self._submitting and not (self.plan and self.plan.blocked))
+        self.footer.copy.setEnabled(ready)
+        if ready:
+            if not self.plan:
+                self.footer.explain("Working out what it will take…")
+            self._settling.start()
+            return
+        self.plan = None
+        self.findings.show_findings(self.place.problems)
+        if not self.model.usable:
+            self.footer.explain("Choose another model." if self.model.inspection else "Reading the model…")
+        else:
+            self.footer.explain("Choose at least one size." if self.targets.chosen else "Waiting for a target…")
+
+    def _make_plan(self) -> None:
+        if request := self.request():
+            self._planning.run(lambda: request.plan(self._knowledge.fresh_host()), self._show_plan, self._cannot_plan)
+
+    def _show_plan(self, plan: PlanReport) -> None:
+        self.plan = plan
+        self.footer.show_plan(plan)
+        self.footer.export.setEnabled(not (plan.blocked or self._submitting))
+
+        def buttons(finding: Finding) -> list[QWidget]:
+            own = [remedy for remedy in plan.remedies if remedy.code == finding.code]
+            offered: list[QWidget] = [button(each.label, functools.partial(self._apply, each)) for each in own]
+            if finding.severity == "error":
+                offered.append(button("Try it anyway", lambda: self.advanced.force.setChecked(True), look="quiet"))
+            return offered
+
+        findings = [
+            replace(finding, fix=finding.fix.partition("\nTo try it all the same")[0])
+            for finding in plan.findings
+            if finding.code not in _ALREADY_SHOWN
+        ]
+        self._show_findings(findings, buttons, plan.blocked)
+
+    def _cannot_plan(self, finding: Finding) -> None:
+        self.plan = None
+        self.footer.explain(f"{finding.title}.", "error")
+        self.footer.export.setEnabled(False)
+        self._show_findings([finding], lambda _: [button("Try again", self._replan)], True)
+
+    def _show_findings(
+        self, findings: list[Finding], buttons: Callable[[Finding], list[QWidget]], blocked: bool
+    ) -> None:
+        self.findings.show_findings(findings, buttons)
+        if blocked and not self.advanced.isAncestorOf(self.focusWidget() or self):
+            QTimer.singleShot(50, self, lambda: self._scroll.ensureWidgetVisible(self.findings, 0, 12))
+
+    def _apply(self, remedy: Remedy) -> None:
+        if remedy.install:
+            self._set_up(remedy.install)
+        elif remedy.action == "clear-cache":
+            self._starting.run(clear_cache, lambda _: self._knowledge.refresh(), self._shell.refused.emit)
+        if sizes := remedy.changes.get("sizes"):
+            self.sizes.choose(parse_sizes(sizes))
+        if device := remedy.changes.get("device"):
+            self.place.choose_device(device)
+
+    def _set_up(self, target: str) -> None:
+        self.targets.picked = target
+        offer_install(self, self._shell, self._knowledge, target)
+
+    def _show_steps(self) -> None:
+        if self.plan:
+            show_plan(self, self.plan)
+
+    def _copy(self) -> None:
+        if request := self.request():
+            QGuiApplication.clipboard().setText(request.command(self.plan))
+            self._shell.told.emit("The command is on the clipboard.")
+
+    def _start(self) -> None:
+        if request := self.request():
+            self._submitting = True
+            self.footer.export.setEnabled(False)
+            self._starting.run(lambda: request.start(self._knowledge.fresh_host()), self._started, self._refuse)
+
+    def _started(self, job: Job) -> None:
+        self._submitting = False
+        self._replan()
+        self._shell.job_started.emit(job)
+
+    def _refuse(self, finding: Finding) -> None:
+        self._submitting = False
+        self._planning.forget()
+        self._cannot_plan(finding)
+
+
+def _section(number: str, title: str, hint: str, content: QWidget) -> QWidget:
+    name = stack(Text(f"{number}  {title}", "large"), Text(hint, "small", "muted"), spacing=0, top=True)
+    name.setFixedWidth(_GUTTER)
+    made = row(name, content, stretched=1, spacing=4)
+    if layout := made.layout():
+        layout.setAlignment(name, Qt.AlignmentFlag.AlignTop)
+    return made

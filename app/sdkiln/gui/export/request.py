@@ -1,0 +1,46 @@
+"""All that the page's choices come to: a preflight, a job, or the same job as a command."""
+
+import os
+from dataclasses import dataclass
+
+from sdkiln.actions import start_export
+from sdkiln.jobs.job import Job
+from sdkiln.models.opening import PRACTICE
+from sdkiln.planning.preflight import PlanReport, preflight
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.supervision.limits import parse_limits
+from sdkiln.system.paths import typed_path, unquoted
+from sdkiln.system.processes import command_line
+from sdkiln_backends.protocol.host import Host
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    model: str
+    options: ExportOptions
+    limits: tuple[str, str, str]  # as they were typed
+
+    def plan(self, host: Host) -> PlanReport:
+        return preflight(self.model, self.options, host, True, parse_limits(*self.limits).memory_bytes).report
+
+    def start(self, host: Host) -> Job:
+        return start_export(self.model, self.options, parse_limits(*self.limits), host, one_of_several=True)
+
+    def command(self, planned: PlanReport | None) -> str:
+        """With --out, the command names the very folder that the window would make inside the chosen one."""
+        options, path = self.options, typed_path(self.model)
+        values = {
+            "--target": options.target,
+            "--size": ",".join(options.sizes),
+            "--precision": options.precision,
+            "--vae-precision": options.vae_precision,
+            "--device": options.device,
+            "--env": options.environment,
+            "--python": options.python,
+            "--out": options.out and str(planned.export if planned and not options.out.exists() else options.out),
+            **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
+        }
+        words = [word for flag, value in values.items() if value for word in (flag, value)]
+        words += ["--no-check"] * (not options.check) + ["--force"] * options.force
+        model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
+        return command_line("sdkiln", "export", model, *words)

@@ -1,0 +1,107 @@
+"""The second choice: sizes, drawn in their true proportions. Several can be chosen."""
+
+from PySide6.QtCore import QRect, QSize, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QWidget
+
+from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.flow import Flow
+from sdkiln.gui.icons import paint_icon
+from sdkiln.gui.painting import CENTRE, centred, line_height, paint_box, paint_choice, paint_line
+from sdkiln.gui.theme import font
+from sdkiln.gui.widgets import Text, Tile, button, line_edit, refill
+from sdkiln.planning.sizes import LARGEST_SIDE, MULTIPLE, SMALLEST_SIDE, parse_sizes
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.model import Size
+
+_WIDTH, _SHAPE = 112, 46
+_RULE = f"Width x height in pixels. Each side is a multiple of {MULTIPLE}, from {SMALLEST_SIDE} to {LARGEST_SIDE}."
+
+
+class SizeTile(Tile):
+    """With no size, it stands for adding one."""
+
+    def __init__(self, size: Size | None, longest_side: int = 1) -> None:
+        super().__init__(f"{size.width} by {size.height}, {_orientation(size)}" if size else "Custom size", bool(size))
+        self.picture_size, self._scale = size, _SHAPE / longest_side
+        self.setFixedSize(_WIDTH, _SHAPE + line_height() + line_height(0.85) + 22)
+
+    def paint(self, painter: QPainter) -> None:
+        size, chosen = self.picture_size, self.isChecked()
+        paint_choice(painter, self.rect(), chosen, self.underMouse(), self.hasFocus())
+        stage = QRect(0, 10, self.width(), _SHAPE)
+        if size:
+            shape = QRect(stage.topLeft(), QSize(round(size.width * self._scale), round(size.height * self._scale)))
+            shape.moveCenter(stage.center())
+            paint_box(painter, shape, "fill" if chosen else "hover", "" if chosen else "edge", radius=3)
+        else:
+            paint_icon(painter, "plus", centred(stage, 24), "muted")
+        if chosen:
+            paint_icon(painter, "good", QRect(self.width() - 24, 7, 17, 17), "accent")
+        line = QRect(2, stage.bottom() + 5, self.width() - 4, line_height())
+        paint_line(
+            painter, line, f"{size.width} × {size.height}" if size else "Custom", "text", font(bold=True), CENTRE
+        )
+        line = QRect(2, line.bottom(), line.width(), line_height(0.85))
+        paint_line(painter, line, _orientation(size) if size else "any other size", "muted", font(0.85), CENTRE)
+
+
+class CustomSize(Dialog):
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent, "A custom size", _RULE)
+        self.sizes: list[Size] = []
+        self.field, self.problem = line_edit("Size", "640x960"), Text(tone="error")
+        self.add = button("Add", self._read, primary=True)
+        self.body.addWidget(self.field)
+        self.body.addWidget(self.problem)
+        self.add_buttons(button("Cancel", self.reject), self.add)
+
+    def _read(self) -> None:
+        try:
+            self.sizes = parse_sizes([self.field.text()])
+        except KilnError as error:
+            self.problem.say(f"{error.finding.title}. {error.finding.fix}")
+        else:
+            self.accept()
+
+
+class SizeTiles(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._flow, self._usual = Flow(self), list[Size]()
+        self.tiles: dict[Size, SizeTile] = {}
+        self.custom = SizeTile(None)
+
+    @property
+    def chosen(self) -> list[Size]:
+        return [size for size, tile in self.tiles.items() if tile.isChecked()]
+
+    def offer(self, usual: list[Size]) -> None:
+        """Another model of the same family keeps the user's choice."""
+        if usual != self._usual:
+            self._usual = usual
+            self._lay_out(usual, usual[:1])
+
+    def choose(self, sizes: list[Size]) -> None:
+        self._lay_out(list(dict.fromkeys([*self.tiles, *sizes])), sizes)
+
+    def _lay_out(self, sizes: list[Size], chosen: list[Size]) -> None:
+        longest = max(max(size.width, size.height) for size in sizes)
+        self.tiles, self.custom = {size: SizeTile(size, longest) for size in sizes}, SizeTile(None)
+        for size, tile in self.tiles.items():
+            tile.setChecked(size in chosen)
+            tile.toggled.connect(self.changed)
+        self.custom.clicked.connect(self._ask)
+        refill(self._flow, [*self.tiles.values(), self.custom])
+        self.changed.emit()
+
+    def _ask(self) -> None:
+        dialog = CustomSize(self)
+        dialog.accepted.connect(lambda: self.choose([*self.chosen, *dialog.sizes]))
+        dialog.open()
+
+
+def _orientation(size: Size) -> str:
+    return "portrait" if size.height > size.width else "square" if size.height == size.width else "landscape"

@@ -1,0 +1,111 @@
+"""The third choice: a card for each target, the best one chosen, the others with their reason or a set-up button."""
+
+import textwrap
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QComboBox, QSizePolicy, QWidget
+
+from sdkiln.gui.flow import Flow
+from sdkiln.gui.machine.wording import STATUS_TONES, icon_of, runs_on
+from sdkiln.gui.painting import paint_box, paint_choice
+from sdkiln.gui.widgets import Button, Glyph, Line, Pill, Text, Tile, button, column, combo, plain_tip, refill, row
+from sdkiln.planning.survey import STATUS_TITLES, Survey, TargetReport
+from sdkiln_backends.protocol.units import bytes_text
+
+_COLUMNS = 4
+_LONGEST_REASON = 130
+
+
+class TargetCard(Tile):
+    set_up_wanted = Signal(str)
+
+    def __init__(self, report: TargetReport, survey: Survey) -> None:
+        usable = report.status in ("builds-and-runs", "builds-only", "runs-only")
+        super().__init__(f"{report.title}: {STATUS_TITLES[report.status]}", usable)
+        self.report, self.usable = report, usable
+        self.architecture: QComboBox | None = None
+        self.set_up: Button | None = None
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
+        self.setAccessibleDescription(report.reason)
+        self.setToolTip(plain_tip(f"{report.reason}\n{report.fix}".strip()))
+        self.setCursor(Qt.CursorShape.PointingHandCursor if usable else Qt.CursorShape.ArrowCursor)
+        tone = "" if usable else "muted"
+        heading = row(Glyph(icon_of(report.target), tone or "text"), Line(report.title, "heading", tone), stretched=1)
+        status = Pill("Best here" if report.best else STATUS_TITLES[report.status], STATUS_TONES[report.status])
+        device = Line(runs_on(report, survey), "small", "muted")
+        self.reason = Text(textwrap.shorten(report.reason, _LONGEST_REASON, placeholder="…"), "small", "muted")
+        parts = [heading, row(status, device, stretched=1, spacing=6), self.reason]
+        for part in parts:
+            part.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.setLayout(layout := column(*parts, spacing=5, margin=12))
+        layout.addStretch()
+        if report.download_bytes:
+            label = f"Set up ({bytes_text(report.download_bytes)})"
+            self.set_up = button(label, lambda: self.set_up_wanted.emit(report.target), icon="download")
+            layout.addWidget(self.set_up)
+        elif report.status == "builds-only" and report.architectures:
+            choices: dict[str, object] = {f"For {cards}": name for name, cards in report.architectures.items()}
+            self.architecture = combo("The card that it is for", choices)
+            self.architecture.setCurrentIndex(len(choices) // 2)
+            self.architecture.activated.connect(self.click)
+            layout.addWidget(self.architecture)
+
+    @property
+    def value(self) -> str:
+        """For --target."""
+        return f"{self.report.target}:{self.architecture.currentData()}" if self.architecture else self.report.target
+
+    def nextCheckState(self) -> None:
+        self.setChecked(True)
+
+    def paint(self, painter: QPainter) -> None:
+        if self.usable:
+            paint_choice(painter, self.rect(), self.isChecked(), self.underMouse(), self.hasFocus())
+        else:
+            paint_box(painter, self.rect(), "", "text" if self.hasFocus() else "line")
+
+
+class TargetCards(QWidget):
+    changed = Signal()
+    set_up_wanted = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._flow, self._shown = Flow(self, _COLUMNS), list[object]()
+        self.cards: dict[str, TargetCard] = {}
+        self.picked = ""  # by the user, as against the best
+        self.wait("Looking at this machine…")
+
+    @property
+    def chosen(self) -> str | None:
+        return next((card.value for card in self.cards.values() if card.isChecked()), None)
+
+    def wait(self, note: str) -> None:
+        self.cards, self._shown = {}, []
+        refill(self._flow, [Text(note, tone="muted")])
+
+    def show_survey(self, survey: Survey) -> None:
+        if (shown := [survey.targets, [runs_on(each, survey) for each in survey.targets]]) == self._shown:
+            return
+        self._shown = list(shown)
+        self.cards = {report.target: TargetCard(report, survey) for report in survey.targets}
+        refill(self._flow, list(self.cards.values()))
+        name, _, architecture = self.picked.partition(":")
+        usable = [card for card in self.cards.values() if card.usable]
+        if usable:
+            card = max(usable, key=lambda card: (card.report.target == name, card.report.best))
+            card.setChecked(True)
+            if card.architecture and (index := card.architecture.findData(architecture)) >= 0:
+                card.architecture.setCurrentIndex(index)
+        for card in self.cards.values():
+            card.clicked.connect(lambda _, card=card: self._pick(card))
+            card.set_up_wanted.connect(self.set_up_wanted)
+        self.changed.emit()
+
+    def _pick(self, picked: TargetCard) -> None:
+        if picked.usable:
+            self.picked = picked.value
+            for card in self.cards.values():
+                card.setChecked(card is picked)
+            self.changed.emit()

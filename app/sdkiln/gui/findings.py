@@ -1,0 +1,84 @@
+"""Findings as notices: what is wrong, the evidence, the fix, and buttons for what the app can do about it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QWidget
+
+from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row
+from sdkiln_backends.protocol.findings import Finding, most_important_first
+
+_LONGEST_EVIDENCE = 1500
+
+
+class Notice(Frame):
+    """`tone` is error, warning, info or good. The buttons stand beside the text, or under it."""
+
+    def __init__(self, *buttons: QWidget, beside: bool = True) -> None:
+        super().__init__("notice")
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+        self._glyph = Glyph("info")
+        self.title, self.evidence, self.fix = Text(kind="heading"), Text(), Text()
+        texts = column(self.title, self.evidence, self.fix, spacing=2)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(12, 9, 12, 9)
+        layout.setSpacing(10)
+        layout.addWidget(self._glyph, alignment=Qt.AlignmentFlag.AlignTop)
+        layout.addLayout(texts, 1)
+        if buttons and beside:
+            layout.addWidget(row(*buttons, stretched=-1))
+        elif buttons:
+            texts.addSpacing(6)
+            texts.addWidget(row(*buttons))
+
+    def say(self, tone: str, title: str, evidence: str = "", fix: str = "") -> "Notice":
+        restyle(self, "tone", tone)
+        self._glyph.change(tone, tone)
+        self.setAccessibleName(" ".join(filter(None, (f"{title}.", evidence, fix))))
+        self.title.say(title, tone)
+        self.evidence.say(evidence if len(evidence) < _LONGEST_EVIDENCE else f"{evidence[:_LONGEST_EVIDENCE]}…")
+        self.fix.say(fix)
+        self.evidence.setVisible(bool(evidence))
+        self.fix.setVisible(bool(fix))
+        return self
+
+    def show_finding(self, finding: Finding) -> "Notice":
+        fix = f"What to do: {finding.fix}" if finding.fix and finding.severity == "error" else finding.fix
+        return self.say(finding.severity, finding.title, finding.evidence, fix)
+
+
+class FindingList(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.findings: list[Finding] = []
+        self._column = column(spacing=6)
+        self.setLayout(self._column)
+        self.hide()
+
+    def show_findings(
+        self, findings: Iterable[Finding], buttons: Callable[[Finding], Sequence[QWidget]] | None = None
+    ) -> None:
+        ordered = most_important_first(findings)
+        if ordered == self.findings and not buttons:
+            return
+        self.findings = ordered
+        notices: list[QWidget] = []
+        for finding in ordered:
+            offered = buttons(finding) if buttons else ()
+            notices.append(Notice(*offered, beside=len(offered) < 2).show_finding(finding))
+        refill(self._column, notices)
+        self.setVisible(bool(ordered))
+
+    def refuse(self, finding: Finding) -> None:
+        self.show_findings([finding])
+
+    def clear(self) -> None:
+        self.show_findings([])
+
+
+def show_refusal(parent: QWidget, finding: Finding) -> None:
+    dialog = Dialog(parent, "That could not be done")
+    dialog.body.addWidget(Notice().show_finding(finding))
+    dialog.add_buttons(button("Close", dialog.accept, primary=True))
+    dialog.open()

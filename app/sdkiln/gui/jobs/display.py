@@ -1,0 +1,115 @@
+"""One job, drawn from its folder. It changes nothing there, so it also shows the jobs in support bundles."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
+
+from sdkiln.gui.background import Background
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.jobs.charts import Charts
+from sdkiln.gui.jobs.log_view import LogView
+from sdkiln.gui.jobs.looks import look_of, moment_text
+from sdkiln.gui.jobs.steps import StepList
+from sdkiln.gui.widgets import Bar, Glyph, Line, Pill, Text, card, column, row, stack
+from sdkiln.jobs.follow import replay
+from sdkiln.jobs.job import Job, Order
+from sdkiln.jobs.view import JobView
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.records import RecordError
+from sdkiln_backends.protocol.units import duration_text
+
+_LEAST_TABS_HEIGHT = 250
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    job: Job
+    order: Order | None
+    view: JobView
+
+    @classmethod
+    def of(cls, job: Job, view: JobView) -> "Snapshot":
+        with contextlib.suppress(OSError, RecordError, KilnError):
+            return cls(job, job.order(), view)
+        return cls(job, None, view)
+
+
+class JobDisplay(QScrollArea):
+    def __init__(self, beside_title: QWidget | None = None, under_findings: QWidget | None = None) -> None:
+        super().__init__()
+        self._reading = Background(self)
+        self.shown: Snapshot | None = None
+        self.title, self.state, self.facts = Line(kind="large"), Pill(), Line(tone="muted")
+        self.activity, self.outlook = Line(kind="heading"), Text(kind="heading", wrap=False)
+        self.bar, self.verdict, self._pulse = Bar("Overall progress"), Text(tone="muted"), Glyph("pulse", side=16)
+        self._progress = stack(row(self.activity, self.outlook, stretched=0), self.bar)
+        self._watchdog = row(self._pulse, self.verdict, stretched=1)
+        self._live = card(self._progress, self._watchdog)
+        self.summary, self.findings = Text(), FindingList()
+        self.steps, self.charts, self.log = StepList(), Charts(), LogView()
+        self._steps_card = card(self.steps, margin=6)
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.setMinimumHeight(_LEAST_TABS_HEIGHT)
+        self.tabs.tabBar().setAccessibleName("Parts of the job")
+        self.tabs.addTab(row(self._steps_card, self.charts, even=True, spacing=10), "Steps and resources")
+        self.tabs.addTab(self.log, "Log")
+        names = stack(self.title, row(self.state, self.facts, stretched=1), spacing=4)
+        heading = row(names, *filter(None, [beside_title]), stretched=0, spacing=16)
+        layout = column(heading, self.summary, self.findings, *filter(None, [under_findings]), self._live, spacing=10)
+        layout.addWidget(self.tabs, 1)
+        content = QWidget()
+        content.setLayout(layout)
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def show_folder(self, folder: Path) -> None:
+        """The job as far as its journal goes."""
+        job = Job(folder)
+        self.shown = None
+        self._reading.run(lambda: Snapshot.of(job, replay(job)), self.show_snapshot, self.findings.refuse)
+
+    def show_snapshot(self, snapshot: Snapshot) -> None:
+        before, self.shown = self.shown, snapshot
+        order, view = snapshot.order, snapshot.view
+        if before is None or before.job != snapshot.job or (before.view.ended and not view.ended):
+            self.log.show_folder(snapshot.job.logs)
+        self.log.name_steps({key: step.step.title for key, step in view.steps.items()})
+        self.title.say(order.title if order else snapshot.job.id)
+        self.state.say(look_of(view.state).word, look_of(view.state).tone)
+        self.facts.say(_facts(snapshot))
+        self.bar.fill(view.overall)
+        self.activity.say(view.activity)
+        self.outlook.say(view.outlook)
+        self.verdict.say(view.sentence or "The watchdog starts with the next step.", "warning" if view.alarming else "")
+        self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
+        self.summary.say(view.result.summary)
+        # While it is stuck, the verdict and the question say it; once it has moved on, that is no news.
+        self.findings.show_findings(
+            finding
+            for finding in view.findings
+            if finding.severity != "info" and (finding.code, finding.severity) != ("stuck", "warning")
+        )
+        self.steps.show_steps(list(view.steps.values()))
+        self.charts.show_timeline(view.timeline, not view.ended, order.limits.memory_bytes if order else None)
+        has_steps = not (order and order.kind == "watch")  # someone else's command has none to count
+        for widget, wanted in (
+            (self._live, not (view.ended or view.asking)),
+            (self._progress, has_steps),
+            (self._steps_card, has_steps and bool(view.steps)),
+            (self.summary, bool(view.result.summary)),
+        ):
+            widget.setVisible(wanted)
+
+
+def _facts(snapshot: Snapshot) -> str:
+    order, seconds = snapshot.order, snapshot.view.timeline.seconds
+    facts = [f"Job {snapshot.job.id}"]
+    with contextlib.suppress(OverflowError, ValueError, OSError):  # a folder from elsewhere can hold any number
+        facts[:0] = [f"{'Ran for' if snapshot.view.ended else 'Running for'} {duration_text(seconds)}"] * bool(seconds)
+        facts[:0] = [f"Added {moment_text(order.created)}"] if order else []
+    return "  ·  ".join(facts)

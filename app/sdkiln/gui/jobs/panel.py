@@ -1,0 +1,148 @@
+"""One of this machine's jobs, live, with what can be done about it."""
+
+from dataclasses import dataclass
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QMenu, QWidget
+
+from sdkiln.actions import resume_job
+from sdkiln.gui.background import Background, Poller, ignore
+from sdkiln.gui.dialogs import Dialog, TextDialog
+from sdkiln.gui.findings import FindingList, Notice
+from sdkiln.gui.jobs.display import JobDisplay, Snapshot
+from sdkiln.gui.limit_fields import LimitFields
+from sdkiln.gui.shell import Shell, reveal
+from sdkiln.gui.widgets import Button, button, column, row, stack
+from sdkiln.jobs.follow import Follower
+from sdkiln.jobs.job import Job
+from sdkiln.jobs.queue import cancel
+from sdkiln_backends.protocol.findings import Finding
+
+_REFRESH_MS = 250
+
+
+@dataclass(frozen=True)
+class _News:
+    snapshot: Snapshot
+    told_to_wait: bool
+    has_stacks: bool
+
+
+class JobPanel(QWidget):
+    ended = Signal(object)  # the Snapshot of a job that was under way in front of the user
+
+    def __init__(self, shell: Shell) -> None:
+        super().__init__()
+        self._shell, self._polling, self._acting = shell, Poller(self, _REFRESH_MS), Background(self)
+        self._seen_under_way = False
+        self.job: Job | None = None
+        self.cancel = button("Cancel", self._cancel, icon="stop")
+        self.open_export = button("Open the export", self._open_export, primary=True)
+        self.report = button("Show the report", self._show_report, primary=True)
+        self.keep_waiting = button("Keep waiting", self._keep_waiting, primary=True)
+        self.stacks, self.stop = button("Show stacks", self.show_stacks), button("Stop it", self._cancel, look="danger")
+        self.question = Notice(self.keep_waiting, self.stacks, self.stop, beside=False)
+        self.retry = button("Retry", lambda: self._resume(None), primary=True, icon="retry")
+        self.retry_with_limits = button("Retry with other limits…", self.ask_for_limits)
+        self.bundle = button("Save a support bundle…", lambda: shell.page_wanted.emit("support"))
+        self._aftermath, self.refusal = row(self.retry, self.retry_with_limits, self.bundle), FindingList()
+        more, menu = Button("More", look="menu"), QMenu(self)
+        self._stacks_action = menu.addAction("Show &stacks", self.show_stacks)
+        menu.addAction("Show the job's &folder", lambda: reveal(self.job.folder) if self.job else None)
+        menu.addAction("Save a support &bundle…", self.bundle.click)
+        more.setMenu(menu)
+        self._asides = stack(self.question, self._aftermath, self.refusal)
+        self.display = JobDisplay(row(self.cancel, self.open_export, self.report, more, stretched=-1), self._asides)
+        self.setLayout(column(self.display))
+        for widget in (self._asides, self.cancel, self.open_export, self.report):
+            widget.hide()
+
+    def follow(self, job: Job, just_started: bool = False) -> None:
+        self.stop_following()
+        self.job, self._seen_under_way, follower = job, just_started, Follower(job)
+        self.refusal.clear()
+
+        def read() -> _News:
+            snapshot = Snapshot.of(job, follower.refresh().snapshot())
+            return _News(snapshot, job.keep_waiting_request.exists(), job.stacks.exists())
+
+        self._polling.start(read, self._show, self.display.findings.refuse)
+
+    def stop_following(self) -> None:
+        self._polling.stop()
+        self._acting.forget()
+
+    def show_stacks(self) -> None:
+        if job := self.job:
+            title, note = "Where each process stood", "The innermost call of each thread is what it was waiting in."
+            self._acting.run(
+                lambda: job.stacks.read_text("utf-8", "replace"),
+                lambda text: TextDialog(self, title, note, text),
+                self._refuse,
+            )
+
+    def ask_for_limits(self) -> None:
+        dialog, fields = (
+            Dialog(self, "Retry with other limits", "Finished steps are kept."),
+            LimitFields(("As before",) * 3),
+        )
+        dialog.setMinimumWidth(620)
+        dialog.body.addWidget(fields)
+        dialog.add_buttons(button("Cancel", dialog.reject), button("Retry", dialog.accept, primary=True))
+        dialog.accepted.connect(lambda: self._resume(fields))
+        dialog.open()
+
+    def _show(self, news: _News) -> None:
+        snapshot, view = news.snapshot, news.snapshot.view
+        if view.ended and snapshot == self.display.shown and not self._seen_under_way:
+            return
+        self.display.show_snapshot(snapshot)
+        asking, retriable = view.asking and not news.told_to_wait, view.ended and view.state != "finished"
+        self.question.say("warning", "This step looks stuck", view.sentence, "If you stop it, finished steps are kept.")
+        self.retry.relabel("Retry" if view.state == "failed" else "Resume")
+        self.retry_with_limits.relabel(f"{self.retry.accessibleName()} with other limits…")
+        self._stacks_action.setEnabled(news.has_stacks)
+        for widget, wanted in (
+            (self.question, asking),
+            (self.cancel, not (view.ended or asking)),
+            (self._aftermath, retriable),
+            (self._asides, asking or retriable or bool(self.refusal.findings)),
+            (self.open_export, view.result.export is not None),
+            (self.report, view.result.report is not None and view.result.export is None),
+        ):
+            widget.setVisible(wanted)
+        just_ended, self._seen_under_way = view.ended and self._seen_under_way, not view.ended
+        if just_ended:
+            self.ended.emit(snapshot)
+
+    def _cancel(self) -> None:
+        if job := self.job:
+            self._acting.run(lambda: cancel(job), ignore, self._refuse)
+
+    def _keep_waiting(self) -> None:
+        if job := self.job:
+            self._acting.run(job.keep_waiting_request.touch, lambda _: self._polling.poll_now(), self._refuse)
+
+    def _resume(self, fields: LimitFields | None) -> None:
+        if (shown := self.display.shown) and shown.order:
+            job, kept = shown.job, shown.order.limits
+            limits = fields.reader(kept) if fields else lambda: kept
+            self._acting.run(
+                lambda: resume_job(job, limits()), lambda _: self._shell.job_started.emit(job), self._refuse
+            )
+
+    def _open_export(self) -> None:
+        if self.display.shown:
+            self._shell.export_wanted.emit(self.display.shown.view.result.export)
+
+    def _show_report(self) -> None:
+        if self.display.shown and (report := self.display.shown.view.result.report):
+            self._acting.run(
+                lambda: report.read_text("utf-8", "replace"),
+                lambda text: TextDialog(self, "The report", f"It is saved as {report}", text),
+                self._refuse,
+            )
+
+    def _refuse(self, finding: Finding) -> None:
+        self.refusal.refuse(finding)
+        self._asides.show()

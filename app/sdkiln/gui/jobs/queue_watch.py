@@ -1,0 +1,92 @@
+"""The queue as the window knows it. It attends the jobs that run, whichever page is shown."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from PySide6.QtCore import QObject, Signal
+
+from sdkiln.gui.background import Poller
+from sdkiln.jobs.follow import Follower
+from sdkiln.jobs.listing import JobSummary, list_jobs
+from sdkiln.jobs.queue import ensure_runner
+from sdkiln.jobs.view import JobView
+from sdkiln.system.locks import holding
+from sdkiln.work.announcing import ask_for_announcement
+
+_REFRESH_MS, _MOST_JOBS = 1000, 200
+
+
+@dataclass(frozen=True)
+class Pace:
+    overall: float
+    words: str
+    asking: bool
+
+
+@dataclass(frozen=True)
+class QueueState:
+    jobs: list[JobSummary] = field(default_factory=list)  # running, then waiting in their order, then the newest
+    paces: dict[str, Pace] = field(default_factory=dict)  # of those that run
+
+    @property
+    def under_way(self) -> list[JobSummary]:
+        return [job for job in self.jobs if job.state in ("running", "queued")]
+
+
+class QueueWatch(QObject):
+    changed = Signal(bool)  # whether this is the first that is known of it
+    job_ended = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.state, self.known = QueueState(), False
+        self._followers: dict[str, Follower] = {}
+        self._attended: dict[str, ExitStack] = {}
+        self._polling = Poller(self, _REFRESH_MS)
+        self._polling.start(self._read, self._take)
+
+    def refresh(self) -> None:
+        self._polling.poll_now()
+
+    def stop(self) -> None:
+        self._polling.stop()
+        self._attend([])
+
+    def _read(self) -> QueueState:
+        jobs = sorted(list_jobs(_MOST_JOBS), key=_place)
+        if any(job.state == "queued" for job in jobs):
+            ensure_runner()  # after a restart there is none
+        running = [job for job in jobs if job.state == "running"]
+        for job in jobs:
+            if job.state in ("running", "queued") and job.id not in self._followers:
+                with suppress(OSError):
+                    ask_for_announcement(job.job)
+        self._followers = {job.id: self._followers.get(job.id) or Follower(job.job) for job in running}
+        return QueueState(jobs, {job.id: _pace(job, self._followers[job.id].refresh()) for job in running})
+
+    def _take(self, state: QueueState) -> None:
+        self._attend([job for job in state.jobs if job.state == "running"])
+        if state != self.state or not self.known:
+            first, before = not self.known, {job.id: job.state for job in self.state.jobs}
+            self.state, self.known = state, True
+            self.changed.emit(first)
+            if not first and any(job.state not in ("running", "queued", before.get(job.id)) for job in state.jobs):
+                self.job_ended.emit()
+
+    def _attend(self, running: list[JobSummary]) -> None:
+        for key in self._attended.keys() - {job.id for job in running}:
+            self._attended.pop(key).close()
+        for job in running:
+            if job.id not in self._attended:  # tried each time, since another window may have had it
+                with ExitStack() as attendance, suppress(OSError):
+                    if attendance.enter_context(holding(job.job.window_lock)):
+                        self._attended[job.id] = attendance.pop_all()
+
+
+def _pace(job: JobSummary, view: JobView) -> Pace:
+    words = "Looks stuck" if view.asking else "Running" if job.kind == "watch" else view.outlook
+    return Pace(view.overall, words, view.asking)
+
+
+def _place(job: JobSummary) -> tuple[int, float]:
+    return {"running": (0, job.created), "queued": (1, job.created)}.get(job.state, (2, -job.created))

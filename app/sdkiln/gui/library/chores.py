@@ -1,0 +1,83 @@
+"""What can be done to an export, from the grid or from its own page."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+
+from sdkiln.actions import start_check, start_rebuild
+from sdkiln.gui.background import Background
+from sdkiln.gui.dialogs import Question
+from sdkiln.gui.machine.difference import DifferenceDialog
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.setting_up import offer_recreation
+from sdkiln.gui.shell import Shell, reveal
+from sdkiln.library.easel import Easel
+from sdkiln.library.trash import trash_export
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.supervision.limits import Limits
+from sdkiln_backends.protocol.findings import Finding
+
+_UNLOADING_PATIENCE = 15
+
+
+class Chores(QObject):
+    deleted = Signal()
+    refused = Signal(object)
+
+    def __init__(self, page: QWidget, shell: Shell, knowledge: MachineKnowledge, easel: Easel) -> None:
+        super().__init__(page)
+        self._knowledge = knowledge
+        self.shell, self._page, self._easel, self._working = shell, page, easel, Background(self)
+
+    def fill(self, menu: QMenu, export: Callable[[], Path]) -> None:
+        menu.addAction("Show in its &folder", lambda: reveal(export()))
+        menu.addAction("&Check again", lambda: self.check(export()))
+        menu.addAction("&Rebuild", lambda: self.rebuild(export()))
+        menu.addSeparator()
+        menu.addAction("Bring back its &environment…", lambda: self.recreate(export()))
+        menu.addAction(
+            "Com&pare its environment…", lambda: DifferenceDialog(self._page, self._knowledge, str(export()))
+        )
+        menu.addSeparator()
+        menu.addAction("Move to the &trash…", lambda: self.delete(export()))
+
+    def check(self, export: Path) -> None:
+        self._working.run(lambda: start_check(export, Limits()), self.shell.job_started.emit, self.refused.emit)
+
+    def rebuild(self, export: Path, model: str | None = None) -> None:
+        def find_model() -> None:
+            if chosen := QFileDialog.getOpenFileName(self._page, "Where is the model now?")[0]:
+                self.rebuild(export, chosen)
+
+        def refuse(finding: Finding) -> None:
+            if finding.code == "model-not-found":
+                Question(self._page, finding.title, finding.evidence, "Find it…", find_model)
+            else:
+                self.refused.emit(finding)
+
+        self._working.run(
+            lambda: start_rebuild(export, ExportOptions(), Limits(), self._knowledge.fresh_host(), model),
+            self.shell.job_started.emit,
+            refuse,
+        )
+
+    def recreate(self, export: Path) -> None:
+        offer_recreation(self._page, self.shell, self._knowledge, export)
+
+    def delete(self, export: Path) -> None:
+        text = f"{export.name} can be restored from there. Its model, and the pictures that you drew, are kept."
+        Question(self._page, "Move this export to the trash?", text, "Move to the trash", lambda: self._trash(export))
+
+    def _trash(self, export: Path) -> None:
+        def trash() -> None:
+            if self._easel.loaded == export:  # Windows moves no file that is open
+                self._easel.unload().wait(_UNLOADING_PATIENCE)
+            trash_export(export)
+
+        def done(_: None) -> None:
+            self.deleted.emit()
+            self.shell.told.emit(f"{export.name} is in the trash.")
+
+        self._working.run(trash, done, self.refused.emit)

@@ -1,0 +1,61 @@
+"""The two panels of an export that only explain: its check, and how to use it."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
+
+from sdkiln.gui.dialogs import copy_button
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.widgets import Glyph, Line, Text, column, console_text, refill, row, scrolling, stack
+from sdkiln.library.explaining import PartVerdict, Usage, how_to_use, part_verdicts
+from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.manifest import Manifest
+
+_METHOD = "Each engine is given the same input as PyTorch was, and their outputs are compared. Then all draw a picture."
+
+
+class _Panel(QWidget):
+    def __init__(self, *first: QWidget) -> None:
+        super().__init__()
+        holder, self.parts = QWidget(), column(spacing=12)
+        holder.setLayout(self.parts)
+        self.setLayout(column(scrolling(*first, holder, spacing=12)))
+
+
+class CheckDetails(_Panel):
+    def __init__(self) -> None:
+        super().__init__(Text(_METHOD, "small", "muted"), findings := FindingList())
+        self.findings = findings
+
+    def show_check(self, manifest: Manifest, check: Check) -> None:
+        self.findings.show_findings(check.findings)
+        pictures = [
+            PartVerdict(f"Picture at {picture.size}", f"{picture.facts} on the {check.device}.", "muted")
+            for picture in check.pictures
+        ]
+        refill(self.parts, list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
+
+
+class UsageGuide(_Panel):
+    def show_export(self, export: Path, manifest: Manifest) -> None:
+        refill(self.parts, list(map(_usage_block, how_to_use(export, manifest))))
+
+
+def _verdict_row(verdict: PartVerdict) -> QWidget:
+    glyph = Glyph("info" if verdict.tone == "muted" else verdict.tone, verdict.tone)
+    texts = stack(Line(verdict.title, "heading"), Text(verdict.sentence, tone="muted"), spacing=0)
+    made = row(glyph, texts, stretched=1, spacing=10)
+    if layout := made.layout():
+        layout.setAlignment(glyph, Qt.AlignmentFlag.AlignTop)
+    return made
+
+
+def _usage_block(usage: Usage) -> QWidget:
+    code = console_text(usage.title)
+    code.setPlainText(usage.code)
+    code.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
+    lines = sum(1 + len(line) // 40 for line in usage.code.split("\n"))
+    code.setFixedHeight(min(lines, 10) * code.fontMetrics().lineSpacing() + 18)
+    heading = row(Line(usage.title, "heading"), copy_button("Copy", lambda: usage.code, "quiet"), stretched=0)
+    return stack(heading, Text(usage.note, "small", "muted"), code, spacing=3)

@@ -1,0 +1,67 @@
+"""The settings of one txt2img picture."""
+
+import unicodedata
+
+from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
+
+from sdkiln.gui.painting import line_height
+from sdkiln.gui.widgets import column, combo, labelled, line_edit, row
+from sdkiln.planning.running import MOST_GUIDANCE, MOST_STEPS, PictureOptions
+from sdkiln_backends.protocol.check import Picture
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+
+
+class DrawForm(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.prompt = QPlainTextEdit(tabChangesFocus=True, placeholderText="What to draw")
+        self.prompt.setFixedHeight(3 * line_height() + 16)
+        self.negative, self.seed = line_edit("Negative prompt", "What to avoid"), line_edit("Seed", "Random")
+        self.steps = QSpinBox(minimum=1, maximum=MOST_STEPS, value=DEFAULT_STEPS)
+        self.guidance = QDoubleSpinBox(maximum=MOST_GUIDANCE, decimals=1, singleStep=0.5)
+        self.sampler = combo(
+            "Sampler", {"The model's own": None, **{each.title: key for key, each in SAMPLERS.items()}}
+        )
+        self.sizes = combo("Size")
+        for name, field in (("Prompt", self.prompt), ("Steps", self.steps), ("Guidance", self.guidance)):
+            field.setAccessibleName(name)
+        for number in (self.steps, self.guidance):
+            number.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+            number.setFixedWidth(84)
+        choices = row(labelled(self.sampler), labelled(self.sizes), even=True)
+        numbers = row(labelled(self.seed), labelled(self.steps), labelled(self.guidance), stretched=0)
+        self.setLayout(column(labelled(self.prompt), labelled(self.negative), choices, numbers))
+
+    def prepare(self, manifest: Manifest) -> None:
+        self.prompt.setPlainText(manifest.model.check_prompt)
+        self.guidance.setValue(manifest.model.guidance)
+        self.sizes.clear()
+        self.sizes.addItems(list(map(str, manifest.sizes)))
+
+    def take_settings(self, picture: Picture) -> None:
+        self.prompt.setPlainText(picture.prompt)
+        self.seed.setText(str(picture.seed))
+        self.steps.setValue(picture.steps)
+        self.guidance.setValue(picture.guidance)
+        self.sizes.setCurrentText(picture.size)
+        self.sampler.setCurrentIndex(max(0, self.sampler.findText(picture.sampler)))
+
+    def options(self) -> PictureOptions:
+        """Raises KilnError."""
+        typed = unicodedata.normalize("NFKC", self.seed.text()).strip().replace("\N{MINUS SIGN}", "-")
+        try:
+            seed = int(typed) if typed else None
+        except ValueError:
+            fix = "Give a whole number, or leave it empty for a random one."
+            raise failure("argument-invalid", "configuration", "The seed is not a number", fix=fix) from None
+        return PictureOptions(
+            prompt=self.prompt.toPlainText(),
+            negative_prompt=self.negative.text() or None,
+            seed=seed,
+            steps=self.steps.value(),
+            guidance=self.guidance.value(),
+            size=self.sizes.currentText(),
+            sampler=self.sampler.currentData(),
+        )

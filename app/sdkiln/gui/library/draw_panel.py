@@ -1,0 +1,116 @@
+"""txt2img with an export: the form, the button, and each step as it happens."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from sdkiln.gui.background import Background
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.library.draw_form import DrawForm
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.widgets import Bar, Text, button, column, row, scrolling
+from sdkiln.library.comparing import start_compare
+from sdkiln.library.easel import Drawing, Easel
+from sdkiln.models.opening import PRACTICE_NOTE
+from sdkiln.planning.running import PictureOptions
+from sdkiln.supervision.limits import Limits
+from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
+from sdkiln_backends.protocol.manifest import Manifest
+
+_REFRESH_MS = 100
+
+
+class DrawPanel(QWidget):
+    drawn = Signal(object)
+
+    def __init__(self, shell: Shell, easel: Easel) -> None:
+        super().__init__()
+        self._shell, self._easel, self._starting = shell, easel, Background(self)
+        self._export, self._identity, self._runnable = Path(), "", False
+        self._drawing: Drawing | None = None
+        self.form, self.findings, self.hint = DrawForm(), FindingList(), Text(PRACTICE_NOTE.evidence, "small", "muted")
+        self.draw = button("Draw", self._draw, primary=True)
+        self.stop = button("Stop", self._stop, icon="stop")
+        self.compare = button("Compare with PyTorch", self._compare, icon="compare")
+        self.bar, self.status = Bar("Steps of the picture"), Text(kind="small", tone="muted")
+        fields = scrolling(self.findings, self.form, self.hint)
+        self.setLayout(column(fields, self.bar, self.status, row(self.draw, self.stop, self.compare, even=True)))
+        self._timer = QTimer(self, interval=_REFRESH_MS)
+        self._timer.timeout.connect(self._refresh)
+
+    def prepare(self, export: Path, manifest: Manifest, obstacle: Finding | None) -> None:
+        if (export, manifest.identity) != (self._export, self._identity):
+            if export == self._easel.loaded:  # it was rebuilt in place
+                self._easel.unload()
+            self._stop()
+            self._export, self._identity, self._drawing = export, manifest.identity, None
+            self.form.prepare(manifest)
+        self._runnable = obstacle is None
+        self.form.setEnabled(self._runnable)
+        self.hint.say(f"This is the practice model. {PRACTICE_NOTE.evidence}" if manifest.model.practice else "")
+        self.findings.show_findings([replace(obstacle, severity="warning")] if obstacle else [])
+        self._timer.start()
+        self._refresh()
+
+    def stop_following(self) -> None:
+        self._timer.stop()
+
+    def _options(self) -> PictureOptions | None:
+        self.findings.clear()
+        try:
+            return self.form.options()
+        except KilnError as error:
+            self.findings.refuse(error.finding)
+            return None
+
+    def _draw(self) -> None:
+        if options := self._options():
+            self._drawing = self._easel.draw(self._export, options)
+            self._timer.start()
+            self._refresh()
+
+    def _stop(self) -> None:
+        if self._drawing:
+            self._drawing.stop.set()
+
+    def _compare(self, model: str | None = None) -> None:
+        if options := self._options():
+            export = self._export
+            self._starting.run(
+                lambda: start_compare(export, options, Limits(), model), self._shell.job_started.emit, self._refuse
+            )
+
+    def _refuse(self, finding: Finding) -> None:
+        if finding.code == "model-moved":
+            self.findings.show_findings([replace(finding, fix="")], lambda _: [button("Find it…", self._find_model)])
+        else:
+            self.findings.refuse(finding)
+
+    def _find_model(self) -> None:
+        if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:
+            self._compare(chosen)
+
+    def _refresh(self) -> None:
+        if (drawing := self._drawing) and drawing.outcome.done():
+            self._finish(drawing)
+        drawing, loaded = self._drawing, self._easel.loaded == self._export
+        self.bar.fill(drawing.fraction if drawing else 0)
+        if drawing:
+            self.status.say("Stopping…" if drawing.stop.is_set() else drawing.label)
+        else:
+            self.status.say("The engines are loaded, so the next picture starts at once." if loaded else "")
+        for widget, wanted in ((self.bar, drawing), (self.stop, drawing), (self.draw, not drawing)):
+            widget.setVisible(bool(wanted))
+        self.status.setVisible(bool(self.status.text()))
+        self.draw.setEnabled(self._runnable and not drawing)
+        self.compare.setEnabled(self._runnable and not drawing)
+        if not (drawing or loaded):
+            self._timer.stop()
+
+    def _finish(self, drawing: Drawing) -> None:
+        self._drawing, error = None, drawing.outcome.exception()
+        self.findings.show_findings([*([explain_exception(error)] if error else []), *drawing.warnings])
+        if not error and (drawn := drawing.outcome.result()):
+            self.drawn.emit(drawn)

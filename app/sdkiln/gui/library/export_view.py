@@ -1,0 +1,151 @@
+"""One export, opened: its verdict, its pictures, and the panels for drawing, the check and using it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QMenu, QTabWidget, QWidget
+
+from sdkiln.exports.placement import find_export
+from sdkiln.gui.background import Background
+from sdkiln.gui.findings import FindingList, Notice
+from sdkiln.gui.library.chores import Chores
+from sdkiln.gui.library.details import CheckDetails, UsageGuide
+from sdkiln.gui.library.draw_panel import DrawPanel
+from sdkiln.gui.library.grid import STATUS_TONES, facts_text
+from sdkiln.gui.library.stage import Shown, Stage
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.shell import Shell, reveal
+from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
+from sdkiln.library.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
+from sdkiln.library.easel import Easel
+from sdkiln.library.sketchbook import kept_pictures
+from sdkiln.planning.running import CannotRunError, runnable_export
+from sdkiln.work.compare import comparison_path, stored_comparison
+from sdkiln.work.known_exports import remember_export
+from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest
+
+_PANEL_WIDTH = 400
+_HEADLINES = {
+    "checked": "The engines work",
+    "not-run": "Built, but not yet run",
+    "failed": "This export does not work",
+    "stale": "This machine can no longer run it",
+}
+
+
+@dataclass(frozen=True)
+class _Opened:
+    entry: Entry
+    check: Check
+    manifest: Manifest | None
+    pictures: list[Shown]
+    obstacle: Finding | None  # to running it here
+
+
+class ExportView(QWidget):
+    left = Signal()
+
+    def __init__(self, shell: Shell, knowledge: MachineKnowledge, easel: Easel, chores: Chores) -> None:
+        super().__init__()
+        self._knowledge, self._reading = knowledge, Background(self)
+        self.export = Path()
+        self.back = button("Library", self.left.emit, icon="back", look="quiet")
+        self.title, self.status, self.facts = Line(kind="title"), Pill(), Line(tone="muted")
+        folder = button("Show in its folder", lambda: reveal(self.export), icon="folder")
+        self.more, menu = Button("More", look="menu"), QMenu(self)
+        chores.fill(menu, lambda: self.export)
+        self.more.setMenu(menu)
+        self.check = button("Check it now", lambda: chores.check(self.export))
+        self.rebuild = button("Rebuild", lambda: chores.rebuild(self.export), icon="retry")
+        self.recreate = button("Bring back its environment…", lambda: chores.recreate(self.export))
+        self.verdict, self.refusal = Notice(self.check, self.recreate, self.rebuild), FindingList()
+        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, easel)
+        self.details, self.usage = CheckDetails(), UsageGuide()
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.tabBar().setAccessibleName("Parts of the export")
+        for panel, title in ((self.draw_panel, "Draw"), (self.details, "The check"), (self.usage, "How to use it")):
+            self.tabs.addTab(panel, title)
+        side = card(self.tabs)
+        side.setFixedWidth(_PANEL_WIDTH)
+        self._body = row(self.stage, side, stretched=0, spacing=14)
+        header = row(self.back, self.title, self.status, self.facts, folder, self.more, stretched=3, spacing=10)
+        self.setLayout(layout := column(header, self.verdict, self.refusal, spacing=10))
+        layout.addWidget(self._body, 1)
+        layout.addStretch()
+        layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
+        self.draw_panel.drawn.connect(self.stage.add)
+        self.stage.reuse_wanted.connect(self.draw_panel.form.take_settings)
+        for keys, action in (
+            ("Esc", self.left.emit),
+            ("Ctrl+S", self.stage.save),
+            ("Ctrl+Return", self.draw_panel.draw.click),
+        ):
+            QShortcut(QKeySequence(keys), self, action, context=Qt.ShortcutContext.WindowShortcut)
+
+    def open_export(self, folder: Path) -> None:
+        if folder != self.export:
+            self.export = folder
+            self.title.say(folder.name)
+            self.facts.say("Reading…")
+            for widget in (self.status, self.verdict, self._body):
+                widget.hide()
+        self.refusal.clear()
+        self._reading.run(lambda: _open(folder, self._knowledge.host()), self._show, self._refuse)
+
+    def _refuse(self, finding: Finding) -> None:
+        self.facts.say("")
+        self.refusal.refuse(finding)
+
+    def _show(self, opened: _Opened) -> None:
+        entry, manifest = opened.entry, opened.manifest
+        self.export, tone = entry.export, STATUS_TONES[entry.status]
+        self.title.say(entry.model)
+        self.status.say(STATUS_TITLES[entry.status], tone)
+        self.facts.say(facts_text(entry))
+        cause = entry.problem or next((each for each in opened.check.findings if each.severity == "error"), None)
+        self.verdict.say(
+            tone, _HEADLINES[entry.status], entry.reason, cause.fix if cause and entry.status != "stale" else ""
+        )
+        self.recreate.setVisible(entry.problem is not None and entry.problem.category == "version-mismatch")
+        self.check.setVisible(entry.status in ("not-run", "failed") and not (opened.obstacle or entry.problem))
+        self.rebuild.setVisible(entry.status in ("failed", "stale") and manifest is not None)
+        for widget in (self.status, self.verdict):
+            widget.show()
+        self._body.setVisible(manifest is not None)
+        if manifest:
+            self.stage.show_pictures(opened.pictures, manifest.model.name)
+            self.draw_panel.prepare(entry.export, manifest, opened.obstacle)
+            self.details.show_check(manifest, opened.check)
+            self.usage.show_export(entry.export, manifest)
+            if entry.status == "failed":
+                self.tabs.setCurrentWidget(self.details)
+
+
+def _open(typed: Path, host: Host) -> _Opened:
+    folder = find_export(typed)
+    entry, check = read_entry(folder, host), latest_check(folder)
+    remember_export(folder)
+    try:
+        manifest = read_manifest(folder)
+    except KilnError:
+        return _Opened(entry, check, None, [], entry.problem)
+    pictures = [Shown(drawn.picture, drawn.device) for drawn in kept_pictures(folder, manifest)]
+    pictures += [Shown(picture, check.device or "", "The check's picture") for picture in check.pictures]
+    if both := stored_comparison(comparison_path(folder, manifest)):
+        compared = Shown(both.engines.picture, both.engines.device, compared=both)
+        newer = sum(_age(shown) < _age(compared) for shown in pictures)
+        pictures.insert(newer, compared)
+    try:
+        runnable_export(folder, host)
+    except CannotRunError as error:
+        return _Opened(entry, check, manifest, pictures, error.finding)
+    return _Opened(entry, check, manifest, pictures, entry.problem)
+
+
+def _age(shown: Shown) -> float:
+    return -shown.picture.path.stat().st_mtime if shown.picture.path.exists() else 0

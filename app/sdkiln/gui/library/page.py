@@ -1,0 +1,126 @@
+"""The Library page: the grid of exports, or one of them opened."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
+
+from sdkiln.gui.background import Poller
+from sdkiln.gui.dialogs import folder_path
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.library.chores import Chores
+from sdkiln.gui.library.export_view import ExportView
+from sdkiln.gui.library.grid import ExportGrid
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.widgets import EmptyState, button, combo, page_layout, search_box
+from sdkiln.library.catalogue import STATUS_TITLES, Catalogue, Entry, search_entries
+from sdkiln.library.easel import Easel
+from sdkiln.work.known_exports import own_exports_folder
+from sdkiln_backends.protocol.findings import Finding
+
+_REFRESH_MS = 3000
+
+
+class LibraryPage(QStackedWidget):
+    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+        super().__init__()
+        self._knowledge, self._catalogue, self._polling = knowledge, Catalogue(), Poller(self, _REFRESH_MS)
+        self.entries: list[Entry] | None = None
+        self.easel = Easel()
+        self.chores = Chores(self, shell, knowledge, self.easel)
+        self.view = ExportView(shell, knowledge, self.easel, self.chores)
+        self.search = search_box("Search exports")
+        self.status = combo("Status", {"Any status": None, **{title: key for key, title in STATUS_TITLES.items()}})
+        self.search.setFixedWidth(250)
+        self.status.setFixedWidth(140)
+        self.grid, self.refusal = ExportGrid(), FindingList()
+        start = button("Start an export", lambda: shell.page_wanted.emit("export"), primary=True)
+        text = "Each export appears here with its picture, ready to draw with."
+        self.empty = EmptyState("grid", "Nothing exported yet", text, start)
+        clear = button("Show all", self._show_all)
+        self.no_match = EmptyState("search", "No export matches", "Search by model, size, target or status.", clear)
+        self._reading = EmptyState("grid", "Reading the library…", "")
+        self._body, self._overview = QStackedWidget(), QWidget()
+        for state in (self._reading, self.empty, self.no_match, self.grid):
+            self._body.addWidget(state)
+        add = button("Open…", self.browse, icon="folder")
+        self._overview.setLayout(layout := page_layout("Library", "", self.search, self.status, add))
+        layout.addWidget(self.refusal)
+        layout.addWidget(self._body, 1)
+        self.addWidget(self._overview)
+        self.addWidget(self.view)
+        self.grid.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.grid.customContextMenuRequested.connect(self._offer_menu)
+        QShortcut(QKeySequence.StandardKey.Delete, self.grid, self._delete, context=Qt.ShortcutContext.WidgetShortcut)
+        self.grid.chosen.connect(lambda entry: self.open_export(entry.export))
+        self.search.textChanged.connect(self._show)
+        self.status.currentIndexChanged.connect(self._show)
+        self.view.left.connect(self.show_grid)
+        self.chores.deleted.connect(self.show_grid)
+        self.chores.refused.connect(self._refuse)
+
+    def open_export(self, folder: Path) -> None:
+        self._polling.stop()
+        self.view.open_export(folder)
+        self.setCurrentWidget(self.view)
+
+    def show_grid(self) -> None:
+        self.setCurrentWidget(self._overview)
+        self.refusal.clear()
+        self.grid.setFocus()
+        self._watch()
+
+    def browse(self) -> None:
+        if folder := folder_path(self, "Open an export", own_exports_folder()):
+            self.chores.shell.export_wanted.emit(folder)
+
+    def start_search(self) -> None:
+        self.show_grid()
+        self.search.setFocus()
+
+    def stop(self) -> None:
+        self._polling.stop()
+        self.view.draw_panel.stop_following()
+        self.easel.close()
+
+    def showEvent(self, event: object) -> None:
+        if self.currentWidget() is self._overview:
+            self._watch()
+
+    def hideEvent(self, event: object) -> None:
+        self._polling.stop()
+
+    def _watch(self) -> None:
+        self._polling.start(lambda: self._catalogue.entries(self._knowledge.host()), self._take, self._refuse)
+
+    def _take(self, entries: list[Entry]) -> None:
+        if entries != self.entries:
+            self.entries = entries
+            self._show()
+
+    def _show(self) -> None:
+        if self.entries is not None:
+            status = self.status.currentData()
+            shown = [each for each in search_entries(self.entries, self.search.text()) if status in (None, each.status)]
+            self.grid.show_items(shown)
+            self._body.setCurrentWidget(self.grid if shown else self.no_match if self.entries else self.empty)
+
+    def _show_all(self) -> None:
+        self.search.clear()
+        self.status.setCurrentIndex(0)
+
+    def _offer_menu(self, point: QPoint) -> None:
+        if entry := self.grid.current:
+            menu = QMenu(self)
+            menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            self.chores.fill(menu, lambda: entry.export)
+            menu.popup(self.grid.viewport().mapToGlobal(point))
+
+    def _delete(self) -> None:
+        if entry := self.grid.current:
+            self.chores.delete(entry.export)
+
+    def _refuse(self, finding: Finding) -> None:
+        (self.view.refusal if self.currentWidget() is self.view else self.refusal).refuse(finding)

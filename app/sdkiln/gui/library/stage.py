@@ -1,0 +1,133 @@
+"""The chosen picture, large, over a strip of all that the export has drawn. A comparison shows two side by side."""
+
+import re
+import shutil
+from dataclasses import dataclass
+
+from PySide6.QtCore import QRect, QSize, Qt, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QListView, QWidget
+
+from sdkiln.gui.background import Background
+from sdkiln.gui.dialogs import save_path
+from sdkiln.gui.icons import paint_icon
+from sdkiln.gui.painting import paint_box, paint_cover
+from sdkiln.gui.pictures import PictureView, Thumbnails
+from sdkiln.gui.rows import ItemList, ItemLook
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.widgets import Line, Text, button, column, row, stack
+from sdkiln.work.compare import SideBySide
+from sdkiln_backends.protocol.check import Picture
+from sdkiln_backends.protocol.drawing import Drawn
+
+_THUMBNAIL = 62
+
+
+@dataclass(frozen=True)
+class Shown:
+    picture: Picture
+    device: str
+    origin: str = ""
+    compared: SideBySide | None = None
+
+
+class Strip(ItemList[Shown]):
+    def __init__(self) -> None:
+        super().__init__("Pictures", QSize(_THUMBNAIL + 6, _THUMBNAIL))
+        self._thumbnails = Thumbnails(self.viewport(), _THUMBNAIL)
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAsNeeded)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFixedHeight(_THUMBNAIL + 12)
+
+    def describe(self, item: Shown) -> str:
+        origin = "Compared with PyTorch" if item.compared else item.origin or "Drawn here"
+        return f"{origin}: {item.picture.prompt[:200]}, seed {item.picture.seed}"
+
+    def paint_item(self, painter: QPainter, place: QRect, item: Shown, look: ItemLook) -> None:
+        place = QRect(place.topLeft(), QSize(_THUMBNAIL, _THUMBNAIL))
+        paint_cover(painter, place.adjusted(3, 3, -3, -3), self._thumbnails.get(item.picture.path))
+        if item.compared:
+            badge = QRect(place.right() - 25, place.bottom() - 25, 20, 20)
+            paint_box(painter, badge, "card", radius=5)
+            paint_icon(painter, "compare", badge.adjusted(2, 2, -2, -2))
+        if look.selected or look.hovered:
+            paint_box(painter, place, "", "text" if look.focused else "accent" if look.selected else "edge", 9, 2)
+
+
+class _Side(QWidget):
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self.picture, self.speed, self.device = PictureView(title), Text(kind="heading", wrap=False), Line(tone="muted")
+        self.setLayout(
+            column(row(Line(title, "heading"), self.speed, stretched=0), self.device, self.picture, spacing=3)
+        )
+
+    def show_drawn(self, drawn: Drawn) -> None:
+        self.picture.show_file(drawn.picture.path, drawn.picture.prompt)
+        self.speed.say(f"{drawn.picture.steps_per_second:.3g} steps a second")
+        self.device.say(f"On the {drawn.device}, in {drawn.precision}")
+
+
+class Stage(QWidget):
+    reuse_wanted = Signal(object)  # the Picture whose settings the form should take
+
+    def __init__(self, shell: Shell) -> None:
+        super().__init__()
+        self._shell, self._saving, self._model_name = shell, Background(self), ""
+        self.picture, self.prompt, self.facts = PictureView(), Line(kind="heading"), Line(kind="small", tone="muted")
+        self.engines, self.pytorch, self.gain = _Side("These engines"), _Side("PyTorch"), Text(kind="large")
+        self._pair = stack(self.gain, row(self.engines, self.pytorch, even=True, spacing=12))
+        self.strip = Strip()
+        self.save_button = button("Save…", self.save, icon="download")
+        self.reuse = button("Use its seed", self._reuse, look="quiet")
+        self._caption = row(stack(self.prompt, self.facts, spacing=0), self.reuse, self.save_button, stretched=0)
+        self.setLayout(layout := column(self.picture, self._pair, self._caption, self.strip))
+        layout.setStretch(0, 1)
+        layout.setStretch(1, 1)
+        self.strip.moved.connect(self._show)
+
+    def show_pictures(self, pictures: list[Shown], model_name: str) -> None:
+        self._model_name = model_name
+        self.strip.show_items(pictures)
+        for widget in (self._caption, self.strip):
+            widget.setVisible(bool(pictures))
+        if pictures:
+            self.strip.select(pictures[0])
+            self._show(pictures[0])
+        else:
+            self._pair.hide()
+            self.picture.show()
+            self.picture.show_file(None, "It has drawn no picture yet")
+
+    def add(self, drawn: Drawn) -> None:
+        self.show_pictures([Shown(drawn.picture, drawn.device), *self.strip.items], self._model_name)
+
+    def save(self) -> None:
+        if not (shown := self.strip.current):
+            return
+        name = re.sub(r"\W+", "-", f"{self._model_name[:40]} {shown.picture.seed}")
+        if chosen := save_path(self, "Save the picture", f"{name}.png", "PNG pictures (*.png)"):
+            self._saving.run(
+                lambda: shutil.copyfile(shown.picture.path, chosen),
+                lambda _: self._shell.told.emit(f"Saved as {chosen.name}."),
+                self._shell.refused.emit,
+            )
+
+    def _reuse(self) -> None:
+        if shown := self.strip.current:
+            self.reuse_wanted.emit(shown.picture)
+
+    def _show(self, shown: Shown) -> None:
+        picture, both = shown.picture, shown.compared
+        self.picture.setVisible(both is None)
+        self._pair.setVisible(both is not None)
+        self.prompt.say(f"{shown.origin}: “{picture.prompt[:300]}”" if shown.origin else f"“{picture.prompt[:300]}”")
+        if both:
+            self.gain.say(both.verdict)
+            self.engines.show_drawn(both.engines)
+            self.pytorch.show_drawn(both.pytorch)
+            self.facts.say(f"{picture.size}, seed {picture.seed}, {picture.steps} steps of {picture.sampler}")
+        else:
+            self.picture.show_file(picture.path, picture.prompt)
+            self.facts.say(picture.facts)

@@ -1,0 +1,42 @@
+"""Asks before anything is downloaded, with its size, and then starts the install as a job."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from sdkiln.actions import start_install
+from sdkiln.gui.background import Background
+from sdkiln.gui.dialogs import Question
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.shell import Shell
+from sdkiln.planning.installs import InstallPlan, plan_install, plan_recreation
+from sdkiln.supervision.limits import Limits
+
+_HOW = "It goes into SD Kiln's own folder, and is proved with a tiny build. If you cancel, nothing is left behind."
+
+
+def offer_install(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, name: str) -> None:
+    _offer(parent, shell, lambda: plan_install(name, knowledge.fresh_host()))
+
+
+def offer_recreation(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, export: Path) -> None:
+    _offer(parent, shell, lambda: plan_recreation(str(export), knowledge.fresh_host()))
+
+
+def _offer(parent: QWidget, shell: Shell, make_plan: Callable[[], InstallPlan]) -> None:
+    working = Background(parent)
+
+    def ask(plan: InstallPlan) -> None:
+        def start() -> None:
+            working.run(lambda: start_install(plan, Limits()), shell.job_started.emit, shell.refused.emit)
+
+        if plan.present:
+            shell.told.emit(f"{plan.wanted.title} is already here.")
+            return
+        question = Question(parent, f"Set up {plan.wanted.title}?", f"It is {plan.size_text}. {_HOW}", "Set up", start)
+        question.body.insertWidget(2, findings := FindingList())
+        findings.show_findings(plan.findings)
+
+    working.run(make_plan, ask, shell.refused.emit)

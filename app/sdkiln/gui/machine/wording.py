@@ -1,0 +1,50 @@
+"""A machine's devices and targets in a few words."""
+
+from sdkiln.planning.survey import Device, Status, Survey, TargetReport
+from sdkiln_backends.protocol.units import bytes_text
+
+STATUS_TONES: dict[Status, str] = {
+    "builds-and-runs": "good",
+    "builds-only": "info",
+    "runs-only": "info",
+    "needs-setup": "warning",
+    "impossible": "muted",
+}
+
+
+def icon_of(target: str) -> str:
+    return "gpu" if target.startswith("tensorrt") else "chip" if target == "cpu" else "server"
+
+
+def runs_on(report: TargetReport, survey: Survey) -> str:
+    """The hardware that the target would use here, if there is any."""
+    if report.target == "cpu":
+        return cores_text(survey.computer.cores)
+    kind = "nvidia" if report.target.startswith("tensorrt") else "neuron"
+    names = (device.name for device in survey.devices if device.kind == kind and device.chosen)
+    own = report.status in ("builds-and-runs", "runs-only", "needs-setup")
+    return next(names, "").removeprefix("NVIDIA ").removeprefix("GeForce ") if own else ""
+
+
+def cores_text(cores: float) -> str:
+    return f"{cores:g} {'core' if cores == 1 else 'cores'}"
+
+
+def device_choice(device: Device) -> str:
+    free = "" if device.memory_free_bytes is None else f", {bytes_text(device.memory_free_bytes)} free"
+    return f"{device.number}: {device.name}{free}"
+
+
+def device_facts(device: Device) -> str:
+    if device.number is None:
+        return "It is on the bus, but no driver answers for it."
+    facts = {
+        " ".join(dict.fromkeys(filter(None, (device.generation, device.architecture)))): True,
+        "a MIG slice": device.mig,
+        f"{device.cores} cores": device.cores,
+        f"driver {device.driver}": device.driver,
+        f"CUDA up to {device.cuda}": device.cuda,
+        f"used by {', '.join(user.name or str(user.pid) for user in device.users[:4])}": device.users,
+        "it cannot run these models": not device.usable,
+    }
+    return "  ·  ".join(text for text, holds in facts.items() if holds and text)

@@ -1,0 +1,19 @@
+"""What a page can ask of the window around it."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
+
+
+class Shell(QObject):
+    job_started = Signal(object)  # a Job that the user has just asked for
+    job_wanted = Signal(object)
+    export_wanted = Signal(object)  # its folder
+    page_wanted = Signal(str)
+    told = Signal(str)  # a few words that fade away
+    refused = Signal(object)  # a Finding that has no place of its own
+
+
+def reveal(folder: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(folder))
