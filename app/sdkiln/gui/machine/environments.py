@@ -23,8 +23,8 @@ class EnvironmentsView(QWidget):
         super().__init__()
         self._shell, self._knowledge, self._removing = shell, knowledge, Background(self)
         self._shown: Environments | None = None
-        compare = button("Compare two…", lambda: DifferenceDialog(self, knowledge), icon="compare")
-        self.here = Section("Installed", "An export uses the first that suits it.", compare)
+        self.compare = button("Compare two…", lambda: DifferenceDialog(self, knowledge), icon="compare")
+        self.here = Section("Installed", "An export uses the first that suits it.", self.compare)
         self.available = Section("Can be installed", "Each goes into a folder of its own, beside the others.")
         self.setLayout(column(self.here, self.available, spacing=12))
 
