@@ -1,7 +1,140 @@
-"""The commands about failures: their causes, and bundles for support."""
+"""The commands about failures: their causes, and bundles for support. Each imports what it needs late."""
 
-from sdkiln.cli.grammar import Commands
+import contextlib
+import itertools
+import sys
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sdkiln.cli.grammar import JOB_HELP, Commands
+from sdkiln.cli.output import CANCELLED, DONE, Answer, printable
+from sdkiln.system.paths import typed_path
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.records import to_json
+from sdkiln_backends.protocol.units import bytes_text
+
+if TYPE_CHECKING:
+    from sdkiln.diagnosis.explain import Explanation
+    from sdkiln.support.contents import Bundle
+
+_COLUMN = 38
+_PROMISE = "Names, addresses, keys, prompts and models are masked. Nothing is uploaded."
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    add = commands.add("explain", explain, "Name the cause in a build log or a bundle").add_argument
+    add("input", metavar="LOG_OR_BUNDLE", help="a file, a job's id, or - for standard input")
+    add("--against", metavar="BUNDLE", help="compare the bundle with this one")
+    add = commands.add("bundle", bundle, "Save one masked file for support; nothing is uploaded").add_argument
+    add("job", metavar="JOB", nargs="?", help=f"{JOB_HELP}; by default the latest")
+    add("--out", metavar="FILE.zip", help="by default a file in this folder, named after the job")
+    add("--preview", action="store_true", help="print all that it would hold, and save nothing")
+    add("--yes", action="store_true", help="in a terminal, save without asking")
+
+
+def explain(arguments: Namespace) -> Answer:
+    from sdkiln.diagnosis.explain import Explanation, explain_log
+    from sdkiln.diagnosis.logtext import decoded_chunks
+    from sdkiln.support.opening import open_file
+
+    path = typed_path(arguments.input)
+    if arguments.against:
+        return _comparison(path, typed_path(arguments.against))
+    if arguments.input == "-":
+        return _log_answer(explain_log(decoded_chunks(sys.stdin.buffer)))
+    if not path.exists() and (answer := _job_answer(arguments.input)):
+        return answer
+    opened = open_file(path)
+    return _log_answer(opened) if isinstance(opened, Explanation) else _bundle_answer(opened)
+
+
+def bundle(arguments: Namespace) -> Answer:
+    from sdkiln.jobs.listing import find_job
+    from sdkiln.support.making import latest_job, make_bundle, save_bundle
+
+    made = make_bundle(find_job(arguments.job) if arguments.job else latest_job())
+    index, sizes = made.index, {name: len(text.encode()) for name, text in made.files.items()}
+    gaps = [
+        Finding("bundle-incomplete", "harmless", f"Left out: {gap.part}", gap.reason, severity="warning")
+        for gap in index.left_out
+    ]
+    fields = {"job": index.job, "verdict": index.findings[0], "files": sizes, "left_out": index.left_out}
+    listing = [f"Verdict: {index.findings[0].title}", *(f"  {bytes_text(n):>10}  {name}" for name, n in sizes.items())]
+    if arguments.preview:
+        return Answer(DONE, gaps, {**fields, "bundle": None, "contents": made.files}, _whole(made))
+    asking = (
+        sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty() and not (arguments.yes or arguments.json)
+    )
+    if asking and not _approved(made, listing):
+        return Answer(CANCELLED, lines=["Nothing was saved."])
+    saved = save_bundle(made, typed_path(arguments.out or "."))
+    size = saved.stat().st_size
+    lines = [*([] if asking else [*listing, _PROMISE]), f"Saved {saved} ({bytes_text(size)})"]
+    return Answer(DONE, gaps, {**fields, "bundle": saved, "bytes": size}, lines)
+
+
+def _approved(made: "Bundle", listing: list[str]) -> bool:
+    print(printable("\n".join([*listing, _PROMISE])))
+    with contextlib.suppress(EOFError):
+        while (reply := input("Save it? [Y]es, [n]o, or [r]ead it all first: ").strip().lower()).startswith("r"):
+            print(printable("\n".join(_whole(made))))
+        return reply in ("", "y", "yes")
+    return False
+
+
+def _whole(made: "Bundle") -> list[str]:
+    return [f"===== {name} =====\n{text}" for name, text in made.files.items()]
+
+
+def _log_answer(explanation: "Explanation") -> Answer:
+    return Answer(DONE, explanation.findings, {"input": "log", **to_json(explanation.facts)}, explanation.facts.lines)
+
+
+def _job_answer(text: str) -> Answer | None:
+    from sdkiln.jobs.listing import find_job
+    from sdkiln.support.verdict import judge_job
+
+    with contextlib.suppress(KilnError):
+        view = judge_job(job := find_job(text))
+        return Answer(
+            DONE, view.findings, {"input": "job", "job": job.id, "state": view.state, "outcome": view.outcome}
+        )
+    return None
+
+
+def _bundle_answer(opened: "Bundle") -> Answer:
+    from sdkiln.support.summary import main_facts
+
+    index = opened.index
+    fields = {"input": "bundle", "job": index.job, "state": index.state, "outcome": index.outcome}
+    lines = [f"{name + ':':<10}{text}" for name, text in main_facts(opened).items()]
+    return Answer(DONE, index.findings, {**fields, "left_out": index.left_out}, lines)
+
+
+def _comparison(first: Path, second: Path) -> Answer:
+    from sdkiln.support.comparing import compare
+    from sdkiln.support.reading import read_bundle
+
+    if missing := next((path for path in (first, second) if not path.is_file()), None):
+        raise failure("log-not-found", "configuration", f"There is no file {missing}", fix="Give two bundles.")
+    one, other = read_bundle(first), read_bundle(second)
+    rows = compare(one, other)
+    shown = [row for row in rows if row.differs or row.section == "Verdict"]
+    lines, section = [_side_by_side(" ", "", first.name, second.name)], ""
+    for row in shown:
+        lines += [row.section] if row.section != section else []
+        lines.append(_side_by_side("*" if row.differs else " ", row.name, row.first or "-", row.second or "-"))
+        section = row.section
+    lines.append(f"* differs. {len(rows) - len(shown)} other values are the same.")
+    fields = {"input": "bundles", "comparison": rows, "other_findings": other.index.findings}
+    return Answer(DONE, one.index.findings[:1], fields, lines)
+
+
+def _side_by_side(mark: str, name: str, first: str, second: str) -> str:
+    columns = [textwrap.wrap(text, width) for text, width in ((name, 24), (first, _COLUMN), (second, _COLUMN))]
+    lines = itertools.zip_longest([mark], *columns, fillvalue="")
+    return "\n".join(
+        f"{sign:<1} {label:<24}  {left:<{_COLUMN}}  {right}".rstrip() for sign, label, left, right in lines
+    )
