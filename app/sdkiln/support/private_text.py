@@ -105,7 +105,7 @@ def _groups(text: str, kind: Kind, pattern: str) -> Iterator[Span]:
         for number, value in enumerate(found.groups(), 1):
             harmless = _PUBLIC_HOSTS if kind == "HOST" else _NOT_A_SECRET
             if value and not harmless.fullmatch(value) and not (kind == "HOST" and re.fullmatch(_QUAD, value)):
-                yield Span(*found.span(number), kind)
+                yield Span(found.start(number), found.end(number), kind)
 
 
 def _is_address(text: str, start: int, end: int, versions: Collection[str]) -> bool:

@@ -17,7 +17,8 @@ _STYLE = """
 --error:#b3261e;--warning:#8a5a00;--info:#2862b8;--good:#1f7a3f}
 @media(prefers-color-scheme:dark){:root{--ink:#e8e9ec;--soft:#a0a6b1;--page:#16181c;--card:#202329;--edge:#383c45;
 --error:#ff8a80;--warning:#f0bd5a;--info:#86b4ff;--good:#6fd08f}}
-body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--page);max-width:920px;margin:auto;padding:24px}
+body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--page);max-width:920px;margin:auto;
+padding:24px}
 h1{font-size:14px;color:var(--soft);font-weight:500}h2{font-size:17px;margin:26px 0 8px}h3{margin:0;font-size:17px}
 section,table,svg,details{background:var(--card);border:1px solid var(--edge);border-radius:8px;margin:8px 0}
 section,details{padding:12px 16px}section{border-left:5px solid var(--tone)}h3{color:var(--tone)}p{margin:6px 0 0}

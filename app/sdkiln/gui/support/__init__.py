@@ -1,0 +1,1 @@
+"""The Support page: explaining logs, and making, opening and comparing bundles."""

@@ -1,0 +1,61 @@
+"""An opened bundle: the same job view as a live job's, with the bundle's verdict."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from PySide6.QtWidgets import QTabWidget, QWidget
+
+from sdkiln.gui.findings import FindingList
+from sdkiln.gui.jobs.display import JobDisplay, Snapshot
+from sdkiln.gui.support.file_browser import FileBrowser
+from sdkiln.gui.widgets import column
+from sdkiln.jobs.job import Job
+from sdkiln.jobs.view import State
+from sdkiln.support.contents import JOURNAL, Bundle
+from sdkiln.support.reading import unpack_job
+
+
+@dataclass(frozen=True)
+class OpenedBundle:
+    """The job's files lie in a temporary folder for as long as this is kept."""
+
+    path: Path
+    bundle: Bundle
+    snapshot: Snapshot | None
+    folder: tempfile.TemporaryDirectory[str]
+
+    @classmethod
+    def of(cls, path: Path, bundle: Bundle) -> "OpenedBundle":
+        folder = tempfile.TemporaryDirectory(prefix="sdkiln-bundle-", ignore_cleanup_errors=True)
+        if JOURNAL not in bundle.files:
+            return cls(path, bundle, None, folder)
+        view, findings = bundle.view(), bundle.index.findings
+        if bundle.index.state == "interrupted" and findings:  # its journal just stops
+            view.interrupt(findings[0])
+        view.state = next((state for state in get_args(State) if state == bundle.index.state), view.state)
+        view.findings, view.asking = findings[1:], False
+        return cls(path, bundle, Snapshot.of(Job(unpack_job(bundle, Path(folder.name))), view), folder)
+
+
+class BundleView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened: OpenedBundle | None = None
+        self.verdict, self.display, self.files = FindingList(), JobDisplay(), FileBrowser()
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.tabBar().setAccessibleName("Parts of the bundle")
+        self.tabs.addTab(self.display, "Job")
+        self.tabs.addTab(self.files, "Summary and files")
+        self.setLayout(layout := column(self.verdict, spacing=10))
+        layout.addWidget(self.tabs, 1)
+
+    def show_bundle(self, opened: OpenedBundle) -> None:
+        self.verdict.show_findings(opened.bundle.index.findings[:1])
+        self.files.show_files(opened.bundle.files)
+        if opened.snapshot:
+            self.display.show_snapshot(opened.snapshot)
+        self.tabs.setTabVisible(0, opened.snapshot is not None)
+        self.tabs.setCurrentIndex(0 if opened.snapshot else 1)
+        self.opened = opened

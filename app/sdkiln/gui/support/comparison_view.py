@@ -1,0 +1,44 @@
+"""Two bundles side by side."""
+
+from PySide6.QtWidgets import QCheckBox, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
+
+from sdkiln.gui.theme import colour, font
+from sdkiln.gui.widgets import Text, column, plain_tip, row
+from sdkiln.support.comparing import Row
+
+DIFFERS = "≠ "
+
+
+class ComparisonView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows: list[Row] = []
+        self.count, self.show_all = Text(kind="heading"), QCheckBox("Show what is the same, too")
+        self.show_all.toggled.connect(self._fill)
+        self.table = QTreeWidget(columnCount=3, uniformRowHeights=True, rootIsDecorated=False, itemsExpandable=False)
+        self.table.setAccessibleName("The two bundles")
+        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.setLayout(layout := column(row(self.count, self.show_all, stretched=0)))
+        layout.addWidget(self.table, 1)
+
+    def show_rows(self, first: str, second: str, rows: list[Row]) -> None:
+        self._rows, differing = rows, sum(each.differs for each in rows)
+        self.table.setHeaderLabels(["", first, second])
+        self.count.say(f"{differing} of {len(rows)} values differ" if differing else "Nothing differs")
+        self._fill()
+
+    def _fill(self) -> None:
+        self.table.clear()
+        sections: dict[str, QTreeWidgetItem] = {}
+        for each in self._rows:
+            if each.differs or each.section == "Verdict" or self.show_all.isChecked():
+                if each.section not in sections:
+                    sections[each.section] = QTreeWidgetItem(self.table, [each.section])
+                    sections[each.section].setFont(0, font(bold=True))
+                texts = [DIFFERS * each.differs + each.name, each.first or "none", each.second or "none"]
+                item = QTreeWidgetItem(sections[each.section], texts)
+                for place, text in enumerate(texts):
+                    item.setToolTip(place, plain_tip(text))
+                    if each.differs:
+                        item.setBackground(place, colour("warning", 30))
+        self.table.expandAll()

@@ -1,0 +1,135 @@
+"""The rules: their own examples, public reports, and what leads when several fit."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from sdkiln.diagnosis.explain import explain_text
+from sdkiln.diagnosis.harmless import is_harmless
+from sdkiln.diagnosis.rules import all_rules
+from tests.support.app import ROOT
+
+SHARED = ROOT.parent / "shared" / "failures" / "cases.json"
+CASES = json.loads(SHARED.read_text("utf-8")) if SHARED.exists() else []
+# Public reports, cut down to their messages and model-labelled.
+FURTHER = json.loads(Path(__file__).with_name("further_reports.json").read_text("utf-8"))
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB."
+needs_cases = pytest.mark.skipif(not CASES, reason="needs ../shared")
+
+
+def codes(log):
+    return [finding.code for finding in explain_text(log).findings]
+
+
+def lead(log):
+    return explain_text(log).findings[0]
+
+
+def misjudged(cases):
+    leads = [(case, lead(case["log"])) for case in cases]
+    return [
+        (case["source"], found)
+        for case, found in leads
+        if found.category not in (case["category"], *case["also_ok"])
+        or (case["category"] == "harmless" and found.severity == "error")
+    ]
+
+
+def test_every_rule_leads_on_its_own_example():
+    wrong = {
+        rule.code: found
+        for rule in all_rules()
+        if rule.code not in (found := codes(rule.example))[: 2 if rule.role == "aside" else 1]
+    }
+    assert wrong == {}
+
+
+def test_every_rule_has_a_code_of_its_own_and_a_source():
+    rules = all_rules()
+    assert len({rule.code for rule in rules}) == len(rules)
+    assert all(re.fullmatch(r"[a-z0-9-]+", rule.code) and rule.source and rule.fix for rule in rules)
+
+
+def test_the_further_public_reports():
+    assert misjudged(FURTHER) == []
+
+
+@needs_cases
+def test_the_shared_cases():
+    assert misjudged(CASES) == []
+
+
+@needs_cases
+def test_each_founding_case_has_a_rule_of_its_own():
+    founding = [lead(case["log"]).code for case in CASES if case.get("founding")]
+    others = {lead(case["log"]).code for case in CASES if not case.get("founding")}
+    assert len(set(founding) - others) == len(founding)
+
+
+@pytest.mark.parametrize(
+    ("log", "code"),
+    [
+        (
+            "An Internal Compiler Error has occurred\n...\n[F137] neuronx-cc was forcibly killed",
+            "neuron-compiler-killed",
+        ),
+        (f"[Errno 28] No space left on device\n{OOM}", "disk-full"),
+        (f"{OOM}\n[Errno 28] No space left on device", "gpu-memory-full"),
+        ("ModuleNotFoundError: No module named 'cv2'\n" + "loading\n" * 9 + f"got prompt\n{OOM}", "gpu-memory-full"),
+        ("ModuleNotFoundError: No module named 'cv2'\ngot prompt\nValueError: odd", "unknown"),
+        ("ModuleNotFoundError: No module named 'cv2'\nRunning on local URL", "package-missing"),
+        ("[W] libcudnn.so.8: cannot open shared object file\nValueError: odd", "unknown"),
+        ('    raise RuntimeError("CUDA out of memory")\nNameError: odd', "unknown"),
+        ("ValueError: odd\nFileNotFoundError: [Errno 2] No such file or directory: 'unet.onnx'", "unknown"),
+        ("Building TensorRT engine for unet.onnx\nValueError: odd", "unknown"),
+        ("Building TensorRT engine for unet.onnx\nFinished engine building in 9 seconds", "ok-build-finished"),
+        ("[W] Detected subnormal FP16 values.\nThe step failed for a reason of its own", "unknown"),
+        ("kOPT values for profile 0 violate shape constraints: tensor volume exceeds (2^31)-1", "trt-tensor-too-large"),
+        ("The watchdog killed nothing\nKilled 3 idle threads", "no-error-found"),
+        ("", "no-error-found"),
+    ],
+)
+def test_the_first_real_cause_leads(log, code):
+    assert lead(log).code == code
+
+
+def test_an_error_that_the_build_survived_is_no_error():
+    found = lead(
+        "[E] Error Code 2: OutOfMemory (no further information)\n[I] Engine generation completed in 9 seconds."
+    )
+    assert found.severity == "warning"
+
+
+def test_the_unknown_processor_notice_is_harmless_only_if_nothing_fatal_follows():
+    notice = "'sm_89' is not a recognized processor for this target (ignoring processor)\n"
+    assert codes(notice) == ["ok-llvm-unknown-gpu"]
+    assert codes(f"{notice}LLVM ERROR: Cannot select") == ["llvm-older-than-gpu"]
+    assert is_harmless(notice)
+    assert not is_harmless(OOM)
+
+
+def test_an_unknown_failure_shows_its_error_line():
+    found = lead("start\nTraceback (most recent call last):\n  File 'a.py', line 1\nZeroDivisionError: by zero\nbye")
+    assert (found.code, found.category, found.severity) == ("unknown", "unknown", "error")
+    assert found.evidence == "line 4: ZeroDivisionError: by zero"
+
+
+def test_a_log_that_ends_inside_a_build_says_how_to_tell_and_offers_watch():
+    found = lead("[I] Building engine with configuration:\nFlags | [FP16]")
+    assert found.category == "hang"
+    assert "slow, stuck or was killed" in found.title
+    assert "sdkiln watch" in found.fix
+
+
+def test_versions_sizes_and_the_component_are_pulled_out():
+    log = (
+        "TensorRT version: 10.13.3.9\npytorch version: 2.9.0+cu128\nDevice: NVIDIA GeForce RTX 4070 Ti\n"
+        f"Building TensorRT engine for onnx/clip.onnx\nBuilding TensorRT engine for onnx/unet.onnx\n{OOM}\n"
+        "Building TensorRT engine for onnx/vae.onnx"
+    )
+    read = explain_text(log)
+    assert read.findings[0].evidence == f"line 6: {OOM}"
+    assert read.facts.versions == {"TensorRT": "10.13.3.9", "torch": "2.9.0+cu128"}
+    assert (read.facts.component, read.facts.sizes, read.facts.device) == ("unet", ["2.50 GiB"], "RTX 4070 Ti")
