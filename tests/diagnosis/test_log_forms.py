@@ -103,7 +103,7 @@ def test_any_bytes_get_an_answer_or_a_refusal(data):
         code = explain_bytes(data).code
     except KilnError as error:
         code = error.finding.code
-    assert code in ("no-error-found", "unknown", "log-not-text")
+    assert code in ("no-error-found", "unknown", "log-not-text", "log-damaged")
 
 
 def test_the_command_reads_a_zip_of_logs_and_refuses_what_is_no_log(bare_app, tmp_path):

@@ -2,7 +2,6 @@
 
 import bz2
 import codecs
-import contextlib
 import gzip
 import io
 import lzma
@@ -73,7 +72,7 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
     line = 1
     for raw, last in _whole_lines(chunks):
         text = without_decoration(raw)
-        if line == 1 and b"\n" not in text.rstrip():  # its lines end in carriage returns alone
+        if line == 1 and b"\n" not in text and b"%|" not in text:  # its lines end in carriage returns alone
             text = text.replace(b"\r", b"\n")
         quoted = text.startswith(b">") or b"\n>" in text
         text = _QUOTING.sub(b"\n", b"\n" + text)[1:] if quoted else text
@@ -100,13 +99,17 @@ def as_text(data: bytes) -> str:
 
 def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
     size, gathered = 0, bytearray()
-    with contextlib.suppress(EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile):
+    try:
         while piece := stream.read1(_BLOCK_BYTES):
             refuse_if_too_long(size := size + len(piece))
             gathered += piece
             if len(gathered) >= _BLOCK_BYTES:
                 yield bytes(gathered)
                 gathered.clear()
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if not size:
+            title, fix = "The log is damaged, or cannot be read", "Ask for it again."
+            raise failure("log-damaged", "configuration", title, f"{error}.", fix) from error
     yield bytes(gathered)
 
 

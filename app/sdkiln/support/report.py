@@ -92,11 +92,11 @@ def _chart(timeline: Timeline) -> str:
 
     shapes = [f'<line x1="{x(at)}" x2="{x(at)}" y1="{y(0)}" y2="{y(top)}"/>' for at, _ in timeline.marks]
     for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
-        level = share * max(peaks.values())
+        level, moment = share * max(peaks.values()), share * span
         shapes += [
             f'<line x1="{x(0)}" x2="{x(span)}" y1="{y(level)}" y2="{y(level)}"/>',
             f'<text x="{_LEFT - 8}" y="{y(level)}" dy="4" text-anchor="end">{bytes_text(level)}</text>',
-            f'<text x="{x(share * span)}" y="{_HEIGHT - 7}" text-anchor="{anchor}">{duration_text(share * span)}</text>',
+            f'<text x="{x(moment)}" y="{_HEIGHT - 7}" text-anchor="{anchor}">{duration_text(moment)}</text>',
         ]
     for key in peaks:
         points = " ".join(f"{x(at)},{y(amount)}" for at, amount in series[key])
