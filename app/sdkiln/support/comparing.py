@@ -11,7 +11,8 @@ from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 # They differ between any two runs, or repeat another section.
 _NOISE = re.compile(
-    r"^(version|created|title|work\.(host|findings|destination|location)\b)|_(free|available)$|\.(users|uuid)\b|^findings"
+    r"^(version|created|title|work\.(host|findings|destination|location))\b|^findings"
+    r"|_(free|available)$|\.(users|uuid|stamps|packages|app_packages)\b"
 )
 _MOST_ROWS, _LONGEST_TEXT = 1000, 300
 

@@ -21,7 +21,7 @@ from sdkiln.support.excerpts import thinned_events
 from sdkiln.support.known_names import names_in_environment, names_in_record, names_on_this_machine
 from sdkiln.support.masking import Masker, masking_key
 from sdkiln.support.report import report_html
-from sdkiln.support.summary import ticket_text
+from sdkiln.support.summary import flattened, ticket_text
 from sdkiln.support.verdict import judge_job
 from sdkiln.system.deadline import in_background
 from sdkiln_backends.protocol.findings import Finding, explain_exception, failure
@@ -148,9 +148,8 @@ def _verdict_without_job(files: Files) -> Finding:
 
 
 def _informed_masker(files: Files, variables: dict[str, str]) -> Masker:
-    host = files.get(contents.ORDER, {}).get("work", {}).get("host")
-    versions = {**files.get(contents.PACKAGES, {}), **(host.get("packages", {}) if isinstance(host, dict) else {})}
-    masker = Masker(masking_key(), versions.values())
+    recorded = flattened({"job": files.get(contents.ORDER), "packages": files.get(contents.PACKAGES)})
+    masker = Masker(masking_key(), (version for name, version in recorded if "packages." in name))
     records = (names_in_record(files.get(name)) for name in (contents.ORDER, contents.MODEL))
     for kind, name in itertools.chain(*records, names_on_this_machine(), names_in_environment(variables)):
         masker.learn(kind, name)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import re2  # type: ignore[import-untyped, unused-ignore]
+import re2
 
 Kind = Literal["USER", "HOST", "HOME", "FOLDER", "ADDRESS", "EMAIL", "SECRET", "ID", "PROMPT", "MODEL"]
 

@@ -11,6 +11,7 @@ from sdkiln_backends.protocol.units import bytes_text
 _TELLING_PACKAGES = re.compile(
     r"python|torch|diffusers|transformers|onnxruntime|tensorrt(-rtx)?|neuronx-cc|optimum-neuron"
 )
+_RECORDED_PACKAGE = re.compile(r"work\.environment\.(?:packages\.|(?=python$))(.+)")
 _LONGEST_EVIDENCE = 1500
 
 
@@ -34,8 +35,8 @@ def flattened(value: Any, name: str = "", depth: int = 6) -> Iterator[tuple[str,
 
 def job_packages(bundle: Bundle) -> dict[str, str]:
     """The job's own, which may be another Python's, or from before an update."""
-    prefix, recorded = "work.host.packages.", dict(flattened(bundle.record(contents.ORDER)))
-    own = {name.removeprefix(prefix): text for name, text in recorded.items() if name.startswith(prefix)}
+    recorded = dict(flattened(bundle.record(contents.ORDER)))
+    own = {found[1]: text for name, text in recorded.items() if (found := _RECORDED_PACKAGE.fullmatch(name))}
     return own or dict(flattened(bundle.record(contents.PACKAGES)))
 
 
