@@ -102,6 +102,5 @@ def _finding(each: Sighting, quoted: Sequence[Hit], severity: Severity) -> Findi
 
 @functools.cache
 def _scanner() -> Scanner:
-    return Scanner(
-        [*(pattern for rule in all_rules() for pattern in rule.patterns), *WEIGHING_PATTERNS, *FACT_PATTERNS]
-    )
+    patterns = (pattern for rule in all_rules() for pattern in rule.patterns)
+    return Scanner([*patterns, *WEIGHING_PATTERNS, *FACT_PATTERNS], automata=4)

@@ -15,7 +15,7 @@ from sdkiln.diagnosis.logtext import Block, as_text
 _LINE_START = r"^(?:.*\d\d:\d\d:\d\d(?: \S+ \S+:)?|\S+ +\|)?(?:[^a-z\n]|\d[tz]|\[[^\]\n]*\]|[ap]m |utc)*"
 _FIRST_HITS, _LAST_HITS = 100, 20
 _BEFORE, _AFTER = 240, 400
-_AUTOMATON_BYTES = 64 << 20
+_AUTOMATON_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, order=True)
@@ -34,15 +34,15 @@ class Hit:
 class Scanner:
     """Patterns ignore case, a space stands for any white space, a leading ^ allows a prefix, and \\z ends the log."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    def __init__(self, patterns: Iterable[str], automata: int = 1) -> None:
+        """One automaton for hundreds of patterns outgrows its memory on a varied log, and then crawls."""
         self._patterns = list(dict.fromkeys(patterns))
-        self._set = re2.Set.SearchSet(_options())
-        for pattern in self._patterns:
-            self._set.Add(_expanded(pattern))
-        self._set.Compile()
+        size = -(-len(self._patterns) // automata)
+        groups = (self._patterns[start : start + size] for start in range(0, len(self._patterns), size))
+        self._automata = [(group, _automaton(group)) for group in groups]
 
     def present(self, text: bytes) -> list[str]:
-        return [self._patterns[index] for index in self._set.Match(text) or []]
+        return [group[index] for group, automaton in self._automata for index in automaton.Match(text) or []]
 
     def scan(self, blocks: Iterable[Block]) -> dict[str, list[Hit]]:
         """Each pattern's first and last hits, in order."""
@@ -77,6 +77,14 @@ def _hits(block: Block, view: bytes, matches: Iterable[Any]) -> Iterator[Hit]:
 def _expanded(pattern: str) -> bytes:
     spaced = pattern.replace(" ?", r"\s*").replace(" ", r"\s+").replace(r"\z", r"\x00")
     return ("(?m)" + (_LINE_START + spaced[1:] if spaced.startswith("^") else spaced)).encode()
+
+
+def _automaton(patterns: list[str]) -> Any:
+    automaton = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        automaton.Add(_expanded(pattern))
+    automaton.Compile()
+    return automaton
 
 
 @functools.cache
