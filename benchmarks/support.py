@@ -33,7 +33,7 @@ def build_lines(megabytes: float) -> str:
     chance, lines = random.Random(0), []
     for number in range(int(megabytes * 10_000)):
         level, words = ("V", "Tactic") if number % 10 else ("W", "Skipping tactic 3 due to insufficient memory")
-        lines.append(f"[06/02/2025-10:14:03] [TRT] [{level}] {words}: 0x{chance.getrandbits(64):016x} Time: {chance.random()}")
+        lines.append(f"[06/02/2025-10:14:03] [TRT] [{level}] {words}: {chance.getrandbits(64):#x} {chance.random()}")
     return "\n".join(lines) + "\n"
 
 
@@ -82,7 +82,7 @@ def bundle_a_hung_job(folder: Path) -> None:
         answer, cost = measure("bundle", "--out", str(folder / "bundle.zip"))
         measure("cancel", answer["job"])
         watched.communicate()
-    print(f"bundle, a hung job with a log of 30 MB: {cost}, {answer['bytes'] / 1e3:.0f} kB, left out: {answer['left_out']}")
+    print(f"bundle, a hung job with a long log: {cost}, {answer['bytes']:,} bytes, gaps: {answer['left_out']}")
 
 
 if __name__ == "__main__":

@@ -104,8 +104,9 @@ def test_secrets_planted_in_every_source_are_in_no_file(seed, monkeypatch, tmp_p
     assert {f"job/{name}" for name in names} | {"model.json", "app/crash.log", "app/runner.log"} <= files.keys()
     for name, held in files.items():
         plain = urllib.parse.unquote(html.unescape(name + held)).lower()
-        spelt = {value: (value.lower(), json.dumps(value)[1:-1]) for value in plant.values if len(value) > 4}
-        assert [value for value, forms in spelt.items() if any(form in plain for form in forms)] == [], name
+        forms = {form.lower() for value in plant.values if len(value) > 4 for form in (value, json.dumps(value)[1:-1])}
+        leaks = [plain[max(0, at - 40) : at + 40] for form in forms if (at := plain.find(form)) >= 0]
+        assert not leaks, (name, leaks)
     assert json.loads(files["bundle.json"])["findings"][0]["code"] == "worker-failed"
 
 

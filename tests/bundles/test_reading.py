@@ -102,16 +102,18 @@ def test_any_changed_value_or_byte_opens_or_is_refused(files, tmp_path, data):
     except KilnError as error:
         outcome = error.finding.code
     else:
-        outcome = bool(report_html(bundle) and ticket_text(bundle)) and not any(
-            r.differs for r in compare(bundle, bundle)
-        )
+        assert "<h1>" in report_html(bundle)
+        assert "```" in ticket_text(bundle)
+        outcome = not any(row.differs for row in compare(bundle, bundle))
     assert outcome in (True, "bundle-unreadable", "bundle-too-new")
 
 
 def test_two_bundles_compare_with_differing_versions_and_settings_marked(tmp_path, capsys):
     def saved(name, tensorrt, width, limits):
         work = {"recipe": {"sizes": [{"width": width, "height": 768}], "precision": "fp16"}}
-        job = written_job({**work, "environment": {"packages": {"tensorrt": tensorrt, "torch": "2.13.0"}}}, limits=limits)
+        job = written_job(
+            {**work, "environment": {"packages": {"tensorrt": tensorrt, "torch": "2.13.0"}}}, limits=limits
+        )
         return save_bundle(make_bundle(job), tmp_path / name)
 
     first, second = saved("a.zip", "10.20.0.1", 512, Limits()), saved("b.zip", "10.21.0.2", 768, Limits(60))

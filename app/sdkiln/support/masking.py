@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PureWindowsPath
 from typing import Any
 
+from sdkiln.supervision.output_progress import COLOUR_CODE
 from sdkiln.support.private_text import SECRET_NAME, Kind, Span, private_spans
 from sdkiln.system.paths import home
 
@@ -43,7 +44,7 @@ class Masker:
         self._from_logs = 0
 
     def learn(self, kind: Kind, value: str) -> None:
-        value = _encodable(value).strip()
+        value = _plain(value).strip()
         if kind == "MODEL":
             self._learn_model(value)
         elif len(value) >= 3 and not _COMMON_NAMES.fullmatch(value):
@@ -54,7 +55,7 @@ class Masker:
     def study(self, value: Any) -> None:
         """Call it for all that will be masked, before masking any."""
         for text in _strings(value):
-            for span in self._looks_private(text := _encodable(text)):
+            for span in self._looks_private(text := _plain(text)):
                 found = text[span.start : span.end]
                 is_new = span.kind in _REMEMBERED and _folded(found) not in self._known
                 if is_new and len(found) >= _SHORTEST.get(span.kind, 3) and self._from_logs < _MOST_FROM_LOGS:
@@ -78,9 +79,9 @@ class Masker:
 
     def _mask_item(self, key: str, item: Any) -> Any:
         if isinstance(item, str) and item and re.search(rf"(?i){SECRET_NAME}$", key) and item not in self._versions:
-            return self._stand_in("SECRET", _encodable(item).strip())
+            return self._stand_in("SECRET", _plain(item).strip())
         if isinstance(item, str) and item and "prompt" in key:
-            return self._stand_in("PROMPT", _encodable(item).strip())
+            return self._stand_in("PROMPT", _plain(item).strip())
         return item if key in _STRUCTURAL and isinstance(item, str) and _OWN_WORD.fullmatch(item) else self.mask(item)
 
     def _learn_model(self, value: str) -> None:
@@ -108,14 +109,14 @@ class Masker:
                     self._pieces.setdefault(whole[start : start + _PIECE], (whole, start))
 
     def _mask_text(self, text: str) -> str:
-        text = _encodable(text)
+        text = _plain(text)
         found = [(span, text[span.start : span.end]) for span in self._looks_private(text)]
         found[:0] = self._known_in(_folded(text))
         parts, reached = [], 0
         for span, identity in sorted(found, key=lambda each: (each[0].start, -each[0].end)):
-            if span.end > reached:
+            if span.start >= reached:
                 parts += [text[reached : span.start], self._stand_in(span.kind, identity)]
-                reached = span.end
+            reached = max(reached, span.end)
         return "".join([*parts, text[reached:]])
 
     def _looks_private(self, text: str) -> list[Span]:
@@ -171,8 +172,9 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(item)
 
 
-def _encodable(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="replace").decode()
+def _plain(text: str) -> str:
+    """Also without colour codes, which could split a secret."""
+    return COLOUR_CODE.sub("", text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def _folded(text: str) -> str:

@@ -33,7 +33,8 @@ _PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("SECRET", r"(?i)\bbearer ([\w.~+/=-]{8,})"),
     ("SECRET", rf"""(?i){SECRET_NAME}(?:[-_]id)?{_SET_TO}(?:{_QUOTED}|([^\s&]+))"""),
     ("SECRET", rf"(?i)(?:^|\s)--?[\w-]*{SECRET_NAME} +(?:{_QUOTED}|([^\s-]\S*))|\s(?:-u|--user) +(\S+:\S+)"),
-    ("SECRET", r"""://([^\s/@:]*:[^\s]*|[^\s/@]+)@|://[^\s?"']+\?([^\s"'<>]+)"""),
+    ("SECRET", r"://([^\s/@:]*:[^\s]*|[^\s/@]+)@"),
+    ("SECRET", r"""://[^\s?"']+\?([^\s"'<>]+)"""),
     ("ID", r"(?i)([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|\b((?:i|ami|subnet|vpc)-[0-9a-f]{8,17})\b"),
     ("ID", r"([0-9a-fA-F]{32,})|arn:aws[\w-]*:\w+:[\w-]*:(\d{12}\S*)|Loading weights \[(\w+)\]"),
     ("EMAIL", r"([\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,})"),
@@ -117,7 +118,7 @@ def _is_address(text: str, start: int, end: int, versions: Collection[str]) -> b
     if address.is_loopback or address.is_unspecified:
         return False
     if address.version == 6:  # C++ names such as c10::Dead have the same look
-        return not re.search(r"\w$", before) and not re.match(r"\w", after) and len(value) > 6
+        return not re.search(r"\w$", before) and not re.match(r"\w|::", after) and len(value) > 6
     if _BEFORE_ADDRESS.search(before) or re.match(r":\d{2,5}\b", after):
         return True
     known = value in versions or value in _TENSORRT_RELEASES

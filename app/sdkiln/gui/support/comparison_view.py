@@ -15,7 +15,10 @@ class ComparisonView(QWidget):
         self._rows: list[Row] = []
         self.count, self.show_all = Text(kind="heading"), QCheckBox("Show what is the same, too")
         self.show_all.toggled.connect(self._fill)
-        self.table = QTreeWidget(columnCount=3, uniformRowHeights=True, rootIsDecorated=False, itemsExpandable=False)
+        self.table = QTreeWidget(columnCount=3)
+        self.table.setUniformRowHeights(True)
+        self.table.setRootIsDecorated(False)
+        self.table.setItemsExpandable(False)
         self.table.setAccessibleName("The two bundles")
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.setLayout(layout := column(row(self.count, self.show_all, stretched=0)))

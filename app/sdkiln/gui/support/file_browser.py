@@ -16,7 +16,9 @@ class FileBrowser(QSplitter):
     def __init__(self) -> None:
         super().__init__(childrenCollapsible=False, handleWidth=10)
         self._files: dict[str, str] = {}
-        self.names = QTreeWidget(columnCount=2, headerHidden=True, rootIsDecorated=False)
+        self.names = QTreeWidget(columnCount=2)
+        self.names.setHeaderHidden(True)
+        self.names.setRootIsDecorated(False)
         self.names.setAccessibleName("Files in the bundle")
         self.names.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.names.header().setStretchLastSection(False)
