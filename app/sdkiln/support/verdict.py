@@ -30,10 +30,9 @@ def judge_job(job: Job) -> JobView:
         view = replay(job)  # it may have ended between the two looks
         if not view.ended:
             view.interrupt(_interruption(job, view))
-    if view.state == "running" and view.alarming:
-        view.findings.insert(0, _alarm(view))
-    elif view.state == "running":
-        view.findings = [finding for finding in view.findings if finding.category != "hang"]  # it has moved on
+    if view.state == "running":  # an earlier hang is no news: it has moved on, or the alarm tells of it
+        others = [finding for finding in view.findings if finding.category != "hang"]
+        view.findings = [_alarm(view), *others] if view.alarming else others
     if view.state == "finished":
         view.findings = [replace(finding, severity="info") for finding in view.findings]
     if not any(finding.severity == "error" for finding in view.findings):
@@ -61,7 +60,6 @@ def _alarm(view: JobView) -> Finding:
     if condition == "paging":
         return Finding("thrashing", "host-memory", f'"{step}" is short of memory', view.sentence, MEMORY_ADVICE)
     told = [finding for finding in view.findings if finding.category == "hang"]
-    view.findings = [finding for finding in view.findings if finding not in told]
     title = f'"{step}" {"is stuck" if condition == "stuck" else "has gone too long without progress"}'
     stacks = told[-1].evidence.partition("\n")[2] if told else ""
     fix = "The stacks show where it waits. Cancel and resume it, which keeps its finished steps."
