@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.grammar import JOB_HELP, Commands
-from sdkiln.cli.output import CANCELLED, DONE, Answer, printable
+from sdkiln.cli.output import CANCELLED, DONE, Answer, print_finding, printable
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import to_json
@@ -35,6 +35,16 @@ def add_commands(commands: Commands) -> None:
 
 
 def explain(arguments: Namespace) -> Answer:
+    answer = _explanation(arguments)
+    if arguments.json:
+        return answer
+    with contextlib.redirect_stderr(sys.stdout):  # here the findings are the result, so a pipe must get them
+        for finding in answer.findings:
+            print_finding(finding)
+    return Answer(DONE, lines=answer.lines)
+
+
+def _explanation(arguments: Namespace) -> Answer:
     from sdkiln.diagnosis.explain import Explanation, explain_log
     from sdkiln.diagnosis.logtext import decoded_chunks
     from sdkiln.support.opening import open_file
