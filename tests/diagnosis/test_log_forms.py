@@ -22,11 +22,12 @@ LOGS = [rule.example for rule in all_rules()] + [case["log"] for case in CASES]
 
 
 def each_line(template):
-    return lambda log: "\n".join(template.format(line) for line in log.split("\n")).encode()
+    return lambda log: "".join(template.format(line) + "\n" for line in log.split("\n")).encode()
 
 
 FORMS = {
     "crlf": lambda log: log.replace("\n", "\r\n").encode(),
+    "cr": lambda log: log.replace("\n", "\r").encode(),
     "utf-8 with a mark": lambda log: log.encode("utf-8-sig"),
     "utf-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 with no mark": lambda log: log.encode("utf-16-be"),

@@ -88,6 +88,10 @@ def test_each_founding_case_has_a_rule_of_its_own():
         ("[W] Detected subnormal FP16 values.\nThe step failed for a reason of its own", "unknown"),
         ("kOPT values for profile 0 violate shape constraints: tensor volume exceeds (2^31)-1", "trt-tensor-too-large"),
         ("The watchdog killed nothing\nKilled 3 idle threads", "no-error-found"),
+        ("Exception: odd", "unknown"),
+        ("some_tool.errors.Refused: odd", "unknown"),
+        ("[E] TensorRT was linked against cuDNN 8.9.0 but loaded cuDNN 7.6.5", "binary-mismatch"),
+        ("Disabling attention optimization ERROR:root:CUDA out of memory", "gpu-memory-full"),
         ("", "no-error-found"),
     ],
 )

@@ -1,7 +1,7 @@
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QGuiApplication
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QPushButton
 
 from sdkiln.gui.support.bundle_dialog import BundleDialog
 from sdkiln.gui.support.comparison_view import DIFFERS
@@ -52,6 +52,14 @@ def test_a_dropped_file_is_explained_or_refused(page, qtbot, tmp_path, data, cod
     (tmp_path / "sent").write_bytes(data)
     drop(page, tmp_path / "sent")
     assert first_code(qtbot, page.log.findings) == code
+
+
+def test_an_unfinished_build_offers_to_watch_it(page, qtbot, click):
+    page.log.box.setPlainText("Building TensorRT engine for unet.onnx")
+    assert first_code(qtbot, page.log.findings) == "trt-build-unfinished"
+    with qtbot.waitSignal(page.log.watch_asked):
+        qtbot.waitUntil(page.log.findings.findChild(QPushButton).isVisible)
+        click(page.log.findings.findChild(QPushButton))
 
 
 def test_a_bundle_is_shown_before_it_is_saved_and_opens_as_a_job(page, qtbot, click, tmp_path):

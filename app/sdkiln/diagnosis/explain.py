@@ -94,7 +94,7 @@ def _tells_more(each: Sighting) -> bool:
 def _finding(each: Sighting, quoted: Sequence[Hit], severity: Severity) -> Finding:
     evidence = "\n".join(f"line {hit.line}: {hit.text}" for hit in quoted)
     if rule := each.rule:
-        fix = f"{_HOW_TO_TELL} {rule.fix}" if rule.role == "unfinished" else rule.fix
+        fix = f"{_HOW_TO_TELL}\n{rule.fix}" if rule.role == "unfinished" else rule.fix
         return Finding(rule.code, rule.category, rule.title, evidence, fix, severity)
     title = "No rule knows this failure; the most likely error line is quoted"
     return Finding("unknown", "unknown", title, evidence, _UNKNOWN_FIX, severity)

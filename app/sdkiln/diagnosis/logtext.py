@@ -69,10 +69,11 @@ def refuse_if_too_long(size: int) -> None:
 
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
-    line = 1
+    line, only_returns = 1, True
     for raw, last in _whole_lines(chunks):
         text = without_decoration(raw)
-        if line == 1 and b"\n" not in text and b"%|" not in text:  # its lines end in carriage returns alone
+        only_returns = only_returns and b"\n" not in text
+        if only_returns:  # its lines end in carriage returns alone
             text = text.replace(b"\r", b"\n")
         quoted = text.startswith(b">") or b"\n>" in text
         text = _QUOTING.sub(b"\n", b"\n" + text)[1:] if quoted else text

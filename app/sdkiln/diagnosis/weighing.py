@@ -13,7 +13,8 @@ Hits = Mapping[str, list[Hit]]
 
 # Lines that tell of an error which no rule knows, the most telling kind first.
 _ERROR_LINES = (
-    r"(?-i:\b[A-Z]\w*(?:Error|Exception|Interrupt)(?::|[\t\x20]*$))|Exception during processing !!! \w",
+    r"(?-i:\b[A-Z]\w*(?:Error|Exception|Interrupt)(?::|[\t\x20]*$)|\bException: |^(?:[a-z_]+\.)+[A-Z][a-z]\w+: )"
+    r"|Exception during processing !!! \w",
     r"(?-i:\[[EF!]\]|\[E:|\b(?:ERROR|FATAL|CRITICAL|FAILED)\b|\b[EF]\d{4} \d\d:)|\b(?:error|fatal)(?: \w+\d)?:",
     r"Segmentation fault|core dumped|terminate called|panicked at|access violation|Traceback \(most recent call last",
 )
@@ -91,7 +92,8 @@ def _is_said(hit: Hit) -> bool:
     """Not a part of a harmless line, nor of the code that a traceback quotes."""
     if _SOURCE_CODE.search(hit.before[-100:]) or _FRAME.search(hit.before):
         return False
-    return not is_harmless(hit.text)
+    own_words = re.split(r"\[E\]|ERROR:root", hit.before)[-1]  # pasting can run several lines together
+    return not is_harmless(own_words + hit.matched + hit.after)
 
 
 def _is_warning(hit: Hit) -> bool:

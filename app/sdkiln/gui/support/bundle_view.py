@@ -1,7 +1,7 @@
 """An opened bundle: the same job view as a live job's, with the bundle's verdict."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -15,6 +15,9 @@ from sdkiln.jobs.job import Job
 from sdkiln.jobs.view import State
 from sdkiln.support.contents import JOURNAL, Bundle
 from sdkiln.support.reading import unpack_job
+from sdkiln_backends.protocol.findings import Finding
+
+_MOST_LINES = 6
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,22 @@ class BundleView(QWidget):
         layout.addWidget(self.tabs, 1)
 
     def show_bundle(self, opened: OpenedBundle) -> None:
-        self.verdict.show_findings(opened.bundle.index.findings[:1])
+        self.verdict.show_findings(map(_brief, opened.bundle.index.findings[:1]))
         self.files.show_files(opened.bundle.files)
         if opened.snapshot:
             self.display.show_snapshot(opened.snapshot)
         self.tabs.setTabVisible(0, opened.snapshot is not None)
         self.tabs.setCurrentIndex(0 if opened.snapshot else 1)
         self.opened = opened
+
+
+def _brief(finding: Finding) -> Finding:
+    """Stacks would crowd out the job. The whole of it is in the bundle's files."""
+
+    def start(text: str, length: int) -> str:
+        shown = "\n".join(text[:length].split("\n")[:_MOST_LINES])
+        return shown if shown == text else f"{shown}…"
+
+    return replace(
+        finding, title=start(finding.title, 300), evidence=start(finding.evidence, 700), fix=start(finding.fix, 700)
+    )

@@ -9,7 +9,8 @@ from sdkiln.diagnosis.explain import Explanation, explain_text
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.theme import fixed_font
-from sdkiln.gui.widgets import Text, column, scrolling
+from sdkiln.gui.widgets import Text, button, column, scrolling
+from sdkiln_backends.protocol.findings import Finding
 
 _LONGEST_SHOWN = 300_000
 _TYPING_PAUSE_MS = 200
@@ -45,6 +46,8 @@ class PasteBox(QPlainTextEdit):
 
 
 class LogPane(QWidget):
+    watch_asked = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self._work = Background(self)
@@ -71,12 +74,16 @@ class LogPane(QWidget):
 
     def show_explanation(self, explanation: Explanation, source: str = "") -> None:
         self._say_source(source)
-        self.findings.show_findings(explanation.findings)
+        self.findings.show_findings(explanation.findings, self._buttons)
         self.facts.say("\n".join(explanation.facts.lines))
 
     def hide_answer(self) -> None:
         self._work.forget()
         self._answer.hide()
+
+    def _buttons(self, finding: Finding) -> list[QWidget]:
+        offers_watch = "`sdkiln watch" in finding.fix
+        return [button("Watch a command…", self.watch_asked.emit, icon="terminal")] if offers_watch else []
 
     def _say_source(self, text: str) -> None:
         self.source.say(text)
