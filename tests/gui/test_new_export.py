@@ -1,0 +1,112 @@
+"""The choices on the New export page, and what they come to."""
+
+import shutil
+from dataclasses import replace
+
+from PySide6.QtGui import QGuiApplication
+
+from sdkiln.cli.export_options import export_options
+from sdkiln.cli.parser import build_parser
+from sdkiln.gui.machine import knowledge
+from sdkiln.hardware.detect import detect_host
+from sdkiln.jobs.listing import list_jobs
+from sdkiln.system.processes import command_words
+from sdkiln_backends.protocol.host import Gpu, GpuUser
+from sdkiln_backends.protocol.units import GIB
+from sdkiln_resources import ICON, PRACTICE_MODEL
+from tests.gui.driving import centre_colour, codes, named, words
+
+
+def with_cards(monkeypatch, *gpus):
+    host = replace(detect_host(), gpus=list(gpus), driver="580.65", cuda="13.0")
+    monkeypatch.setattr(knowledge, "detect_host", lambda: host)
+
+
+def test_a_found_model_is_picked_by_its_preview(user_home, open_window, click, click_item, until, dialog, tiny_sdxl):
+    models = user_home / "ComfyUI" / "models" / "checkpoints"
+    shutil.copytree(PRACTICE_MODEL, models / "another")
+    shutil.copytree(tiny_sdxl[1], models / "tiny-xl")
+    shutil.copyfile(ICON.with_name("practice.png"), models / "tiny-xl.preview.jpeg")
+    page = open_window().export
+    until(lambda: named(page, "Your models (2)"))
+    click(page.model.mine)
+    dialog().search.setText("XL comfy")
+    click_item(dialog().grid, 0)
+    until(lambda: page.model.family.text() == "SDXL" and centre_colour(page.model.preview) == "red")
+    assert list(map(str, page.sizes.tiles))[:3] == ["832x1216", "896x1152", "768x1344"]
+    assert list(map(str, page.sizes.chosen)) == ["832x1216"]
+
+
+def test_sizes(window, click, dialog):
+    page = window.export
+    click(named(page.sizes, "128 by 192, portrait"))
+    assert not page.footer.export.isEnabled()
+    assert page.footer.note.text() == "Choose at least one size."
+    click(named(page.sizes, "128 by 128"))
+    click(page.sizes.custom)
+    dialog().field.setText("510x768")
+    click(dialog().add)
+    assert "512x768" in dialog().problem.text()
+    dialog().field.setText("512 x 768")
+    click(dialog().add)
+    assert page.request().options.sizes == ["128x128", "512x768"]
+
+
+def test_an_impossible_target_says_why_and_cannot_be_chosen(window, click):
+    cards = window.export.targets.cards
+    click(cards["tensorrt-classic"])
+    assert "no GPU" in cards["tensorrt-classic"].reason.text()
+    assert window.export.targets.chosen == "cpu"
+    click(cards["tensorrt-rtx"])
+    assert window.export.targets.chosen == "tensorrt-rtx:sm_89"
+
+
+def test_copy_as_command_gives_the_same_job(window, click, until, tmp_path):
+    page, advanced = window.export, window.export.advanced
+    page.model.choose(str(model := shutil.copytree(PRACTICE_MODEL, tmp_path / "Zoë's $(model)")))
+    until(lambda: page.model.usable)
+    click(named(page.sizes, "512 by 512"))
+    click(page.targets.cards["tensorrt-rtx"])
+    advanced.precision.setCurrentText("bf16")
+    advanced.out.setText(f'"{tmp_path}"')
+    advanced.check.setChecked(False)
+    advanced.limits.give_up.setText("45 min")
+    click(page.footer.copy)
+    program, *typed = command_words(QGuiApplication.clipboard().text())
+    arguments = build_parser().parse_args(typed)
+    assert (program, arguments.models, arguments.give_up_after) == ("sdkiln", [str(model)], "45 min")
+    assert export_options(arguments) == replace(page.request().options, sizes=["512x768,512x512"])
+    assert advanced.toggle.accessibleName() == "Advanced options (4 set)"
+
+
+def test_the_preflight_blocks_and_can_be_overridden(own_home, window, click, until):
+    page = window.export
+    assert page.footer.figures["memory_bytes"].text().endswith("iB")
+    page.advanced.limits.memory.setText("20 MB")
+    until(lambda: page.plan.blocked)
+    assert not page.footer.export.isEnabled()
+    assert "--force" not in words(page.findings)
+    click(named(page.findings, "Try it anyway"))
+    click(page.footer.export)
+    until(lambda: "memory-limit" in codes(window.jobs.panel.display.findings))
+    assert window.jobs.panel.display.charts.memory.accessibleDescription().endswith("Limit 20.0 MiB")
+
+
+def test_the_best_card_is_chosen_and_a_fix_is_one_click(open_window, click, until, monkeypatch):
+    free = Gpu("NVIDIA GeForce RTX 4090", "GPU-b", "sm_89", "1", "", 24 * GIB, 23 * GIB)
+    with_cards(monkeypatch, replace(free, uuid="GPU-a", number="0", memory_free=1 << 20, users=[GpuUser(7, "game", 23 * GIB)]), free)
+    page = open_window().export
+    assert page.targets.chosen == "tensorrt-rtx"
+    assert "RTX 4090" in words(page.targets.cards["tensorrt-rtx"])
+    until(lambda: named(page.findings, "Use GPU 1"))
+    click(named(page.findings, "Use GPU 1"))
+    until(lambda: not page.findings.findings)
+    assert page.request().options.device == page.place.devices.currentData() == "GPU-b"
+
+
+def test_a_missing_backend_has_a_set_up_button_that_asks_first(own_home, open_window, click, dialog, monkeypatch):
+    with_cards(monkeypatch, Gpu("NVIDIA A100-SXM4-40GB", "GPU-a", "sm_80", "0", "", 40 * GIB, 39 * GIB))
+    click(open_window().export.targets.cards["tensorrt-classic"].set_up)
+    assert "GiB to download" in words(dialog())
+    click(dialog().no)
+    assert not list_jobs()
