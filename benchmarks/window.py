@@ -70,7 +70,9 @@ def fill(home: Path) -> None:
         shutil.copytree(home / "demo", home / "sdkiln" / "exports" / f"export-{number}", copy_function=os.link)
     previews = [shutil.copy(picture, home / f"{number}.png") for number in range(4)]  # NTFS allows 1,023 links to one
     for number in range(MODELS):
-        (folder := home / "ComfyUI" / "models" / "checkpoints" / f"style-{number % 40}").mkdir(parents=True, exist_ok=True)
+        (folder := home / "ComfyUI" / "models" / "checkpoints" / f"style-{number % 40}").mkdir(
+            parents=True, exist_ok=True
+        )
         (folder / f"model-{number}.safetensors").touch()
         os.link(previews[number % len(previews)], folder / f"model-{number}.png")
 
@@ -105,7 +107,8 @@ class Bench:
         gaps, self._gaps = sorted(self._gaps, reverse=True), []
         worst = "; ".join(f"{gap * 1000:.0f} ms ({cpu * 1000:.0f} on a core) {doing}" for gap, cpu, doing in gaps[:3])
         over = sum(gap > 0.1 for gap, _, _ in gaps)
-        print(f"{part}: {over} of {len(gaps):,} gaps in {sum(gap for gap, _, _ in gaps):.0f} s over 100 ms. Longest: {worst}")
+        seconds = sum(gap for gap, _, _ in gaps)
+        print(f"{part}: {over} of {len(gaps):,} gaps in {seconds:.0f} s over 100 ms. Longest: {worst}")
 
     def do(self, doing: str, action: Callable[[], object], done: Callable[[], object] = lambda: True) -> None:
         self._doing = doing
@@ -119,11 +122,14 @@ class Bench:
         self.do("listing", lambda: window.show_page("library"), lambda: len(library.grid.items) >= EXPORTS)
         self.do("scrolling exports", lambda: scroll_through(library.grid))
         self.do("searching exports", lambda: type_into(library.search, "export-49"))
-        self.do("opening an export", lambda: window.show_export(library.grid.items[0].export), library.view.stage.isVisible)
+        self.do(
+            "opening an export", lambda: window.show_export(library.grid.items[0].export), library.view.stage.isVisible
+        )
         for page in reversed(window.pages):
             self.do(f"turning to {page}", functools.partial(window.show_page, page))
         self.do("opening the models", model.show_gallery)
-        assert (gallery := model.gallery)
+        gallery = model.gallery
+        assert gallery
         self.do("scrolling models", lambda: scroll_through(gallery.grid))
         self.do("searching models", lambda: type_into(gallery.search, "model-199"))
         gallery.reject()
@@ -132,17 +138,24 @@ class Bench:
         panel, log = self.window.jobs.panel, self.window.jobs.panel.display.log
         dialog = self.window.jobs.ask_for_command()
         dialog.command.setText(command_line(sys.executable, "-c", PRINTING))
-        self.do("starting the command", dialog.start.click, lambda: panel.isVisible() and "Watch" in panel.display.title.text())
+        self.do(
+            "starting the command",
+            dialog.start.click,
+            lambda: panel.isVisible() and "Watch" in panel.display.title.text(),
+        )
         self.do("following", self.window.start_search, lambda: len(log.lines.text) > LINES)
         self.do("scrolling", lambda: scroll_through(log.lines))
         self.do("searching", lambda: type_into(log.search, "0.99 ms"))
-        assert (job := panel.job)
+        job = panel.job
+        assert job
         self.do("reading it anew", lambda: log.show_folder(job.logs), lambda: len(log.lines.text) > LINES)
 
     def build(self) -> None:
         window, page, display = self.window, self.window.export, self.window.jobs.panel.display
         window.show_page("export")
-        self.do("choosing", lambda: page.model.choose(self._model), lambda: page.plan and page.footer.export.isEnabled())
+        self.do(
+            "choosing", lambda: page.model.choose(self._model), lambda: page.plan and page.footer.export.isEnabled()
+        )
         self.do("choosing", page.targets.cards["tensorrt-rtx"].click, lambda: page.plan and "rtx" in page.plan.target)
         self.do("starting", page.footer.export.click, lambda: display.shown and not display.shown.view.ended)
         self._doing = "building"

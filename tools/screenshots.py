@@ -27,7 +27,9 @@ from sdkiln_resources import PRACTICE_MODEL
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 IN_DOCS = {"export-light": "window", "job-running-dark": "job", "drawn-light": "library", "compared-dark": "compare"}
 PROMPTS = ("a yellow triangle", "a green circle", "a purple square", "a blue triangle")
-STALLING = "import time; print('Compiling the UNet'); print('FutureWarning: `torch_dtype` is deprecated'); time.sleep(600)"
+STALLING = (
+    "import time; print('Compiling the UNet'); print('FutureWarning: `torch_dtype` is deprecated'); time.sleep(600)"
+)
 
 
 def pause(milliseconds: int) -> None:
@@ -188,7 +190,14 @@ def main() -> None:
         os.environ.update(dict.fromkeys(("HOME", "USERPROFILE", "APPDATA", "XDG_CONFIG_HOME", "HF_HOME"), home))
         os.environ["SDKILN_HOME"] = str(Path(home, "sdkiln"))
         tour = Tour(Path(home), review)
-        every = (tour.empty_pages, tour.main_journey, tour.export_page, tour.jobs_page, tour.library_page, tour.the_rest)
+        every = (
+            tour.empty_pages,
+            tour.main_journey,
+            tour.export_page,
+            tour.jobs_page,
+            tour.library_page,
+            tour.the_rest,
+        )
         for part in every if review else [tour.main_journey]:
             part()
         tour.window.close()

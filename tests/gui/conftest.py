@@ -57,7 +57,9 @@ def click(qtbot, until):
 def click_item(qtbot, until):
     def clicked(view, row):
         until(lambda: view.isVisible() and not view.visualRect(view.model().index(row, 0)).isEmpty())
-        qtbot.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, pos=view.visualRect(view.model().index(row, 0)).center())
+        qtbot.mouseClick(
+            view.viewport(), Qt.MouseButton.LeftButton, pos=view.visualRect(view.model().index(row, 0)).center()
+        )
 
     return clicked
 

@@ -16,7 +16,7 @@ from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.widgets import plain_tip
 from tests.gui.driving import choose, named
 
-HARMLESS = "`torch_dtype` is deprecated! Use `dtype` instead!"
+HARMLESS = "[TRT] [W] Your ONNX model has been generated with INT64 weights"
 
 
 def every_screen(window, demo, until):
@@ -27,7 +27,11 @@ def every_screen(window, demo, until):
         yield window.pages[page]
     window.show_export(demo.export)
     until(window.library.view.draw_panel.isVisible)
-    for page, tabs in (("library", window.library.view.tabs), ("machine", window.machine.tabs), ("jobs", window.jobs.panel.display.tabs)):
+    for page, tabs in (
+        ("library", window.library.view.tabs),
+        ("machine", window.machine.tabs),
+        ("jobs", window.jobs.panel.display.tabs),
+    ):
         window.show_page(page)
         for index in range(tabs.count()):
             tabs.setCurrentIndex(index)
@@ -44,7 +48,9 @@ def test_every_control_is_named_and_reached_by_tab_and_nothing_is_markup(demo, w
         for _ in range(80):
             window.focusNextChild()
             reached.add(window.focusWidget())
-        assert not [each for each in shown if isinstance(each, QAbstractButton) and each not in reached]
+        assert not [
+            each.accessibleName() for each in shown if isinstance(each, QAbstractButton) and each not in reached
+        ]
         for each in reached:
             assert each.accessibleName() or each.text(), each
         fields = [each for each in shown if isinstance(each, QComboBox | QAbstractSpinBox)]
@@ -82,7 +88,10 @@ def test_choices_geometry_and_appearance_are_remembered(own_home, open_window, c
     second = type(first)()
     until(lambda: second.export.plan)
     assert (second.appearance, second.height()) == ("dark", 650)
-    assert (second.export.request().options.sizes, second.export.targets.chosen) == (["128x192", "128x128"], "tensorrt-rtx:sm_89")
+    assert (second.export.request().options.sizes, second.export.targets.chosen) == (
+        ["128x192", "128x128"],
+        "tensorrt-rtx:sm_89",
+    )
     choose(second.menuBar(), "Light")
     for each in (first, second):
         each.close()
@@ -111,7 +120,9 @@ def test_an_unexpected_exception_shows_details_to_copy(window, click, dialog, mo
 
 
 def test_the_window_imports_no_heavy_library():
-    probe = "import sys, sdkiln.gui.application; print({'numpy', 'torch', 'onnx', 'huggingface_hub'} & set(sys.modules))"
+    probe = (
+        "import sys, sdkiln.gui.application; print({'numpy', 'torch', 'onnx', 'huggingface_hub'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
 
 

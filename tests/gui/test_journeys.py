@@ -122,7 +122,9 @@ def test_a_stall_asks_and_is_stopped_only_when_told(own_home, window, watch, cli
     assert not own_home.processes("drills.py")
 
 
-def test_a_stuck_job_is_stopped_once_its_window_closes_and_the_next_shows_why(own_home, open_window, watch, click, until):
+def test_a_stuck_job_is_stopped_once_its_window_closes_and_the_next_shows_why(
+    own_home, open_window, watch, click, until
+):
     first = open_window()
     until(watch(first, command("sleep"), "2").question.isVisible)
     first.close()

@@ -11,7 +11,7 @@ from sdkiln.gui.machine import knowledge
 from sdkiln.hardware.detect import detect_host
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.system.processes import command_words
-from sdkiln_backends.protocol.host import Gpu, GpuUser
+from sdkiln_backends.protocol.host import Computer, Gpu, GpuUser
 from sdkiln_backends.protocol.units import GIB
 from sdkiln_resources import ICON, PRACTICE_MODEL
 from tests.gui.driving import centre_colour, codes, named, words
@@ -79,22 +79,29 @@ def test_copy_as_command_gives_the_same_job(window, click, until, tmp_path):
     assert advanced.toggle.accessibleName() == "Advanced options (4 set)"
 
 
-def test_the_preflight_blocks_and_can_be_overridden(own_home, window, click, until):
+def test_the_preflight_blocks_and_can_be_overridden(own_home, open_window, click, until, monkeypatch):
+    small = replace(detect_host(), computer=Computer(memory_total=64 << 20, memory_available=32 << 20))
+    monkeypatch.setattr(knowledge, "detect_host", lambda: small)
+    window = open_window()
     page = window.export
     assert page.footer.figures["memory_bytes"].text().endswith("iB")
-    page.advanced.limits.memory.setText("20 MB")
-    until(lambda: page.plan.blocked)
+    assert codes(page.findings) == ["memory-short"]
     assert not page.footer.export.isEnabled()
     assert "--force" not in words(page.findings)
     click(named(page.findings, "Try it anyway"))
+    page.advanced.limits.memory.setText("20 MB")
     click(page.footer.export)
     until(lambda: "memory-limit" in codes(window.jobs.panel.display.findings))
-    assert window.jobs.panel.display.charts.memory.accessibleDescription().endswith("Limit 20.0 MiB")
+    assert window.jobs.panel.display.charts.memory.accessibleDescription().endswith("of its limit of 20.0 MiB")
 
 
 def test_the_best_card_is_chosen_and_a_fix_is_one_click(open_window, click, until, monkeypatch):
     free = Gpu("NVIDIA GeForce RTX 4090", "GPU-b", "sm_89", "1", "", 24 * GIB, 23 * GIB)
-    with_cards(monkeypatch, replace(free, uuid="GPU-a", number="0", memory_free=1 << 20, users=[GpuUser(7, "game", 23 * GIB)]), free)
+    with_cards(
+        monkeypatch,
+        replace(free, uuid="GPU-a", number="0", memory_free=1 << 20, users=[GpuUser(7, "game", 23 * GIB)]),
+        free,
+    )
     page = open_window().export
     assert page.targets.chosen == "tensorrt-rtx"
     assert "RTX 4090" in words(page.targets.cards["tensorrt-rtx"])

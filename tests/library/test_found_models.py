@@ -79,13 +79,32 @@ def test_a_config_is_read_however_it_was_saved(tmp_path, encoding, newline, inde
 
 @pytest.mark.parametrize("option", ["--ckpt-dir a/b", '--ckpt-dir="a\\b"', "--ckpt-dir 'a/b'", '--ckpt-dir \\"a/b\\"'])
 def test_launcher_options(tmp_path, option):
-    assert webui_folders(put(tmp_path / "webui-user.sh", f'export COMMANDLINE_ARGS="--api {option}"')) == [tmp_path / "a/b"]
+    assert webui_folders(put(tmp_path / "webui-user.sh", f'export COMMANDLINE_ARGS="--api {option}"')) == [
+        tmp_path / "a/b"
+    ]
 
 
-PIECES = ["a:", "\n", "  ", "base_path: ", "checkpoints: ", "- ", "[", "{", "&a ", "*a", "!!python/none ", "~x", "\0", '"']
+PIECES = [
+    "a:",
+    "\n",
+    "  ",
+    "base_path: ",
+    "checkpoints: ",
+    "- ",
+    "[",
+    "{",
+    "&a ",
+    "*a",
+    "!!python/none ",
+    "~x",
+    "\0",
+    '"',
+]
 
 
-@given(st.one_of(st.binary(), st.lists(st.sampled_from([*PIECES, "--ckpt-dir "])).map(lambda each: "".join(each).encode())))
+@given(
+    st.one_of(st.binary(), st.lists(st.sampled_from([*PIECES, "--ckpt-dir "])).map(lambda each: "".join(each).encode()))
+)
 def test_any_config_gives_only_absolute_paths(tmp_path_factory, data):
     (config := tmp_path_factory.getbasetemp() / "any-config").write_bytes(data)
     assert all(path.is_absolute() for path in comfy_folders(config) + webui_folders(config))
@@ -95,5 +114,7 @@ def test_any_config_gives_only_absolute_paths(tmp_path_factory, data):
 def test_the_command_adds_and_removes_a_folder(user_home, bare_app, tmp_path):
     model = put(tmp_path / "my models" / "Zoë.safetensors")
     assert bare_app("models", "--add-folder", model).finding["code"] == "folder-not-found"
-    assert [each["path"] for each in bare_app("models", "ZOË", "--add-folder", model.parent).json["models"]] == [str(model)]
+    assert [each["path"] for each in bare_app("models", "ZOË", "--add-folder", model.parent).json["models"]] == [
+        str(model)
+    ]
     assert not bare_app("models", "zoë", "--remove-folder", model.parent).ok().json["models"]

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QApplication
 from sdkiln.gui.theme import apply_theme
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.window import MainWindow
+from sdkiln.support.crashes import watch_window
 from sdkiln.system.qt import claim_taskbar_icon
 from sdkiln.system.settings import read_settings
 from sdkiln_resources import ICON
@@ -24,7 +25,9 @@ def run_window() -> int:
     application, window = open_window()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's event loop would swallow Ctrl-C
     UnexpectedErrors(window).install()
-    return application.exec()
+    window.offer_bundle_after_a_crash()
+    with watch_window():
+        return application.exec()
 
 
 def open_window() -> tuple[QApplication, MainWindow]:

@@ -10,6 +10,15 @@ from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, resty
 from sdkiln_backends.protocol.findings import Finding, most_important_first
 
 _LONGEST_EVIDENCE = 1500
+_FIELDS = {
+    "--memory-limit": "the memory limit",
+    "--stall-after": "Stuck after",
+    "--give-up-after": "Give up after",
+    "--device": "the Device list",
+    "--on HOST": "Add a machine",
+    "--precision": "the precision",
+    "--vae-precision": "the VAE precision",
+}
 
 
 class Notice(Frame):
@@ -44,7 +53,8 @@ class Notice(Frame):
         return self
 
     def show_finding(self, finding: Finding) -> "Notice":
-        fix = f"What to do: {finding.fix}" if finding.fix and finding.severity == "error" else finding.fix
+        fix = "\n".join(map(_in_the_windows_words, finding.fix.split("\n")))
+        fix = f"What to do: {fix}" if fix and finding.severity == "error" else fix
         return self.say(finding.severity, finding.title, finding.evidence, fix)
 
 
@@ -75,6 +85,13 @@ class FindingList(QWidget):
 
     def clear(self) -> None:
         self.show_findings([])
+
+
+def _in_the_windows_words(advice: str) -> str:
+    """An option becomes the name of its field, unless the line gives a command to type."""
+    for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
+        advice = advice.replace(f" ({option})", "").replace(option, field)
+    return advice
 
 
 def show_refusal(parent: QWidget, finding: Finding) -> None:

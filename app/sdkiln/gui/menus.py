@@ -13,7 +13,7 @@ from sdkiln import __version__
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.sidebar import PAGES
 from sdkiln.gui.widgets import Text, button, row
-from sdkiln.system.settings import Appearance
+from sdkiln.system.settings import Appearance, Settings
 
 if TYPE_CHECKING:
     from sdkiln.gui.window import MainWindow
@@ -24,7 +24,7 @@ _EDITS = {"&Undo": _KEY.Undo, "&Redo": _KEY.Redo, "Cu&t": _KEY.Cut, "&Copy": _KE
 _ABOUT = "Compiles Stable Diffusion for an accelerator, and proves the engine with a picture. It sends no telemetry."
 
 
-def add_menus(window: "MainWindow") -> None:
+def add_menus(window: "MainWindow", settings: Settings) -> None:
     bar = window.menuBar()
     file = bar.addMenu("&File")
     _add(file, "&New export", _KEY.New, lambda: window.show_page("export"))
@@ -50,7 +50,12 @@ def add_menus(window: "MainWindow") -> None:
     for appearance, title in _APPEARANCES.items():
         action = _add(appearances, title, "", functools.partial(window.set_appearance, appearance))
         group.addAction(action).setCheckable(True)
-        action.setChecked(appearance == window.appearance)
+        action.setChecked(appearance == settings.appearance)
+    notifying: QAction = _add(
+        view, "N&otify me when a job ends", "", lambda: window.set_notifying(notifying.isChecked())
+    )
+    notifying.setCheckable(True)
+    notifying.setChecked(settings.notify)
 
     help_menu = bar.addMenu("&Help")
     _add(help_menu, "&Keyboard shortcuts", _KEY.HelpContents, lambda: _show_shortcuts(window))

@@ -27,7 +27,6 @@ class PageButton(Tile):
     def __init__(self, title: str, icon: str) -> None:
         super().__init__(title)
         self._title, self._icon, self.badge = title, icon, ""
-        self.setAutoExclusive(True)
         self.setFixedHeight(line_height() + 18)
 
     def paint(self, painter: QPainter) -> None:
@@ -83,12 +82,15 @@ class Sidebar(Frame):
         layout = column(row(logo, Text("SD Kiln", "large", wrap=False)), spacing=3, margin=12)
         layout.addSpacing(14)
         for key, each in self.buttons.items():
-            each.toggled.connect(lambda checked, key=key: self.page_chosen.emit(key) if checked else None)
             each.clicked.connect(lambda _, key=key: self.page_chosen.emit(key))
             layout.addWidget(each)
         layout.addStretch()
         layout.addWidget(self.running)
         self.setLayout(layout)
+
+    def mark(self, page: str) -> None:
+        for key, each in self.buttons.items():
+            each.setChecked(key == page)
 
     def show_queue(self, state: QueueState) -> None:
         jobs, count = self.buttons["jobs"], len(state.under_way)

@@ -80,6 +80,7 @@ def apply_theme(application: QApplication, appearance: Appearance = "system") ->
     if not application.styleSheet():
         application.setStyle("Fusion")
         application.setFont(_readable(application.font()))
+    application.setStyleSheet("")  # replacing one sheet with another takes Qt many times as long
     palette = QPalette(colour("card"), colour("window"))
     for name, roles in _PALETTE.items():
         for role in roles:

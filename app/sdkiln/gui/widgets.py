@@ -201,7 +201,10 @@ def line_edit(name: str, placeholder: str) -> QLineEdit:
 
 def search_box(name: str) -> QLineEdit:
     made = line_edit(name, name)
-    made.addAction(themed_icon("search", "muted"), QLineEdit.ActionPosition.LeadingPosition).setText(name)
+    made.setObjectName("search")
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(10, 0, 0, 0)
+    layout.addWidget(Glyph("search", side=16), alignment=Qt.AlignmentFlag.AlignLeft)
     return made
 
 
@@ -299,3 +302,4 @@ def refill(layout: QLayout, widgets: list[QWidget]) -> None:
             old.deleteLater()
     for widget in widgets:
         layout.addWidget(widget)
+        widget.show()  # Qt would wait a frame, which flickers

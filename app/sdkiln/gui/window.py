@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QWidget
 
 from sdkiln.exports.placement import is_export
 from sdkiln.gui.background import Background, ignore
-from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.dialogs import Dialog, Question
 from sdkiln.gui.export.page import ExportPage
 from sdkiln.gui.findings import show_refusal
 from sdkiln.gui.jobs.page import JobsPage
@@ -20,10 +20,14 @@ from sdkiln.gui.machine.page import MachinePage
 from sdkiln.gui.menus import add_menus
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.sidebar import Sidebar
+from sdkiln.gui.support.bundle_dialog import open_bundle_dialog
+from sdkiln.gui.support.page import SupportPage
+from sdkiln.gui.tab_order import move_focus
 from sdkiln.gui.theme import apply_theme
 from sdkiln.gui.toast import Toast
 from sdkiln.gui.widgets import button, row
 from sdkiln.jobs.job import Job
+from sdkiln.support.crashes import Crash, crash_to_offer
 from sdkiln.system.settings import Appearance, change_settings, read_settings
 from sdkiln.work.announcing import ask_for_announcement
 
@@ -49,7 +53,7 @@ class MainWindow(QMainWindow):
         self.export = ExportPage(self.shell, self.knowledge, settings.choices)
         self.jobs = JobsPage(self.shell, self.queue)
         self.library = LibraryPage(self.shell, self.knowledge)
-        self.machine, self.support = MachinePage(self.shell, self.knowledge), QWidget()
+        self.machine, self.support = MachinePage(self.shell, self.knowledge), SupportPage()
         self.pages: dict[str, QWidget] = {
             "export": self.export,
             "jobs": self.jobs,
@@ -62,15 +66,15 @@ class MainWindow(QMainWindow):
             self._stack.addWidget(page)
         self.setCentralWidget(row(self.sidebar, self._stack, stretched=1, spacing=0))
         self.toast = Toast(self._stack)
-        add_menus(self)
-        self.sidebar.buttons["export"].setChecked(True)
+        add_menus(self, settings)
+        self.sidebar.mark("export")
         self._stack.setFocus()
         self._connect()
 
     def show_page(self, key: str) -> None:
         self._user_has_moved = True
         self._stack.setCurrentWidget(self.pages[key])
-        self.sidebar.buttons[key].setChecked(True)
+        self.sidebar.mark(key)
 
     def show_job(self, job: Job, just_started: bool = False) -> None:
         self.jobs.show_job(job, just_started)
@@ -93,7 +97,19 @@ class MainWindow(QMainWindow):
         self.export.model.look_for_models()
 
     def save_bundle(self) -> None:
-        self.show_page("support")
+        open_bundle_dialog(self, self.jobs.panel.job)
+
+    def offer_bundle_after_a_crash(self) -> None:
+        def offer(crash: Crash | None) -> None:
+            if crash:
+                text = f"{crash.sentence} A support bundle gathers what is known of it, masked. Nothing is uploaded."
+                title, answer = "Something ended unexpectedly", "Make a bundle…"
+                Question(self, title, text, answer, lambda: open_bundle_dialog(self, crash.job)).no.relabel("Not now")
+
+        Background(self).run(crash_to_offer, offer, ignore)
+
+    def set_notifying(self, wanted: bool) -> None:
+        Background(self).run(lambda: change_settings(notify=wanted), ignore, self.shell.refused.emit)
 
     def set_appearance(self, appearance: Appearance) -> None:
         self.appearance = appearance
@@ -123,6 +139,9 @@ class MainWindow(QMainWindow):
         dialog.accepted.connect(self.close)
         dialog.open()
 
+    def focusNextPrevChild(self, forwards: bool) -> bool:
+        return move_focus(self, forwards)
+
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(event.mimeData().hasUrls() or event.mimeData().hasText())
 
@@ -131,6 +150,7 @@ class MainWindow(QMainWindow):
         path = Path(url.toLocalFile()) if url and url.isLocalFile() else None
         if path and path.suffix.lower() in _SUPPORT_FILES:
             self.show_page("support")
+            self.support.open_paths([Path(each.toLocalFile()) for each in event.mimeData().urls()])
         elif path and is_export(folder := path.parent if path.name == "manifest.json" else path):
             self.show_export(folder)
         else:

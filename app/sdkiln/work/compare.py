@@ -2,8 +2,10 @@
 
 import contextlib
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import psutil
 
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
@@ -20,6 +22,9 @@ from sdkiln_backends.protocol.records import Json, RecordError, from_json, read_
 from sdkiln_backends.protocol.steps import Downloaded, HashWeights, PictureSettings, WeightHashes
 
 _NOISE, _SMALL_GAIN = 1.05, 1.25
+_BUSY_CORES, _LOOKING_SECONDS = 0.6, 0.4
+_BUSY = "Other programs were using the CPU, so both speeds are unreliable."
+_TOY = "The practice model is so small that this says little about a real one."
 _RESULT = "result.json"
 
 
@@ -35,6 +40,7 @@ class ComparePlan:
 class SideBySide:
     engines: Drawn
     pytorch: Drawn
+    caveats: list[str] = field(default_factory=list)
     version: int = 1
 
     @property
@@ -83,13 +89,17 @@ def compare_job(session: Session, work: Json) -> Result:
     def order(name: str) -> PictureOrder:
         return PictureOrder(plan.settings, session.job.folder / f"{name}.png")
 
+    busy = _machine_is_busy()
     engines = session.run(
         ours, TimeEngines(export.backends, export.folder, order("engines")), Drawn, launch=export.launch
     )
     sources = [Source(network, model.parts[network.role].weights) for network in model.networks([size])]
     request = TimePyTorch(export.folder, sources, engines.device != "CPU", order("pytorch"))
-    both = SideBySide(engines, session.run(theirs, request, Drawn, launch=plan.pytorch))
-    return Result(export.folder, summary=both.verdict, report=_store(both, comparison_path(export.folder, manifest)))
+    pytorch = session.run(theirs, request, Drawn, launch=plan.pytorch)
+    busy = pytorch.device == "CPU" and (busy or _machine_is_busy())
+    both = SideBySide(engines, pytorch, [_BUSY] * busy + [_TOY] * manifest.model.practice)
+    summary = " ".join([both.verdict, *both.caveats])
+    return Result(export.folder, summary=summary, report=_store(both, comparison_path(export.folder, manifest)))
 
 
 def comparison_path(export: Path, manifest: Manifest) -> Path:
@@ -114,7 +124,12 @@ def _placed(both: SideBySide, folder: Path) -> SideBySide:
     def moved(drawn: Drawn) -> Drawn:
         return replace(drawn, picture=replace(drawn.picture, path=folder / drawn.picture.path.name))
 
-    return SideBySide(moved(both.engines), moved(both.pytorch))
+    return replace(both, engines=moved(both.engines), pytorch=moved(both.pytorch))
+
+
+def _machine_is_busy() -> bool:
+    """Call it while no worker runs."""
+    return sum(psutil.cpu_percent(_LOOKING_SECONDS, percpu=True)) / 100 > _BUSY_CORES
 
 
 def _require_same_weights(hashes: WeightHashes, model: Model, manifest: Manifest) -> None:

@@ -18,6 +18,7 @@ _TITLE = "Advanced options"
 
 class Advanced(QWidget):
     changed = Signal()
+    unfolded = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,6 +53,8 @@ class Advanced(QWidget):
     def unfold(self, shown: bool) -> None:
         self._fields.setVisible(shown)
         self.toggle.relabel(self.toggle.accessibleName(), "open" if shown else "closed")
+        if shown:
+            self.unfolded.emit()
 
     def offer_environments(self, names: list[str]) -> None:
         box, chosen = self.environment, self.environment.currentData()

@@ -121,7 +121,8 @@ class ModelCard(QWidget):
         if found.practice:
             self._say("The practice model", "Ready", "good", _PRACTICE)
         elif found.usable and found.family:
-            self._say(_short_name(self.text), FAMILY_TITLES[found.family], "good", f"{found.summary}.")
+            what = found.summary.rpartition(" is an ")[2]
+            self._say(_short_name(self.text), FAMILY_TITLES[found.family], "good", f"An {what}.")
         else:
             self._refuse(found.findings[0])
         self.changed.emit()

@@ -31,7 +31,7 @@ from sdkiln.planning.recipe import ExportOptions
 from sdkiln.planning.sizes import parse_sizes, usual_sizes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 
-_SETTLING_MS = 150
+_SETTLING_MS, _LAYOUT_MS = 150, 50
 _GUTTER = 104
 _ALREADY_SHOWN = ("practice-model", "target-chosen")  # by the cards
 
@@ -49,7 +49,7 @@ class ExportPage(QWidget):
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", self.model),
             _section("2", "Size", "One or several", self.sizes),
-            _section("3", "Target", "What it will run on", stack(self.targets, self.place)),
+            _section("3", "Target", "Where it runs", stack(self.targets, self.place)),
             _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
             spacing=14,
             side_margin=PAGE_MARGIN,
@@ -67,6 +67,7 @@ class ExportPage(QWidget):
         self.model.changed.connect(self._model_changed)
         for part in (self.sizes, self.targets, self.advanced):
             part.changed.connect(self._replan)
+        self.advanced.unfolded.connect(lambda: self._bring_into_sight(self.advanced))
         self.place.changed.connect(self._place_changed)
         self.targets.set_up_wanted.connect(self._set_up)
         self.model.choose(remembered.get("model", PRACTICE))
@@ -151,7 +152,10 @@ class ExportPage(QWidget):
     ) -> None:
         self.findings.show_findings(findings, buttons)
         if blocked and not self.advanced.isAncestorOf(self.focusWidget() or self):
-            QTimer.singleShot(50, self, lambda: self._scroll.ensureWidgetVisible(self.findings, 0, 12))
+            self._bring_into_sight(self.findings)
+
+    def _bring_into_sight(self, widget: QWidget) -> None:
+        QTimer.singleShot(_LAYOUT_MS, self, lambda: self._scroll.ensureWidgetVisible(widget, 0, 12))
 
     def _apply(self, remedy: Remedy) -> None:
         if remedy.install:
@@ -194,7 +198,8 @@ class ExportPage(QWidget):
 
 
 def _section(number: str, title: str, hint: str, content: QWidget) -> QWidget:
-    name = stack(Text(f"{number}  {title}", "large"), Text(hint, "small", "muted"), spacing=0, top=True)
+    heading = row(Text(number, "large", "accent", wrap=False), Text(title, "large", wrap=False), spacing=7)
+    name = stack(heading, Text(hint, "small", "muted"), spacing=0, top=True)
     name.setFixedWidth(_GUTTER)
     made = row(name, content, stretched=1, spacing=4)
     if layout := made.layout():

@@ -54,6 +54,7 @@ class CustomSize(Dialog):
         self.add = button("Add", self._read, primary=True)
         self.body.addWidget(self.field)
         self.body.addWidget(self.problem)
+        self.problem.hide()
         self.add_buttons(button("Cancel", self.reject), self.add)
 
     def _read(self) -> None:
@@ -61,6 +62,7 @@ class CustomSize(Dialog):
             self.sizes = parse_sizes([self.field.text()])
         except KilnError as error:
             self.problem.say(f"{error.finding.title}. {error.finding.fix}")
+            self.problem.show()
         else:
             self.accept()
 

@@ -89,7 +89,8 @@ class TargetCards(QWidget):
         if (shown := [survey.targets, [runs_on(each, survey) for each in survey.targets]]) == self._shown:
             return
         self._shown = list(shown)
-        self.cards = {report.target: TargetCard(report, survey) for report in survey.targets}
+        reports = sorted(survey.targets, key=lambda report: report.status == "impossible")
+        self.cards = {report.target: TargetCard(report, survey) for report in reports}
         refill(self._flow, list(self.cards.values()))
         name, _, architecture = self.picked.partition(":")
         usable = [card for card in self.cards.values() if card.usable]

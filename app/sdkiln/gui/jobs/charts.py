@@ -24,7 +24,7 @@ class Chart(QWidget):
         super().__init__()
         self._title, self._tone, self._value, self._words = title, tone, value, words
         self._timeline, self._limit, self._limit_name, self._top = Timeline(), 0.0, "", 1.0
-        self._headline = ""
+        self._headline, self._live, self._peak = "", False, 0.0
         self._pointer: float | None = None
         self.points: list[tuple[float, float]] = []
         self.setMouseTracking(True)
@@ -36,6 +36,7 @@ class Chart(QWidget):
         values = ((reading.at, self._value(reading)) for reading in timeline.readings)
         self.points = [(at, value) for at, value in values if value is not None and math.isfinite(at + value)]
         peak = max((value for _, value in self.points), default=0)
+        self._live, self._peak = live, peak
         near_limit = limit and (not limit_name or limit < peak * _FAR_FROM_LIMIT)
         self._top = (max(limit, peak) * 1.06 if near_limit else peak * 1.3) or 1
         self._headline = self._words(self.points[-1][1] if live else peak) if self.points else ""
@@ -71,11 +72,13 @@ class Chart(QWidget):
 
     @property
     def _limit_text(self) -> str:
-        return f"{self._limit_name} {self._words(self._limit)}" if self._limit_name and self._limit else ""
+        if not (self._limit_name and self._limit):
+            return ""
+        return f"Peak at {self._peak / self._limit:.0%} of {self._limit_name} {self._words(self._limit)}"
 
     @property
     def _span(self) -> float:
-        return max(_LEAST_SECONDS, self._timeline.seconds)
+        return max(_LEAST_SECONDS if self._live else 1, self._timeline.seconds)
 
     def _paint_plot(self, painter: QPainter, plot: QRectF) -> None:
         left, bottom = plot.left(), plot.bottom()
@@ -125,7 +128,7 @@ class Charts(QWidget):
             self._grid.addWidget(chart, index % 2, index // 2)
 
     def show_timeline(self, timeline: Timeline, live: bool, memory_limit: int | None) -> None:
-        limit = (memory_limit, "Limit") if memory_limit else (timeline.memory_total, "The machine has")
+        limit = (memory_limit, "its limit of") if memory_limit else (timeline.memory_total, "the machine's")
         self.memory.show_timeline(timeline, live, *limit)
         self.cpu.show_timeline(timeline, live, 1)
         self.device_memory.show_timeline(timeline, live)

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
 
 from sdkiln.gui.background import Background
-from sdkiln.gui.findings import FindingList
+from sdkiln.gui.findings import FindingList, Notice
 from sdkiln.gui.jobs.charts import Charts
 from sdkiln.gui.jobs.log_view import LogView
 from sdkiln.gui.jobs.looks import look_of, moment_text
@@ -48,7 +48,7 @@ class JobDisplay(QScrollArea):
         self._progress = stack(row(self.activity, self.outlook, stretched=0), self.bar)
         self._watchdog = row(self._pulse, self.verdict, stretched=1)
         self._live = card(self._progress, self._watchdog)
-        self.summary, self.findings = Text(), FindingList()
+        self.summary, self.findings, self.warnings = Notice(), FindingList(), FindingList()
         self.steps, self.charts, self.log = StepList(), Charts(), LogView()
         self._steps_card = card(self.steps, margin=6)
         self.tabs = QTabWidget(documentMode=True)
@@ -58,7 +58,9 @@ class JobDisplay(QScrollArea):
         self.tabs.addTab(self.log, "Log")
         names = stack(self.title, row(self.state, self.facts, stretched=1), spacing=4)
         heading = row(names, *filter(None, [beside_title]), stretched=0, spacing=16)
-        layout = column(heading, self.summary, self.findings, *filter(None, [under_findings]), self._live, spacing=10)
+        layout = column(
+            heading, self.summary, self.findings, *filter(None, [under_findings]), self._live, self.warnings, spacing=10
+        )
         layout.addWidget(self.tabs, 1)
         content = QWidget()
         content.setLayout(layout)
@@ -87,12 +89,11 @@ class JobDisplay(QScrollArea):
         self.outlook.say(view.outlook)
         self.verdict.say(view.sentence or "The watchdog starts with the next step.", "warning" if view.alarming else "")
         self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
-        self.summary.say(view.result.summary)
+        self.summary.say("good" if view.state == "finished" else "error", view.result.summary)
+        self.findings.show_findings(finding for finding in view.findings if finding.severity == "error")
         # While it is stuck, the verdict and the question say it; once it has moved on, that is no news.
-        self.findings.show_findings(
-            finding
-            for finding in view.findings
-            if finding.severity != "info" and (finding.code, finding.severity) != ("stuck", "warning")
+        self.warnings.show_findings(
+            each for each in view.findings if each.severity == "warning" and each.code != "stuck"
         )
         self.steps.show_steps(list(view.steps.values()))
         self.charts.show_timeline(view.timeline, not view.ended, order.limits.memory_bytes if order else None)

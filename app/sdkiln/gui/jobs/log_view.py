@@ -70,6 +70,7 @@ class LogView(QWidget):
     def _read(self, reader: LogReader) -> tuple[LogText, LogText, str] | None:
         if not self._in_sight:
             return None
+        is_harmless("")  # its rules load on first use, which must not be in a paint
         whole, search = reader.read(self._titles), self._search
         return whole, search.within(whole) if search.text else whole, search.text
 

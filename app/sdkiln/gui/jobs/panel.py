@@ -12,6 +12,7 @@ from sdkiln.gui.findings import FindingList, Notice
 from sdkiln.gui.jobs.display import JobDisplay, Snapshot
 from sdkiln.gui.limit_fields import LimitFields
 from sdkiln.gui.shell import Shell, reveal
+from sdkiln.gui.support.bundle_dialog import open_bundle_dialog
 from sdkiln.gui.widgets import Button, button, column, row, stack
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
@@ -44,7 +45,7 @@ class JobPanel(QWidget):
         self.question = Notice(self.keep_waiting, self.stacks, self.stop, beside=False)
         self.retry = button("Retry", lambda: self._resume(None), primary=True, icon="retry")
         self.retry_with_limits = button("Retry with other limits…", self.ask_for_limits)
-        self.bundle = button("Save a support bundle…", lambda: shell.page_wanted.emit("support"))
+        self.bundle = button("Save a support bundle…", lambda: open_bundle_dialog(self, self.job))
         self._aftermath, self.refusal = row(self.retry, self.retry_with_limits, self.bundle), FindingList()
         more, menu = Button("More", look="menu"), QMenu(self)
         self._stacks_action = menu.addAction("Show &stacks", self.show_stacks)

@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QMenu, QTabWidget, QWidget
 
+from sdkiln.environments.sets import CUDA_TORCH
 from sdkiln.exports.placement import find_export
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, Notice
@@ -16,6 +17,7 @@ from sdkiln.gui.library.draw_panel import DrawPanel
 from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
 from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.setting_up import offer_install
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
 from sdkiln.library.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
@@ -79,6 +81,7 @@ class ExportView(QWidget):
         layout.addStretch()
         layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
         self.draw_panel.drawn.connect(self.stage.add)
+        self.stage.cuda_wanted.connect(lambda: offer_install(self, shell, knowledge, CUDA_TORCH))
         self.stage.reuse_wanted.connect(self.draw_panel.form.take_settings)
         for keys, action in (
             ("Esc", self.left.emit),

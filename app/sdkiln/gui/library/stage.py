@@ -70,14 +70,18 @@ class _Side(QWidget):
 
 
 class Stage(QWidget):
+    cuda_wanted = Signal()
     reuse_wanted = Signal(object)  # the Picture whose settings the form should take
 
     def __init__(self, shell: Shell) -> None:
         super().__init__()
         self._shell, self._saving, self._model_name = shell, Background(self), ""
         self.picture, self.prompt, self.facts = PictureView(), Line(kind="heading"), Line(kind="small", tone="muted")
-        self.engines, self.pytorch, self.gain = _Side("These engines"), _Side("PyTorch"), Text(kind="large")
-        self._pair = stack(self.gain, row(self.engines, self.pytorch, even=True, spacing=12))
+        self.engines, self.pytorch, self.gain = _Side("These engines"), _Side("PyTorch"), Text(kind="heading")
+        self.caveats = Text(kind="small", tone="warning")
+        self.add_cuda = button("Add PyTorch for the GPU…", self.cuda_wanted.emit, icon="download")
+        verdict = row(stack(self.gain, self.caveats, spacing=1), self.add_cuda, stretched=0)
+        self._pair = stack(verdict, row(self.engines, self.pytorch, even=True, spacing=12))
         self.strip = Strip()
         self.save_button = button("Save…", self.save, icon="download")
         self.reuse = button("Use its seed", self._reuse, look="quiet")
@@ -125,6 +129,9 @@ class Stage(QWidget):
         self.prompt.say(f"{shown.origin}: “{picture.prompt[:300]}”" if shown.origin else f"“{picture.prompt[:300]}”")
         if both:
             self.gain.say(both.verdict)
+            self.caveats.say(" ".join(both.caveats))
+            self.caveats.setVisible(bool(both.caveats))
+            self.add_cuda.setVisible(both.pytorch.device == "CPU" and "NVIDIA" in both.engines.device)
             self.engines.show_drawn(both.engines)
             self.pytorch.show_drawn(both.pytorch)
             self.facts.say(f"{picture.size}, seed {picture.seed}, {picture.steps} steps of {picture.sampler}")
