@@ -52,15 +52,17 @@ def forms() -> Iterator[tuple[str, bytes, bytes]]:
 
 
 def measure(*words: str) -> tuple[Any, str]:
-    started, peak = time.perf_counter(), 0
+    started, peak, cpu = time.perf_counter(), 0, 0.0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(app_command("sdkiln", *words, "--json"), stdout=output)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
+                peak, cpu = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
             time.sleep(0.02)
         output.seek(0)
-        return json.load(output), f"{time.perf_counter() - started:.1f} s, {peak / 1e6:.0f} MB of memory"
+        return json.load(
+            output
+        ), f"{time.perf_counter() - started:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB of memory"
 
 
 def explain_long_logs(folder: Path, megabytes: int) -> None:

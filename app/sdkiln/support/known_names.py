@@ -23,7 +23,7 @@ _VARIABLES: dict[str, Kind] = {
 _MODEL_KEYS = ("model", "models", "location", "lora", "loras", "export", "exports", "destination")
 _NAMING_KEYS = (*_MODEL_KEYS, "text", "name", "entry", "path", "file", "folder", "repository")
 _HOST_KEYS = ("host", "hostname", "on", "remote", "address", "server", "ssh")
-_FOLDER_KEYS = ("folder", "root", "out", "cache")
+_FOLDER_KEYS = ("folder", "root", "out", "cache", "home")
 _TAKES_CODE = ("-c", "-e", "-lc", "-ec", "/c", "-command")
 
 

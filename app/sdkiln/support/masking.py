@@ -144,7 +144,8 @@ class Masker:
                     yield Span(start - before, start + after, kind), identity
         for end in _places("…", folded) if len(folded) < 2000 else ():  # where a title was cut
             for spelling, (kind, identity) in self._known.items():
-                if size := next((size for size in range(60, 2, -1) if folded.endswith(spelling[:size], 0, end)), 0):
+                sizes = range(60, 2, -1) if folded[end - 3 : end] in spelling else ()
+                if size := next((size for size in sizes if folded.endswith(spelling[:size], 0, end)), 0):
                     yield Span(end - len(spelling[:size]), end, kind), identity
 
     def _stand_in(self, kind: Kind, identity: str) -> str:
