@@ -20,4 +20,6 @@ def load(export: str | os.PathLike[str]) -> "Pipeline":
 
     from sdkiln_backends.txt2img.pipeline import open_pipeline
 
-    return open_pipeline(runnable.folder, runnable.backends)
+    launch = runnable.launch
+    worker = None if launch.is_apps_own else (launch.command, launch.environment(os.environ))
+    return open_pipeline(runnable.folder, runnable.backends, worker)

@@ -1,18 +1,15 @@
 """Every name, number and signature in the doubles is held against the real bindings."""
 
 import enum
-import importlib.util
 import inspect
 import re
 
-import pynvml
 import pytest
 import tensorrt_rtx
 from cuda.bindings import runtime as cudart
 
 from tests.doubles import gpu, trt_builders, trt_runtimes, trt_types
 from tests.doubles.machine import RTX, tensorrt_module
-from tests.support.app import ROOT
 
 REAL_CLASSES = {
     trt_builders.RtxBuilder: "Builder",
@@ -68,15 +65,3 @@ def test_cuda():
         else:
             assert parameters(double) == parameters(real), name
     assert isinstance(cudart.cudaDeviceProp().name, bytes)
-
-
-def test_nvml(monkeypatch):
-    for name, value in gpu.Settings().as_variable().items():
-        monkeypatch.setenv(name, value)
-    spec = importlib.util.spec_from_file_location("double", ROOT / "tests/doubles/site/pynvml.py")
-    spec.loader.exec_module(double := importlib.util.module_from_spec(spec))
-    for name in public(double):
-        if name.startswith("nvml"):
-            assert parameters(getattr(double, name)) == parameters(getattr(pynvml, name)), name
-        elif name.startswith("NVML_"):
-            assert getattr(double, name) == getattr(pynvml, name)

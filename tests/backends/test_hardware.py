@@ -1,10 +1,19 @@
-"""Runs wherever there is an NVIDIA GPU, on each TensorRT product that is installed."""
+"""Runs wherever there is an NVIDIA GPU or an Inferentia chip, on each backend that is installed."""
+
+import os
 
 import pytest
 
 from tests.support.pictures import subject_colour
 
-NOT_HERE = {"gpu-missing", "gpu-too-old", "tensorrt-missing", "architecture-unknown"}
+NOT_HERE = {
+    "gpu-missing",
+    "gpu-too-old",
+    "tensorrt-missing",
+    "architecture-unknown",
+    "neuron-missing",
+    "neuron-device-missing",
+}
 
 
 @pytest.fixture(params=["tensorrt-rtx", "tensorrt-classic"])
@@ -28,3 +37,13 @@ def test_the_practice_model_draws_on_the_gpu(export_on_gpu, app_on_real_machine,
 
 def test_sdxl_passes_its_check_on_the_gpu(export_on_gpu, tiny_sdxl):
     assert (export_on_gpu(tiny_sdxl[1], "--size", "72x104") / "check" / "72x104.png").exists()
+
+
+@pytest.mark.parametrize("target", ["tensorrt-rtx", "tensorrt-classic", "neuron"])
+def test_the_selftest_passes(app_on_real_machine, target):
+    """For neuron, SDKILN_TEST_NEURON_PYTHON names an environment that has AWS's packages."""
+    python = os.environ.get("SDKILN_TEST_NEURON_PYTHON") if target == "neuron" else None
+    reply = app_on_real_machine("selftest", "--target", target, *(["--python", python] if python else []))
+    if reply.status == 2 and reply.codes[0] in NOT_HERE:
+        pytest.skip(reply.finding["title"])
+    assert reply.ok().json["check"]["status"] == "passed"

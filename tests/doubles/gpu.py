@@ -9,7 +9,6 @@ import enum
 import json
 import os
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from types import SimpleNamespace
 
 SETTINGS_VARIABLE = "SDKILN_TEST_GPU"
@@ -31,9 +30,12 @@ class Settings:
     load: int | None = 0  # None where the driver does not say
     process_loads: dict = field(default_factory=dict)  # by the file in which a process leaves its id
 
-    def process_loads_by_pid(self):
-        files = {Path(name): load for name, load in self.process_loads.items()}
-        return {int(file.read_text() or 0): load for file, load in files.items() if file.exists()}
+    def nvml_variables(self):
+        from tests.doubles import nvml  # late, since workers import this module and need no pytest
+
+        users = [nvml.User(file, load=load) for file, load in self.process_loads.items()]
+        card = nvml.Card(self.name, tuple(self.capability), self.memory, self.memory // 4, self.load, users)
+        return nvml.driver_variables(card, error=self.fail.get("nvmlInit", 0))
 
     def as_variable(self):
         return {SETTINGS_VARIABLE: json.dumps(asdict(self))}

@@ -81,7 +81,12 @@ class App:
         record.parent.mkdir(parents=True, exist_ok=True)
         record.write_text(f"Name: tensorrt\nVersion: {settings.classic_release}\n")
         path = os.pathsep.join(map(str, (ROOT / "tests" / "doubles" / "site", packages, ROOT)))
-        return self.with_variables(PYTHONPATH=path, CUDA_VISIBLE_DEVICES=None, **settings.as_variable())
+        return self.with_variables(PYTHONPATH=path, **settings.nvml_variables(), **settings.as_variable())
+
+    def on_machine(self, root):
+        """With the tree at `root` for /sys, /proc and /dev."""
+        path = filter(None, (str(ROOT / "tests" / "doubles" / "system_root"), self.variables.get("PYTHONPATH")))
+        return self.with_variables(PYTHONPATH=os.pathsep.join(path), SDKILN_TEST_ROOT=str(root))
 
     def offline(self, log):
         path = str(ROOT / "tests" / "support" / "offline")

@@ -24,3 +24,10 @@ def subject_colour(picture):
     subject = values[np.linalg.norm(values - BACKGROUND, axis=1) > 80]
     assert 0.08 < len(subject) / len(values) < 0.6
     return min(COLOURS, key=lambda name: np.linalg.norm(np.median(subject, axis=0) - COLOURS[name]))
+
+
+def diffusers_picture(pipeline, width, height):
+    import torch
+
+    generator = torch.Generator("cpu").manual_seed(3)
+    return pipeline("a red circle", width=width, height=height, num_inference_steps=4, generator=generator).images[0]

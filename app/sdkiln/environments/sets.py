@@ -34,6 +34,7 @@ class VersionSet:
     torch_backend: str | None = None
     python: str | None = None
     version: str = ""
+    needs_device: bool = False  # even to compile
 
     def is_within(self, host: Host) -> bool:
         """Whether the app's own environment has it all."""
@@ -103,6 +104,7 @@ def _version_set(target: str, definition: Json, release: Json, cuda: str) -> Ver
         installed_bytes=release["installed"] * _MEGABYTE,
         torch_backend=variant.get("torch_backend"),
         version=version,
+        needs_device=release.get("needs_device", False),
         **{
             key: definition[key]
             for key in ("kind", "rough", "resolve", "constraints", "index", "python")

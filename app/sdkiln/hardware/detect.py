@@ -26,7 +26,7 @@ def detect_host(device: str | None = None, seconds: float = PATIENT_SECONDS) -> 
         host, cards = reading.result(seconds)
     except TimeoutError:
         title, fix = "The system's device files do not answer", "A driver is stuck. Restart the machine."
-        problem = Finding("neuron-driver-silent", "driver", title, f"They were given {seconds:g} s.", fix, "warning")
+        problem = Finding("system-files-silent", "driver", title, f"They were given {seconds:g} s.", fix, "warning")
         host, cards = Host(platform.system(), problems=[problem]), []
     return with_device(nvidia.added_to(replace(host, packages=packages), cards, seconds), device)
 

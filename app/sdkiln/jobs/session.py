@@ -18,7 +18,7 @@ from sdkiln.system.launch import Launch
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Record, from_json, write_record
-from sdkiln_backends.protocol.steps import Request
+from sdkiln_backends.protocol.steps import STEP_LOG_VARIABLE, Request
 
 
 class Session:
@@ -79,7 +79,8 @@ class Session:
         command = Command(
             words=launch.command(request_file, events_file),
             folder=folder or self.job.folder,
-            environment=launch.environment(self.environment, request.online),
+            environment=launch.environment(self.environment, request.online)
+            | {STEP_LOG_VARIABLE: str(self.job.log(step.id))},
             volumes=[self.job.folder, *filter(None, (folder, writes_to))],
         )
         with self.step(step, folder) as supervisor:

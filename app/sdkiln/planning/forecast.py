@@ -61,7 +61,7 @@ def _likely(tasks: Tasks, cache: Cache, network: Network) -> Wanted:
     recipe, task = tasks.plan.recipe, tasks.evidence(network)
     evidence = cache.get(task.key, task.answer)
     peak = (evidence.peak_activation if evidence else 0.0) if recipe.check else None
-    return Wanted(network, choose_precision(recipe, network, peak)[0])
+    return tasks.as_cached(Wanted(network, choose_precision(recipe, network, peak)[0]))
 
 
 def _peak_disk(steps: list[CostedStep]) -> int:

@@ -97,6 +97,9 @@ def _require_provable(plan: InstallPlan) -> list[Finding]:
             raise failure("gpu-missing", "unsupported-hardware", title, plan.host.no_gpu_reason, fix)
         return []
     backend, bare = backends()[plan.wanted.target], replace(plan.host, packages={})
+    if plan.wanted.needs_device and not backend.preference(bare):
+        title, fix = f"{plan.wanted.title} compiles only on a machine that has the device", "Choose a newer release."
+        raise failure("neuron-too-old", "unsupported-hardware", title, fix=fix)
     try:
         backend.choose(bare, plan.proof_target.partition(":")[2] or None)
     except KilnError as error:

@@ -1,6 +1,7 @@
 """Whether the machine has what a forecast asks for. Only a shortage that is beyond doubt is an error."""
 
 from collections import Counter
+from dataclasses import replace
 
 from sdkiln.exports.cache import cache_folder
 from sdkiln.jobs.history import CostedStep
@@ -41,7 +42,10 @@ def memory_shortage(tasks: Tasks, expected: Forecast, limit: int | None = None) 
     more = "Raise the container's limit by" if computer.memory_limited else "Add swap (on Windows, page file) of"
     more = "In .wslconfig, raise WSL2's memory or swap by" if computer.wsl2 else more
     fix = f"{more} {bytes_text(lack)}, {_ELSEWHERE}."
+    advice = (remark for remark in tasks.backend.remarks(tasks.builder_host) if remark.category == "host-memory")
     if _least(step, needed) > computer.memory_total + computer.swap_free:
+        if own := next(advice, None):
+            return replace(own, evidence=f"{title}. {evidence}", severity="error")
         return Finding("memory-short", "host-memory", f"{title}, more than this machine has", evidence, fix)
     if needed < computer.memory_total:
         fix = f"Close other programs, to free {bytes_text(needed - computer.memory_available)}."

@@ -21,6 +21,15 @@ def usual_sizes(family: Family, practice: bool) -> list[Size]:
     return parse_sizes([_USUAL["practice" if practice else family]])
 
 
+def nearest_usual_sizes(size: Size, family: Family, practice: bool) -> list[Size]:
+    others = [other for other in usual_sizes(family, practice) if other != size]
+    return sorted(others, key=lambda other: _distance(size, other))
+
+
+def _distance(size: Size, other: Size) -> int:
+    return abs(other.width - size.width) + abs(other.height - size.height)
+
+
 def smaller_sizes(sizes: list[Size], family: Family, practice: bool) -> list[Size]:
     """The usual ones with fewer pixels than the largest of `sizes`: those of its shape first, then the largest."""
     largest = max(sizes, key=lambda size: size.width * size.height)
@@ -67,7 +76,7 @@ def _nearest(size: Size) -> list[Size]:
         return {min(LARGEST_SIDE, max(SMALLEST_SIDE, step * MULTIPLE)) for step in steps}
 
     good = [Size(width, height) for width in sorted(around(size.width)) for height in sorted(around(size.height))]
-    return sorted(good, key=lambda other: abs(other.width - size.width) + abs(other.height - size.height))
+    return sorted(good, key=lambda other: _distance(size, other))
 
 
 def _refusal(size: Size, nearest: list[Size]) -> KilnError:

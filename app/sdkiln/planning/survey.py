@@ -108,7 +108,10 @@ def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, lis
     except KilnError as error:
         cause = error.finding
         mendable = cause.category in ("missing-dependency", "version-mismatch", "driver")
-        outcome = report("needs-setup" if mendable else "impossible", f"{cause.title}. {cause.evidence}", cause.fix)
+        reason = f"{cause.title}. {cause.evidence}".strip()
+        if mendable and not backend.preference(host) and cause.category != "driver":
+            reason += " Once set up, it builds here for another machine, and cannot run here."
+        outcome = report("needs-setup" if mendable else "impossible", reason, cause.fix)
         return outcome, _as_advice(backend.remarks(host))
     remarks = backend.remarks(choice.toolchain.seen_from(host))
     return report(*_verdict(backend, choice, host, remarks, architecture is not None)), _as_advice(remarks)

@@ -1,6 +1,6 @@
 """The steps that turn one model into an export: what each asks of a worker, costs, and is cached by."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
@@ -13,6 +13,7 @@ from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.targets import backend_path, backends
 from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol import steps
+from sdkiln_backends.protocol.backend import Rung
 from sdkiln_backends.protocol.costs import Load
 from sdkiln_backends.protocol.model import Network, Precision
 from sdkiln_backends.protocol.records import Record
@@ -26,6 +27,7 @@ _EXPORTER_LIBRARIES = (*_MODEL_LIBRARIES, "onnx", "onnx-ir", "onnxscript")
 class Wanted:
     network: Network
     precision: Precision
+    rungs: tuple[Rung, ...] = ()  # climbed so far; the last is in force
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,40 @@ class Tasks:
         return Task(step, key, steps.Graph, steps.Trace(network, precision), self._tracer.launch())
 
     def engine(self, wanted: Wanted) -> Task[steps.Engine]:
-        network, precision, target, graph = wanted.network, wanted.precision, self.plan.target, self.graph(wanted)
-        title, cost = f"Build the {network.title} ({precision})", self.backend.build_cost(self.load(wanted))
-        step = estimates.costed(f"build-{network.name}-{precision}", title, f"build {target}", cost)
-        key = cache_key("engine", self.backend.revision, target, graph.key, self.weight_hashes.get(network.role))
-        graph_file, weights = Cache().files(graph.key) / steps.GRAPH_NAME, self.model.parts[network.role].weights
-        request = steps.Build(backend_path(target.backend), target, network.title, graph_file, weights)
+        network, target, cost = wanted.network, self.plan.target, self.backend.build_cost(self.load(wanted))
+        way = [wanted.precision, *(rung.name for rung in wanted.rungs[-1:])]
+        name, title = "-".join(["build", network.name, *way]), f"Build the {network.title} ({', '.join(way)})"
+        request = steps.Build(
+            backend_path(target.backend), target, network.title, None, self.model.parts[network.role].weights
+        )
+        made_from: object
+        if self.backend.takes_graph:
+            made_from = graph_key = self.graph(wanted).key
+            request = replace(request, graph=Cache().files(graph_key) / steps.GRAPH_NAME)
+        else:
+            options = wanted.rungs[-1].options if wanted.rungs else {}
+            siblings = self.model.networks([network.size or self.plan.recipe.sizes[0]])
+            request = replace(request, source=steps.Source(network, wanted.precision, siblings, options, cost.seconds))
+            made_from = [
+                network,
+                wanted.precision,
+                options,
+                [self.builder_host.packages.get(n) for n in self.backend.needs],
+            ]
+        key = cache_key("engine", self.backend.revision, target, made_from, self.weight_hashes.get(network.role))
         launch = self.plan.toolchain.launch(self.backend.worker_environment(self.builder_host))
-        return Task(step, key, steps.Engine, request, launch)
+        return Task(estimates.costed(name, title, f"build {target}", cost), key, steps.Engine, request, launch)
+
+    def next_rung(self, wanted: Wanted) -> Wanted | None:
+        ladder = self.backend.ladder(wanted.network)
+        return replace(wanted, rungs=tuple(ladder[: len(wanted.rungs) + 1])) if ladder[len(wanted.rungs) :] else None
+
+    def as_cached(self, wanted: Wanted) -> Wanted:
+        """On the rung that built it before, so that a failure of many minutes is not gone through again."""
+        tried: Wanted | None = wanted
+        while tried and not Cache().get(self.engine(tried).key, steps.Engine):
+            tried = self.next_rung(tried)
+        return tried or wanted
 
     def all_for(self, components: list[Wanted]) -> list[Task[Any]]:
         tasks: list[Task[Any]] = [self.evidence(network) for network in self.networks if self.plan.recipe.check]
@@ -83,7 +111,7 @@ class Tasks:
 
     def to_build(self, wanted: Wanted) -> list[Task[Any]]:
         """The engine's own comes last."""
-        return [self.graph(wanted), self.engine(wanted)]
+        return [self.graph(wanted), self.engine(wanted)] if self.backend.takes_graph else [self.engine(wanted)]
 
     def last_steps(self, components: list[Wanted], number: int = 1, copied_bytes: int = 0) -> list[CostedStep]:
         """Putting the export together, and then the check if there will be one."""

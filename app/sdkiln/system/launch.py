@@ -22,6 +22,11 @@ class Launch:
     python: str | None = None  # None is the app's own
     variables: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def is_apps_own(self) -> bool:
+        """Whether it has the same packages as this process."""
+        return not (self.python or worker.OVERLAYS_VARIABLE in self.variables)
+
     def command(self, request_file: Path, events_file: Path) -> list[str]:
         return [self.python or sys.executable, worker.__file__, str(request_file), str(events_file)]
 

@@ -1,5 +1,6 @@
 """Puts finished engines, their evidence and a manifest together in one folder."""
 
+import itertools
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from sdkiln.jobs.view import Step
 from sdkiln.planning.tasks import Wanted
 from sdkiln.work.parts import PartMaker
 from sdkiln_backends.protocol import manifest, steps
+from sdkiln_backends.protocol.interface import interface_of
 from sdkiln_backends.protocol.model import PROMPT_TOKENS
 from sdkiln_backends.protocol.records import to_json, write_record
 
@@ -21,15 +23,17 @@ class Assembly:
         self._components: list[manifest.Component] = []
 
     def add(self, wanted: Wanted) -> None:
-        """Makes whatever of the component is not made yet."""
-        network, maker, evidence_name = wanted.network, self._maker, None
-        graph = maker.make(self._tasks.graph(wanted))
-        engine_task = self._tasks.engine(wanted)
-        engine = maker.make(engine_task)
-        for name, record in engine.files.items():
-            self._include(f"{network.name}/{name}", maker.files(engine_task) / name, record)
+        """Its tasks must have been made."""
+        network, maker, tasks = wanted.network, self._maker, self._tasks
+        graph = (
+            maker.make(tasks.graph(wanted)) if tasks.backend.takes_graph else steps.Graph("", *interface_of(network))
+        )
+        engine, files = maker.make(tasks.engine(wanted)), maker.files(tasks.engine(wanted))
+        folders, evidence_name = tasks.backend.folders(network, self._plan.recipe.sizes), None
+        for folder, (name, record) in itertools.product(folders, engine.files.items()):
+            self._include(f"{folder}/{name}", files / name, record)
         if self._plan.recipe.check:
-            task, evidence_name = self._tasks.evidence(network), f"{network.name}/{steps.EVIDENCE_NAME}"
+            task, evidence_name = tasks.evidence(network), f"{folders[0]}/{steps.EVIDENCE_NAME}"
             self._include(evidence_name, maker.files(task) / steps.EVIDENCE_NAME, maker.make(task).file)
         height, width = (network.size.height, network.size.width) if network.size else (None, None)
         shape = manifest.Shape(network.batch, height, width, None if network.role == "vae_decoder" else PROMPT_TOKENS)
@@ -44,15 +48,21 @@ class Assembly:
                 profile=manifest.Profile(shape, shape, shape),
                 inputs=graph.inputs,
                 outputs=graph.outputs,
-                engine=f"{network.name}/{engine.entry}",
+                engine=f"{folders[0]}/{engine.entry}",
                 evidence=evidence_name,
+                notes=[rung.note for rung in wanted.rungs],
+                on_cpu=any(rung.options.get("on_cpu") for rung in wanted.rungs),
             )
         )
 
     def write(self, session: Session, step: Step, folder: Path, identity: str) -> None:
         """The manifest comes last, so a folder that has one is whole."""
         empty_staging(folder)
-        request = steps.Gather(folder, self._model.tokenizer_files, self._sources)
+        backend, sizes, tokenizers = self._tasks.backend, self._plan.recipe.sizes, self._model.tokenizer_files
+        copied = {root + name: path for root in backend.tokenizer_roots(sizes) for name, path in tokenizers.items()}
+        request = steps.Gather(
+            folder, copied, self._sources, backend.documents(self._model.facts, sizes, list(tokenizers))
+        )
         gathered = session.run(step, request, steps.Gathered, writes_to=folder)
         record = manifest.Manifest(
             format=manifest.EXPORT_FORMAT,

@@ -21,10 +21,12 @@ from sdkiln.planning.running import CannotRunError, runnable_export
 from sdkiln.planning.tasks import Tasks, Wanted, download_step
 from sdkiln.system.processes import command_line
 from sdkiln.work.assembly import Assembly
+from sdkiln.work.ladder import climbed, rung_findings
 from sdkiln.work.parts import PartMaker
 from sdkiln.work.pictures import keep_check, run_check
 from sdkiln_backends.protocol.check import Check
-from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.steps import Downloaded
@@ -72,8 +74,8 @@ class Export:
             self._announce()
             self._maker.reuse_cached(self._tasks.all_for(self._wanted))
             assembly = Assembly(self._maker)
-            for wanted in self._wanted:
-                assembly.add(wanted)
+            for index in range(len(self._wanted)):
+                assembly.add(self._build(index))
             assembly.write(self._session, self._last_steps()[0], staging, identity)
             check = self._check(staging, self._plan.destination.folder)
             if not self._raise_precision(check):
@@ -81,9 +83,29 @@ class Export:
             self._round += 1
         store_check(staging, check)
         export = publish(staging, self._plan.destination)
+        self._note_rungs(export)
         if check.status == "not-run":  # its advice names the folder, which may have been given a number
             return Result(export, keep_check(export, self._check(export, export)))
         return Result(export, stored_check(export))
+
+    def _build(self, index: int) -> Wanted:
+        """As it was built in the end."""
+        while True:
+            wanted = self._wanted[index]
+            try:
+                for task in self._tasks.to_build(wanted):
+                    self._maker.make(task)
+            except KilnError as error:
+                self._wanted[index] = climbed(self._tasks, wanted, error)
+                next_try = self._wanted[index].rungs[-1].note
+                self._session.note(replace(error.finding, fix=next_try, severity="warning"))
+                self._announce()
+            else:
+                return wanted
+
+    def _note_rungs(self, export: Path) -> None:
+        for finding in rung_findings(read_manifest(export)):
+            self._session.note(finding)
 
     def _announce(self, *first: Step) -> None:
         self._session.plan([*first, *(task.step for task in self._tasks.all_for(self._wanted)), *self._last_steps()])
@@ -111,7 +133,7 @@ class Export:
         precision, reason = choose_precision(self._recipe, network, peak)
         if reason:
             self._session.note(reason)
-        return Wanted(network, precision)
+        return self._tasks.as_cached(Wanted(network, precision))
 
     def _raise_precision(self, check: Check) -> bool:
         """Moves each component that gave NaN to fp32. False if there is none to move."""
@@ -138,6 +160,7 @@ class Export:
     def _reuse(self, export: Path) -> Result:
         title = "This export was already built, so it is used again"
         self._session.note(Finding("export-reused", "harmless", title, severity="info"))
+        self._note_rungs(export)
         check = stored_check(export)
         passed = check is not None and check.status == "passed"
         self._session.plan([] if passed else self._last_steps()[1:])

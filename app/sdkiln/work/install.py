@@ -23,7 +23,7 @@ from sdkiln.supervision.output import OutputPump
 from sdkiln.system.paths import folder_bytes, remove_tree
 from sdkiln.system.processes import venv_python
 from sdkiln.work.parts import PartMaker
-from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.packages import installed_packages
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.steps import CudaTorch, ProveCudaTorch
@@ -45,7 +45,10 @@ def install_job(session: Session, work: Json) -> Result:
     try:
         toolchain.folder.mkdir(parents=True)
         toolchain = _download(session, plan, toolchain)
-        _prove(session, plan, toolchain)
+        try:
+            _prove(session, plan, toolchain)
+        except KilnError as error:
+            raise KilnError(_unproved(plan, error.finding)) from error
         keep_toolchain(replace(toolchain, size_bytes=folder_bytes(toolchain.folder)))
     finally:
         discard_unfinished()
@@ -80,7 +83,11 @@ def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
         return
     export, model = plan_export(PRACTICE, ExportOptions(plan.proof_target), plan.host, toolchain=toolchain)
     tasks = Tasks(export, model)
-    wanted, folder = Wanted(tasks.networks[-1], export.recipe.precision), toolchain.folder / "proof" / "files"
+    # A compiler that traces for itself is slow on any convolution, so it is given the text encoder.
+    wanted, folder = (
+        Wanted(tasks.networks[-1 if tasks.backend.takes_graph else 0], export.recipe.precision),
+        toolchain.folder / "proof" / "files",
+    )
     *before, engine = tasks.to_build(wanted)
     session.plan([*(task.step for task in before), _PROOF])
     with using_cache():
@@ -89,6 +96,13 @@ def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
         folder.mkdir(parents=True)
         session.run(_PROOF, engine.request, engine.answer, folder, engine.launch)
     remove_tree(folder.parent)
+
+
+def _unproved(plan: InstallPlan, cause: Finding) -> Finding:
+    title = f"{plan.wanted.title} was downloaded, but failed its trial, and was removed again"
+    other = "Try another release; `sdkiln env` lists them."
+    fix = other if cause.category == "missing-dependency" else f"{cause.fix} {other}"
+    return Finding("install-unproved", cause.category, title, f"{cause.title}. {cause.evidence}", fix)
 
 
 class _Unpacking:

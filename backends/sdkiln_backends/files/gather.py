@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..protocol.events import Progress, Reporter, share
+from ..protocol.records import write_record
 from ..protocol.steps import LINK_FROM_BYTES, Gather, Gathered
 from .hashing import read_pieces, record_file
 
@@ -17,7 +18,10 @@ def gather(request: Gather, reporter: Reporter) -> Gathered:
         if not (name in request.linked and size >= LINK_FROM_BYTES and _link(source, destination)):
             _copy(source, destination, share(reporter.progress, done / total, (done + size) / total))
         done += size
-    return Gathered({name: record_file(request.destination / name) for name in request.copied})
+    for name, content in request.written.items():
+        (request.destination / name).parent.mkdir(parents=True, exist_ok=True)
+        write_record(request.destination / name, content)
+    return Gathered({name: record_file(request.destination / name) for name in (*request.copied, *request.written)})
 
 
 def _link(source: Path, destination: Path) -> bool:

@@ -21,6 +21,7 @@ _ALIGNMENT = 64
 
 class BoundGraph:
     def __init__(self, request: Build) -> None:
+        assert request.graph
         self.model = onnx.load_model(request.graph, load_external_data=False)
         reader = WeightReader(request.weights, request.title)
         self._wanted = {

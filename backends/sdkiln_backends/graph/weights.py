@@ -1,25 +1,24 @@
 """Reads tensors in place, from read-only memory maps of the user's files."""
 
+import importlib
 import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.findings import KilnError, failure
 from ..protocol.model import Weights
 
-_STORED_TYPES = {
-    "F64": np.float64,
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-}
+_NUMPY_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16}
+_OTHER_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+
+
+def _stored_type(name: str) -> Any:
+    """ml_dtypes is imported late, since an environment of the user's own may lack it."""
+    return _NUMPY_TYPES.get(name) or getattr(importlib.import_module("ml_dtypes"), _OTHER_TYPES[name])
 
 
 def map_file(path: Path) -> mmap.mmap:
@@ -37,9 +36,9 @@ class WeightReader:
         stored = self._weights.get(name)
         if stored is None:
             raise self._mismatch(f"It has no tensor {name}.")
-        if stored.dtype not in _STORED_TYPES:
+        if stored.dtype not in (*_NUMPY_TYPES, *_OTHER_TYPES):
             raise self._mismatch(f"{name} is stored as {stored.dtype}, which is not a floating-point type.")
-        flat = np.frombuffer(self._maps[stored.file], _STORED_TYPES[stored.dtype], stored.elements, stored.offset)
+        flat = np.frombuffer(self._maps[stored.file], _stored_type(stored.dtype), stored.elements, stored.offset)
         array = flat.reshape(stored.shape).T if stored.transposed else flat.reshape(stored.shape)
         # A 1x1 convolution and a linear layer are the same numbers, and files hold either.
         if _without_unit_kernel(array.shape) != _without_unit_kernel(shape):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,11 +10,21 @@ from .costs import Cost, Load
 from .events import Progress
 from .findings import Finding
 from .host import Choice, Host, Target
-from .manifest import Component
-from .model import Precision
+from .manifest import Component, ModelFacts
+from .model import Network, Precision, Size
+from .records import Json
 from .steps import Build
 
 Arrays = Mapping[str, Any]  # numpy arrays by tensor name
+
+
+@dataclass(frozen=True)
+class Rung:
+    """Another way to build a component, for when the compiler has failed on it."""
+
+    name: str
+    options: Json
+    note: str  # what it did, for the user and the manifest
 
 
 class Runtime(ABC):
@@ -34,6 +45,7 @@ class Backend(ABC):
     title: ClassVar[str]
     check_steps: ClassVar[int]
     speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
+    takes_graph: ClassVar[bool] = True  # or else a Source
     needs: ClassVar[dict[str, str]] = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}  # to build, at least
     revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
 
@@ -85,3 +97,19 @@ class Backend(ABC):
     def remarks(self, host: Host) -> list[Finding]:
         """What someone should know about it on this hardware, installed or not."""
         return []
+
+    def ladder(self, network: Network) -> list[Rung]:
+        """In the order to try them."""
+        return []
+
+    def folders(self, network: Network, sizes: list[Size]) -> list[str]:
+        """Where in an export its files go. The manifest names the first."""
+        return [network.name]
+
+    def documents(self, model: ModelFacts, sizes: list[Size], tokenizer_files: list[str]) -> dict[str, Json]:
+        """Further JSON files of an export, by name."""
+        return {}
+
+    def tokenizer_roots(self, sizes: list[Size]) -> list[str]:
+        """The folders, each ending in a slash, that get the tokenizers."""
+        return [""]

@@ -57,6 +57,8 @@ class Component:
     outputs: list[TensorSpec]
     engine: str
     evidence: str | None
+    notes: list[str] = field(default_factory=list)  # each way in which it was built other than first planned
+    on_cpu: bool = False  # though its target is a device
 
     @property
     def size(self) -> Size | None:

@@ -7,12 +7,14 @@ from typing import ClassVar
 from .host import Target
 from .manifest import FileRecord, TensorSpec
 from .model import Network, Precision, Size, Weights
+from .records import Json
 
 # Raise these when a change alters what the step writes, so that cached results are made again.
 GRAPH_REVISION = 1
 EVIDENCE_REVISION = 1
 GRAPH_NAME = "graph.onnx"
 EVIDENCE_NAME = "evidence.npz"
+STEP_LOG_VARIABLE = "SDKILN_STEP_LOG"  # a worker may keep further files beside that log
 # Below this a copy costs nothing, and shares no bytes with the cache or another export.
 LINK_FROM_BYTES = 64 << 20
 
@@ -76,13 +78,25 @@ class Graph:
 
 
 @dataclass(frozen=True)
+class Source:
+    """For a backend that traces the libraries' modules itself, and takes no graph."""
+
+    network: Network
+    precision: Precision
+    siblings: list[Network]  # every part of the model, at one size
+    options: Json  # of the rung that is being tried
+    expected_seconds: float
+
+
+@dataclass(frozen=True)
 class Build(Request):
     action = "sdkiln_backends.graph.build:build"
     backend: str  # "module:class"
     target: Target
     title: str
-    graph: Path
+    graph: Path | None
     weights: Weights
+    source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +111,7 @@ class Gather(Request):
     destination: Path
     copied: dict[str, Path]
     linked: dict[str, Path]
+    written: dict[str, Json]
 
 
 @dataclass(frozen=True)
@@ -142,3 +157,10 @@ class ProveCudaTorch(Request):
 class CudaTorch:
     version: str
     device: str
+
+
+@dataclass(frozen=True)
+class ServeEngines(Request):
+    action = "sdkiln_backends.txt2img.bridge:serve"
+    backend: str
+    export: Path

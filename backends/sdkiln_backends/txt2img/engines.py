@@ -1,7 +1,7 @@
 """An export's engines behind one call, whichever backend runs them."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,16 @@ class NotFiniteError(KilnError):
         self.component = component
 
 
+def open_runtime(backend_path: str, export: Path) -> Runtime:
+    backend: Backend = pkgutil.resolve_name(backend_path)()
+    return backend.open(export)
+
+
 class Engines:
-    def __init__(self, export: Path, backends: Mapping[str, str]) -> None:
-        self.export = export
+    def __init__(
+        self, export: Path, backends: Mapping[str, str], opener: Callable[[str, Path], Runtime] = open_runtime
+    ) -> None:
+        self.export, self._paths, self._open = export, backends, opener
         self.manifest = read_manifest(export)
         require_files(export, self.manifest)
         names = dict.fromkeys(part.target.backend for part in self.manifest.components)
@@ -51,7 +58,7 @@ class Engines:
                 )
         backend = component.target.backend
         if backend not in self._runtimes:
-            self._runtimes[backend] = self.backends[backend].open(self.export)
+            self._runtimes[backend] = self._open(self._paths[backend], self.export)
         outputs = self._runtimes[backend].run(component, arrays)
         if not all(np.isfinite(array).all() for array in outputs.values()):
             raise NotFiniteError(component)

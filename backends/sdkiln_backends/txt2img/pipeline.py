@@ -15,6 +15,7 @@ from PIL import Image
 from ..protocol.findings import Finding, failure
 from ..protocol.manifest import Component
 from ..protocol.model import Size
+from .bridge import BridgedRuntime, WorkerCommand
 from .engines import Engines
 from .prompts import PromptEncoder
 from .schedulers import make_scheduler
@@ -127,8 +128,13 @@ class Pipeline:
         return [Image.fromarray((image * 255).round().astype(np.uint8)) for image in images]
 
 
-def open_pipeline(export: Path, backends: dict[str, str]) -> Pipeline:
-    return Pipeline(Engines(export, backends))
+def open_pipeline(
+    export: Path, backends: dict[str, str], worker: tuple[WorkerCommand, dict[str, str]] | None = None
+) -> Pipeline:
+    """With `worker`, a command and its variables, the engines run in that and not in this process."""
+    if worker is None:
+        return Pipeline(Engines(export, backends))
+    return Pipeline(Engines(export, backends, lambda backend, folder: BridgedRuntime(backend, folder, *worker)))
 
 
 def _require(condition: bool, rule: str) -> None:

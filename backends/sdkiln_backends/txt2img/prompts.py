@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import transformers
 from numpy.typing import NDArray
-from transformers import CLIPTokenizer
 
 from ..protocol.findings import Finding
 from ..protocol.model import PROMPT_TOKENS, Size
@@ -18,7 +18,9 @@ class PromptEncoder:
         self._engines, self._warn = engines, warn
         self._encoders = [part for part in engines.manifest.components if part.role.startswith("text_encoder")]
         folders = (engines.export / part.role.replace("text_encoder", "tokenizer") for part in self._encoders)
-        self._tokenizers = [CLIPTokenizer.from_pretrained(folder, local_files_only=True) for folder in folders]
+        # Before transformers 5, only the fast class reads tokenizer.json.
+        kind = transformers.CLIPTokenizerFast if transformers.__version__ < "5" else transformers.CLIPTokenizer
+        self._tokenizers = [kind.from_pretrained(folder, local_files_only=True) for folder in folders]
 
     def encode(self, prompt: str, negative_prompt: str | None, size: Size) -> dict[str, NDArray[Any]]:
         """`context`, and for SDXL `y`, with the negative half first."""

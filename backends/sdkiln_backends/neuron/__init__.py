@@ -1,0 +1,1 @@
+"""The `neuron` target: Inferentia2 and Trainium, through optimum-neuron."""

@@ -1,0 +1,168 @@
+"""The light description of the `neuron` target."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from ..protocol.backend import Backend, Rung, Runtime
+from ..protocol.costs import Cost, Load
+from ..protocol.events import Progress
+from ..protocol.findings import Finding, failure
+from ..protocol.host import Choice, Host, Target
+from ..protocol.manifest import ModelFacts
+from ..protocol.model import Network, Precision, Size
+from ..protocol.packages import version_numbers
+from ..protocol.records import Json
+from ..protocol.steps import Build
+from ..protocol.units import GIB, bytes_text
+from . import layout
+
+_INSTALL = "Run: sdkiln env install neuron"
+_COMPILES_WITHOUT_DEVICE = (0, 4)
+_LEAST_MEMORY_TO_COMPILE = 30 * GIB
+_SD15_UNET, _VAE_DECODER = 860e6, 49e6  # parameters
+
+
+class NeuronBackend(Backend):
+    name = "neuron"
+    title = "Inferentia (optimum-neuron)"
+    check_steps = 20
+    speed = 30
+    takes_graph = False
+    needs: ClassVar[dict[str, str]] = {
+        "optimum-neuron": "0.3",
+        "torch-neuronx": "2.7",
+        "neuronx-cc": "2.19",
+        "torch": "2.7",
+        "diffusers": "0.31",
+        "transformers": "4.51",
+    }
+
+    def preference(self, host: Host) -> int:
+        return 3 if host.chip and host.chip.generation != "inf1" else 0
+
+    def choose(self, host: Host, architecture: str | None) -> Choice:
+        if architecture not in (None, "inf2", "trn1", "trn2"):
+            title, evidence = f"These models cannot be compiled for {architecture}", "Inf1 has another compiler."
+            fix = "Use neuron, which serves inf2 and trn1, or neuron:trn2."
+            raise failure("architecture-unknown", "unsupported-hardware", title, evidence * ("1" in architecture), fix)
+        if (host.system, host.computer.machine) != ("Linux", "x86_64"):
+            title, fix = "The Neuron compiler runs only on x86-64 Linux", "Build on such a machine with --on HOST."
+            raise failure("system-unsupported", "unsupported-hardware", title, fix=fix)
+        if not all(name in host.packages for name in ("optimum-neuron", "neuronx-cc")):
+            title = "optimum-neuron and the Neuron compiler are not installed"
+            raise failure("neuron-missing", "missing-dependency", title, _ami_hint(), _INSTALL)
+        if not self.preference(host) and version_numbers(host.packages["optimum-neuron"]) < _COMPILES_WITHOUT_DEVICE:
+            title = f"optimum-neuron {host.packages['optimum-neuron']} compiles only on a machine that has the device"
+            raise failure("neuron-too-old", "version-mismatch", title, "0.4 and later compile anywhere.", _INSTALL)
+        generation = architecture or (host.chip.generation if host.chip else None)
+        target = Target(self.name, host.packages["neuronx-cc"], "trn2" if generation == "trn2" else None)
+        device = host.chip.name if host.chip and self.preference(host) else "Inferentia2"
+        return Choice(target, f"neuronx-cc {target.version} compiles for {device}.")
+
+    def precisions(self, target: Target) -> tuple[Precision, ...]:
+        return "bf16", "fp32"  # bf16 is for matrix multiplication alone
+
+    def cannot_run(self, target: Target, host: Host) -> Finding | None:
+        title = f"The engines need {'Trainium2' if target.architecture else 'Inferentia2 or Trainium'}"
+        if not host.chip:
+            return Finding("neuron-device-missing", "unsupported-hardware", title, "This machine has neither.")
+        if not self.preference(host):
+            evidence = "This machine has Inf1, the first Inferentia, which cannot run these models."
+            return Finding("inf1-unsupported", "unsupported-hardware", title, evidence, "Use an inf2 machine.")
+        if (host.chip.generation == "trn2") != bool(target.architecture):
+            return Finding("neuron-device-different", "engine-mismatch", title, f"This machine has {host.chip.name}.")
+        if problem := host.driver_problem("neuron"):
+            return problem
+        if "torch-neuronx" not in host.packages:
+            return Finding("neuron-missing", "missing-dependency", "The engines need torch-neuronx", fix=_INSTALL)
+        # optimum-neuron does not look, and the runtime's own refusal names no versions.
+        here = host.packages.get("neuronx-cc", target.version)
+        if version_numbers(here)[:2] < version_numbers(target.version)[:2]:
+            title = "The engines come from a newer Neuron compiler than this machine's SDK"
+            evidence = f"neuronx-cc {target.version} built them, and the SDK here has {here}."
+            return Finding("neuron-compiler-newer", "version-mismatch", title, evidence)
+        return None
+
+    def build_cost(self, load: Load) -> Cost:
+        """Public reports: 35 GB for SD 1.5 and 60 for SDXL, whose parts took 33, 82, 1026 and 693 s."""
+        network, parameters = load.network, load.parameters
+        area = network.size.width * network.size.height / 1024**2 if network.size else 0
+        if network.role == "unet":
+            share = min(1, parameters / _SD15_UNET)
+            seconds, memory = share * 400 + parameters * area / 4e6, share * 22.5 * GIB + 15.7 * parameters
+        elif network.role == "vae_decoder":
+            share = min(1, parameters / _VAE_DECODER) ** 2
+            seconds, memory = share * 690 * area, share * 20 * GIB
+        else:
+            seconds, memory = parameters / 9e6, 16 * parameters
+        return Cost(20 + seconds, int(GIB + memory), load.weight_bytes, 2 * 4 * parameters, rough=True)
+
+    def run_memory(self, loads: list[Load]) -> tuple[int, int]:
+        weights = {load.network.role: load.weight_bytes for load in loads}
+        return sum(weights.values()), sum(weights.values()) + weights["unet"]  # each core has its own UNet
+
+    def device_memory(self, host: Host) -> tuple[int | None, int | None]:
+        return (host.chip.memory_total, host.chip.memory_free) if host.chip else (None, None)
+
+    def remarks(self, host: Host) -> list[Finding]:
+        computer = host.computer
+        if not self.preference(host) or computer.memory_total + computer.swap_free >= _LEAST_MEMORY_TO_COMPILE:
+            return []
+        title = f"This {computer.instance_type or 'machine'} can run these models, but not compile them"
+        evidence = f"It has {bytes_text(computer.memory_total)} of memory; SD 1.5 takes about 35 GB and SDXL 60."
+        fix = (
+            "Compile on an inf2.8xlarge, or on any Linux machine with that much memory, since it needs no device: "
+            "add --on HOST here, and the export comes back."
+        )
+        return [Finding("neuron-host-small", "host-memory", title, evidence, fix, "warning")]
+
+    def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
+        faults, islpy = [], host.packages.get("islpy", "")
+        if version_numbers(target.version) >= (2, 27) and version_numbers(islpy)[:2] == (2026, 2):
+            title = f"neuronx-cc {target.version} fails on every graph with islpy {islpy}"
+            fix = f"Put islpy 2026.1 in that environment, or use a pinned one. {_INSTALL}"
+            faults.append(Finding("version-known-fault", "version-mismatch", title, "It ends in NCC_ISMP902.", fix))
+        decoders = [load.network for load in loads if load.network.role == "vae_decoder"]
+        for network in decoders:
+            if network.family == "sdxl" and network.size and network.size.width != network.size.height:
+                title = f"The Neuron compiler has been seen to fail on SDXL's VAE decoder at sizes like {network.size}"
+                evidence = "If it does, the decoder runs on the CPU, which adds seconds to each picture."
+                fix = "Go ahead, or choose a square size such as 1024x1024."
+                faults.append(Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning"))
+        return faults
+
+    def ladder(self, network: Network) -> list[Rung]:
+        failed = f"The compiler failed on the {network.title}"
+        lower = Rung("O1", {"optlevel": "1"}, f"{failed} at optimisation level 2, so level 1 was tried.")
+        on_cpu = Rung("cpu", {"on_cpu": True}, f"{failed} at level 1 too, so that part runs on the CPU.")
+        return [lower] if network.role == "unet" else [lower, on_cpu]
+
+    def folders(self, network: Network, sizes: list[Size]) -> list[str]:
+        return layout.component_folders(network, sizes)
+
+    def documents(self, model: ModelFacts, sizes: list[Size], tokenizer_files: list[str]) -> dict[str, Json]:
+        return layout.pipeline_documents(model, sizes, tokenizer_files)
+
+    def tokenizer_roots(self, sizes: list[Size]) -> list[str]:
+        return list(layout.pipeline_roots(sizes).values())
+
+    def worker_environment(self, host: Host) -> dict[str, str]:
+        if not (host.device and (chip := host.chip)):
+            return {}
+        first = chip.cores * host.chips.index(chip)
+        return {"NEURON_RT_VISIBLE_CORES": f"{first}-{first + 1}"}
+
+    def build(self, request: Build, folder: Path, progress: Progress) -> str:
+        from .compiler import compile_component
+
+        return compile_component(request, folder, progress)
+
+    def open(self, export: Path) -> Runtime:
+        from .runtime import NeuronRuntime
+
+        return NeuronRuntime(export)
+
+
+def _ami_hint() -> str:
+    found = sorted(Path("/opt").glob("aws_neuron*_venv_pytorch*/lib/*/site-packages/optimum_neuron-*"))
+    return f"This machine's image has an environment with them: --python {found[-1].parents[3]}" if found else ""

@@ -1,0 +1,87 @@
+"""Compiles one component with optimum-neuron's exporter. The VAE's encoder, which txt2img never uses, is left out."""
+
+import contextlib
+import gc
+import inspect
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..protocol.events import Progress, share
+from ..protocol.steps import Build, Source
+from .compiler_log import CompilerLog
+from .layout import CPU_PART_NAME, ENGINE_NAME
+from .modules import loaded_module, pipeline_around
+
+_TASK = "text-to-image"
+
+
+def compile_component(request: Build, folder: Path, progress: Progress) -> str:
+    assert request.source
+    source, scratch = request.source, folder.parent / "scratch"
+    scratch.mkdir()
+    # The compiler writes its log to the current folder, and gigabytes to the temporary one.
+    os.chdir(scratch)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    os.environ["NEURON_COMPILE_CACHE_URL"] = str(scratch / "compile-cache")  # the user's may be in the cloud
+    os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = instance_type = request.target.architecture or "trn1"
+    pipeline = pipeline_around(
+        loaded_module(source.network, request.weights, share(progress, 0, 0.03)), source, scratch
+    )
+    module, config = _prepared(pipeline, source, scratch)
+    del pipeline  # it holds two more copies of the VAE
+    gc.collect()
+    progress(0.04, "Tracing")
+    if source.options.get("on_cpu"):
+        _trace_for_cpu(module, config, folder / CPU_PART_NAME)
+        return CPU_PART_NAME
+    from optimum.exporters.neuron import convert
+
+    options = {"auto_cast": "matmul" if source.precision == "bf16" else None, "auto_cast_type": "bf16"}
+    if "instance_type" in inspect.signature(convert.export).parameters:  # from 0.4
+        options["instance_type"] = instance_type
+    role, log = source.network.role, CompilerLog(scratch, share(progress, 0.05, 1), source.expected_seconds)
+    try:
+        with contextlib.closing(log):
+            convert.export_models(
+                {role: (module, config)},
+                task=_TASK,
+                output_dir=folder,
+                disable_neuron_cache=True,
+                compiler_workdir=log.workdir,
+                inline_weights_to_neff=True,
+                optlevel=source.options.get("optlevel", "2"),
+                output_file_names={role: ENGINE_NAME},
+                compiler_kwargs=options,
+            )
+    except RuntimeError as error:
+        raise log.failure(error, request.title) or error from error
+    return ENGINE_NAME
+
+
+def _prepared(pipeline: Any, source: Source, scratch: Path) -> tuple[Any, Any]:
+    from optimum.exporters.neuron import get_submodels_and_neuron_configs, normalize_diffusers_input_shapes
+
+    size = next(sibling.size for sibling in source.siblings if sibling.size)
+    shapes = normalize_diffusers_input_shapes({"batch_size": 1, "height": size.height, "width": size.width})
+    parts, _ = get_submodels_and_neuron_configs(
+        model=pipeline, input_shapes=shapes, task=_TASK, output=scratch / "pipeline", library_name="diffusers"
+    )
+    module, config = parts[source.network.role]
+    return module, config
+
+
+def _trace_for_cpu(module: Any, config: Any, path: Path) -> None:
+    """With the very interface that the compiled part would have had."""
+    inputs = config.flatten_inputs(
+        config.generate_dummy_inputs(**{a: getattr(config, a) for a in config.mandatory_axes})
+    )
+    for name, value in (config.values_override or {}).items():
+        setattr(module.config, name, value)
+    wrapped, _ = config.patch_model_and_prepare_aliases(module, list(inputs))
+    with torch.no_grad():
+        traced = torch.jit.trace(wrapped, tuple(inputs.values()), strict=False, check_trace=False)  # type: ignore[no-untyped-call]
+    torch.jit.save(traced, path)

@@ -1,0 +1,36 @@
+"""An export as optimum-neuron's `from_pretrained` reads it. That knows one size, so each further one has a folder."""
+
+from ..protocol.manifest import ModelFacts
+from ..protocol.model import Network, Size
+from ..protocol.records import Json
+
+ENGINE_NAME, CPU_PART_NAME = "model.neuron", "cpu-part.pt"
+
+
+def pipeline_roots(sizes: list[Size]) -> dict[Size, str]:
+    return {size: f"sizes/{size}/" if index else "" for index, size in enumerate(sizes)}
+
+
+def component_folders(network: Network, sizes: list[Size]) -> list[str]:
+    return [root + network.role for size, root in pipeline_roots(sizes).items() if network.size in (None, size)]
+
+
+def pipeline_documents(model: ModelFacts, sizes: list[Size], tokenizer_files: list[str]) -> dict[str, Json]:
+    index: Json = {
+        "_class_name": "StableDiffusionXLPipeline" if model.family == "sdxl" else "StableDiffusionPipeline",
+        "scheduler": ["diffusers", model.scheduler["_class_name"]],
+        "text_encoder": ["transformers", "CLIPTextModel"],
+        "unet": ["diffusers", "UNet2DConditionModel"],
+        "vae": ["diffusers", "AutoencoderKL"],
+    }
+    for tokenizer in sorted({name.partition("/")[0] for name in tokenizer_files}):
+        # Before transformers 5, only the fast class reads tokenizer.json.
+        has_vocabulary = f"{tokenizer}/vocab.json" in tokenizer_files
+        index[tokenizer] = ["transformers", "CLIPTokenizer" if has_vocabulary else "CLIPTokenizerFast"]
+    if model.family == "sdxl":
+        index["text_encoder_2"] = ["transformers", "CLIPTextModelWithProjection"]
+        index["force_zeros_for_empty_prompt"] = model.zero_negative_prompt
+    # diffusers' SD pipeline mends these two in old configs, and optimum-neuron's does not.
+    scheduler = model.scheduler | ({"steps_offset": 1, "clip_sample": False} if model.family == "sd15" else {})
+    files = {"model_index.json": index, "scheduler/scheduler_config.json": scheduler}
+    return {root + name: content for root in pipeline_roots(sizes).values() for name, content in files.items()}
