@@ -48,7 +48,7 @@ def test_a_failing_decoder_climbs_to_the_cpu_and_still_draws(inf2, portrait, pyt
     assert (decoder["on_cpu"], len(decoder["notes"]), "level 1" in decoder["notes"][0]) == (True, 2, True)
     assert {step["id"] for step in app("plan", "practice").ok().json["steps"]} == {"gather-1", "check-1"}
 
-    program = "import sdkiln, sys; sdkiln.load(sys.argv[1])('a blue square', num_inference_steps=20).images[0].save(sys.argv[2])"
+    program = "import sdkiln, sys; sdkiln.load(sys.argv[1])('a blue square').images[0].save(sys.argv[2])"
     subprocess.run([sys.executable, "-c", program, reply.export, tmp_path / "p.png"], env=app.environment, check=True)
     assert subject_colour(tmp_path / "p.png") == "blue"
 

@@ -22,14 +22,6 @@ class Selection(Choice):
         return any(finding.severity == "error" for finding in self.findings)
 
 
-@dataclass(frozen=True)
-class TargetOption:
-    value: str  # for --target
-    title: str
-    note: str
-    usable: bool
-
-
 @functools.cache
 def backends() -> dict[str, Backend]:
     points = importlib.metadata.entry_points(group="sdkiln.backends")
@@ -114,22 +106,3 @@ def _in_users_python(finding: Finding, toolchain: Toolchain) -> Finding:
     evidence = f"{finding.evidence} That is in {toolchain.title}, which SD Kiln never changes.".strip()
     fix = "Mend that environment yourself, or leave out --python and let `sdkiln env install` make one."
     return replace(finding, evidence=evidence, fix=fix)
-
-
-def target_options(host: Host) -> list[TargetOption]:
-    """Every target that a menu should offer, with why it can or cannot be used."""
-    titles = {AUTO: "The best for this machine", **{name: backend.title for name, backend in backends().items()}}
-    for name, backend in backends().items():
-        for architecture, cards in backend.architectures().items():
-            titles[f"{name}:{architecture}"] = f"{backend.title} for {cards} ({architecture})"
-    options = []
-    for value, title in titles.items():
-        try:
-            choice = choose_target(value, host)
-        except KilnError as error:
-            options.append(TargetOption(value, title, f"{error.finding.title}. {error.finding.evidence}", False))
-            continue
-        elsewhere = backends()[choice.target.backend].cannot_run(choice.target, choice.toolchain.seen_from(host))
-        note = choice.reason + (" It builds here, and is checked on the machine with that card." if elsewhere else "")
-        options.append(TargetOption(value, title, note, True))
-    return options

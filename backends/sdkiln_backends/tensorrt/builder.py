@@ -1,6 +1,5 @@
 """Builds one engine with TensorRT-RTX or classic TensorRT. What a release can do is probed, not looked up."""
 
-import importlib
 import os
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..protocol.findings import KilnError, failure
 from ..protocol.packages import version_numbers
 from ..protocol.steps import Build
 from .backend import capability
+from .loading import import_tensorrt
 from .log import DRIVER_ADVICE, TensorRtLog
 from .phases import progress_monitor
 
@@ -30,7 +30,7 @@ def build_engine(module: str, request: Build, folder: Path, progress: Progress) 
 
 def _imported(module: str, planned: str) -> Any:
     """Engines are cached and labelled by the planned release, so no other may build them."""
-    trt = importlib.import_module(module)
+    trt = import_tensorrt(module)
     loaded = getattr(trt, "__version__", planned)
     if version_numbers(loaded)[:3] != version_numbers(planned)[:3]:
         evidence = f"Its packages say {planned}, but Python loaded {loaded} from {trt.__file__}."

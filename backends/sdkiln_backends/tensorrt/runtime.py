@@ -5,7 +5,6 @@ there is room, and those used longest ago are unloaded when there is not.
 """
 
 import contextlib
-import importlib
 from pathlib import Path
 
 from ..protocol.backend import Arrays, Runtime
@@ -14,6 +13,7 @@ from ..protocol.manifest import Component
 from ..protocol.units import MIB, bytes_text
 from .device import Device
 from .engine import LoadedEngine, buffer_bytes
+from .loading import import_tensorrt
 from .log import DEVICE_MEMORY_ADVICE, TensorRtLog
 
 # Left free while anything can be unloaded: Windows spills into system memory and crawls, where Linux fails.
@@ -22,7 +22,7 @@ _HEADROOM = 256 * MIB
 
 class TensorRtRuntime(Runtime):
     def __init__(self, module: str, export: Path) -> None:
-        self._trt = importlib.import_module(module)
+        self._trt = import_tensorrt(module)
         self._export = export
         self._gpu = Device()
         self.device = self._gpu.name
