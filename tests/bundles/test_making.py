@@ -8,12 +8,14 @@ import threading
 
 import pytest
 
+from sdkiln.jobs.journal import Journal
+from sdkiln.jobs.view import Result
 from sdkiln.support import collectors
 from sdkiln.support.crashes import crash_to_offer, watch_window
 from sdkiln.support.excerpts import thinned_events
 from sdkiln.support.making import make_bundle, save_bundle, zipped
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from tests.bundles.jobs import written_job
+from tests.bundles.jobs import GPU_FULL, written_job
 
 pytestmark = pytest.mark.usefixtures("quick_machine")
 
@@ -94,10 +96,15 @@ def test_it_is_never_saved_in_place_of_another_kind_of_file(tmp_path):
 
 def test_a_crashed_window_is_offered_a_bundle_once_and_its_stack_is_in_it():
     script = "import os\nfrom sdkiln.support.crashes import watch_window\nwith watch_window():\n    os.abort()"
+    earlier = written_job(finding=None, log="")
+    Journal(earlier.journal).write("ended", state="finished", result=Result())
     subprocess.run([sys.executable, "-c", script], check=False, capture_output=True)
     assert crash_to_offer().job is None
     assert crash_to_offer() is None
-    assert "line 4 in <module>" in make_bundle(None).files["app/crash.log"]
+    bundle = make_bundle(earlier)
+    assert [finding.code for finding in bundle.index.findings] == ["window-crashed", "job-finished"]
+    assert "line 4 in <module>" in bundle.files["app/crash.log"]
+    assert make_bundle(written_job()).index.findings == [GPU_FULL]
 
 
 def test_a_window_that_is_open_or_closed_in_order_is_no_crash(monkeypatch):

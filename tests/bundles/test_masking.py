@@ -169,3 +169,14 @@ def test_without_the_recipe_no_log_goes_in():
     assert bundle.index.findings[0].category == "device-memory"
     assert [gap.part for gap in bundle.index.left_out] == ["recipe", "journal and logs"]
     assert "harbour" not in "".join(bundle.files.values())
+
+
+def test_another_jobs_prompt_in_the_apps_own_log_is_masked():
+    written_job({"settings": {"prompt": "a quiet harbour"}})
+    (home() / "runner.log").write_text("ValueError: a quiet harbour")
+    assert make_bundle(written_job()).files["app/runner.log"].startswith("ValueError: PROMPT_")
+
+
+def test_a_cards_name_in_a_nested_plan_is_not_taken_for_a_models():
+    bundle = make_bundle(written_job({"export": {"host": {"gpus": [{"name": "NVIDIA A100"}]}}}))
+    assert "NVIDIA A100" in bundle.files["job/job.json"]

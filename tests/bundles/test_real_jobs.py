@@ -66,7 +66,9 @@ def test_a_job_on_a_machine_that_runs_out_of_memory(bare_app, tmp_path):
 @pytest.mark.parametrize(("victim", "code"), [("drills.py", "worker-killed"), ("work.runner", "job-interrupted")])
 def test_a_killed_job(bare_app, tmp_path, victim, code):
     terminal = start_sleeper(bare_app)
-    [process] = [each for each in bare_app.processes(victim) if victim in " ".join(each.cmdline()[:4])]
+    [process] = wait_until(
+        lambda: [each for each in bare_app.processes(victim) if victim in " ".join(each.cmdline()[:4])]
+    )
     process.kill()
     bare_app.finish(terminal)
     assert bundled(bare_app, tmp_path)[0].finding["code"] == code

@@ -16,6 +16,7 @@ from sdkiln.diagnosis.explain import explain_log, explain_text
 from sdkiln.diagnosis.logtext import LONGEST_LOG, decoded_chunks
 from sdkiln.diagnosis.rules import all_rules
 from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_resources import PRACTICE_MODEL
 from tests.diagnosis.test_rules import CASES, OOM
 
 LOGS = [rule.example for rule in all_rules()] + [case["log"] for case in CASES]
@@ -105,6 +106,11 @@ def test_any_bytes_get_an_answer_or_a_refusal(data):
     except KilnError as error:
         code = error.finding.code
     assert code in ("no-error-found", "unknown", "log-not-text", "log-damaged")
+
+
+def test_a_model_is_not_taken_for_a_log():
+    with pytest.raises(KilnError, match="sdkiln inspect"):
+        explain_bytes((PRACTICE_MODEL / "text_encoder/model.safetensors").read_bytes())
 
 
 def test_the_command_reads_a_zip_of_logs_and_refuses_what_is_no_log(bare_app, tmp_path):

@@ -22,6 +22,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], object]] = {
     b"\xfd7zXZ\0": lzma.open,
 }
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+_SAFETENSORS_MARK = b'\0\0\0\0{"'  # its header is text
 _NOT_TEXT = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 # The escape character, and what pasting or JSON makes of it.
 _COLOUR_CODES = {
@@ -53,7 +54,8 @@ def decoded_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     chunks = _chunks(cast(io.BufferedIOBase, unpack(buffered)) if unpack else buffered)
     first = next(chunks, b"")
     encoding = _wide_encoding(first)
-    if not encoding and len(_NOT_TEXT.findall(first[:4096])) > max(8, len(first[:4096]) / 20):
+    is_binary = not encoding and len(_NOT_TEXT.findall(first[:4096])) > max(8, len(first[:4096]) / 20)
+    if is_binary or first[4:10] == _SAFETENSORS_MARK:
         fix = "Give the console's text, saved or pasted, or a bundle. For a model, use `sdkiln inspect`."
         raise failure("log-not-text", "configuration", "This is not a log: it is not text", fix=fix)
     decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None

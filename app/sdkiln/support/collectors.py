@@ -11,13 +11,13 @@ from typing import Any
 
 import psutil
 
-from sdkiln.jobs.job import Job
+from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.support.contents import ENVIRONMENT, HARDWARE, JOB_FOLDER, MODEL, PACKAGES
 from sdkiln.support.crashes import crash_log
 from sdkiln.support.excerpts import head_and_tail
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.packages import installed_packages
-from sdkiln_backends.protocol.records import Json, parse_json, to_json
+from sdkiln_backends.protocol.records import Json, RecordError, parse_json, to_json
 
 Files = dict[str, Any]
 
@@ -30,7 +30,7 @@ _ALLOWED_VARIABLES = re.compile(
 _LOG_NAME = re.compile(r"([\w-]+)(?:\.(\d+))?\.(log|txt)", re.ASCII)
 _KIB = 1024
 _LATEST_LOG_BYTES, _OTHER_LOG_BYTES, _ALL_LOG_BYTES = 384 * _KIB, 48 * _KIB, 1536 * _KIB
-_LATEST_LOGS, _MOST_LOGS = 2, 120
+_LATEST_LOGS, _MOST_LOGS, _RECENT_JOBS = 2, 120, 20
 _DRIVER_SECONDS = 4.0
 
 
@@ -95,6 +95,15 @@ def app_logs() -> Files:
         for path in wanted
         if path.is_file() and path.stat().st_size
     }
+
+
+def recent_orders() -> list[Any]:
+    """They stay out of the bundle, but name what the app's own logs may mention."""
+    orders = []
+    for path in sorted(jobs_folder().glob("*/job.json"))[-_RECENT_JOBS:]:
+        with contextlib.suppress(OSError, RecordError):
+            orders.append(parse_json(path.read_bytes()))
+    return orders
 
 
 def model(work: Json) -> Files:

@@ -20,7 +20,7 @@ _VARIABLES: dict[str, Kind] = {
     **dict.fromkeys(("HOSTNAME", "COMPUTERNAME", "USERDOMAIN", "USERDNSDOMAIN"), "HOST"),
     **dict.fromkeys(("HOME", "USERPROFILE"), "HOME"),
 }
-_MODEL_KEYS = ("model", "models", "location", "lora", "loras", "export", "exports", "destination")
+_MODEL_KEYS = ("model", "models", "location", "download", "lora", "loras", "export", "exports", "destination")
 _NAMING_KEYS = (*_MODEL_KEYS, "text", "name", "entry", "path", "file", "folder", "repository")
 _HOST_KEYS = ("host", "hostname", "on", "remote", "address", "server", "ssh")
 _FOLDER_KEYS = ("folder", "root", "out", "cache", "home")
@@ -76,7 +76,7 @@ def _names_in_field(value: str, key: str, path: Sequence[str]) -> Names:
         user, _, host = value.removeprefix("ssh://").rpartition("@")
         yield "USER", user
         yield "USER" if key == "user" else "HOST", re.sub(r":\d+$", "", host)
-    elif key in _NAMING_KEYS and any(outer in _MODEL_KEYS for outer in path):
+    elif key in _NAMING_KEYS and any(outer in _MODEL_KEYS for outer in path[-2:]):
         yield "MODEL", value
     elif key in _FOLDER_KEYS and len(Path(value).parts) > 2:
         yield "FOLDER", value

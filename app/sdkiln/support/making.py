@@ -1,9 +1,11 @@
 """Makes a bundle in memory, so that it can be looked at before it is saved."""
 
+import contextlib
 import io
 import itertools
 import json
 import os
+import re
 import time
 import zipfile
 from collections.abc import Callable
@@ -24,10 +26,11 @@ from sdkiln.support.report import report_html
 from sdkiln.support.summary import flattened, ticket_text
 from sdkiln.support.verdict import judge_job
 from sdkiln.system.deadline import in_background
-from sdkiln_backends.protocol.findings import Finding, explain_exception, failure
+from sdkiln_backends.protocol.findings import Finding, explain_exception, failure, most_important_first
 from sdkiln_backends.protocol.records import Json, from_json, parse_json, to_json
 
 GATHERING_SECONDS = 5.5
+_NO_JOB = Finding("no-job", "unknown", "No job's verdict is in this bundle", severity="info")
 Value = TypeVar("Value")
 
 
@@ -66,14 +69,15 @@ def make_bundle(job: Job | None, seconds: float = GATHERING_SECONDS) -> Bundle:
     gathering, variables = _Gathering(seconds), dict(os.environ)
     parts = {"hardware": collectors.hardware, "package versions": collectors.packages, "app logs": collectors.app_logs}
     waits = [gathering.start(part, collect) for part, collect in parts.items()]
+    others = gathering.start("other jobs' names", collectors.recent_orders)
     files, told = _job_parts(job, gathering, variables) if job else ({}, {})
     for wait in waits:
         files |= wait() or {}
     files |= collectors.environment(variables)
-    told.setdefault("findings", [_verdict_without_job(files)])
+    told["findings"] = most_important_first([*told.get("findings", []), *_window_crash(files, job)]) or [_NO_JOB]
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     head = Index(contents.FORMAT, contents.BUNDLE_VERSION, created, __version__, job.id if job else None)
-    masker = _informed_masker(files, variables)
+    masker = _informed_masker(files, variables, others() if any(name.startswith("app/") for name in files) else [])
     masker.study(told := to_json(told))
     masked = _masked(masker, files, gathering.gaps)
     index = from_json(Index, to_json(head) | masker.mask({**told, "left_out": to_json(gathering.gaps)}))
@@ -138,19 +142,23 @@ def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tu
     return files, {**told, "title": str(order.get("title", ""))}
 
 
-def _verdict_without_job(files: Files) -> Finding:
-    if crash := files.get(f"app/{crash_log().name}"):
-        cause = explain_text(crash).findings[0]
-        if cause.severity == "error" and cause.category != "unknown":
-            return cause
-        return Finding("window-crashed", "unknown", "The window met an error", cause.evidence, "See app/crash.log.")
-    return Finding("no-job", "unknown", "No job's verdict is in this bundle", severity="info")
+def _window_crash(files: Files, job: Job | None) -> list[Finding]:
+    """Only one that came after the job's last word."""
+    crash = files.get(name := f"app/{crash_log().name}")
+    with contextlib.suppress(OSError):
+        if crash and not (job and job.journal.stat().st_mtime > crash_log().stat().st_mtime):
+            cause = explain_text(re.split(r"(?m)^(?=Fatal Python error|Traceback)", crash)[-1]).findings[0]
+            fix = f"The stacks are in {name}." if cause.category == "unknown" else cause.fix
+            return [
+                Finding("window-crashed", cause.category, "The window crashed or met an error", cause.evidence, fix)
+            ]
+    return []
 
 
-def _informed_masker(files: Files, variables: dict[str, str]) -> Masker:
+def _informed_masker(files: Files, variables: dict[str, str], other_orders: list[Any] | None) -> Masker:
     recorded = flattened({"job": files.get(contents.ORDER), "packages": files.get(contents.PACKAGES)})
     masker = Masker(masking_key(), (version for name, version in recorded if "packages." in name))
-    records = (names_in_record(files.get(name)) for name in (contents.ORDER, contents.MODEL))
+    records = map(names_in_record, (files.get(contents.ORDER), files.get(contents.MODEL), other_orders))
     for kind, name in itertools.chain(*records, names_on_this_machine(), names_in_environment(variables)):
         masker.learn(kind, name)
     return masker

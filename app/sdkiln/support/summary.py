@@ -11,7 +11,7 @@ from sdkiln_backends.protocol.units import bytes_text
 _TELLING_PACKAGES = re.compile(
     r"python|torch|diffusers|transformers|onnxruntime|tensorrt(-rtx)?|neuronx-cc|optimum-neuron"
 )
-_RECORDED_PACKAGE = re.compile(r"work\.environment\.(?:packages\.|(?=python$))(.+)")
+_RECORDED_PACKAGE = re.compile(r"work\.(?:\w+\.)?environment\.(?:packages\.|(?=python$))(.+)")
 _LONGEST_EVIDENCE = 1500
 
 
