@@ -17,6 +17,7 @@ SPECIFIC = Finding("gpu-memory-full", "device-memory", "Its own words")
         (Finding("unexpected-error", "unknown", ""), 1, BUFFER, "neuron-on-chip-buffer"),
         (Finding("build-failed", "compiler-bug", ""), 1, BUFFER, "neuron-on-chip-buffer"),
         (Finding("build-failed", "compiler-bug", ""), 1, "neuronx-cc failed with 70", "build-failed"),
+        (Finding("download-failed", "model-access", ""), 1, "urlopen error", "download-failed"),
         (SPECIFIC, 1, BUFFER, "gpu-memory-full"),
         (None, -6, "what(): std::bad_alloc", "out-of-memory"),
         (None, -9, BUFFER, "worker-killed"),

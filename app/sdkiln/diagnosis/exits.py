@@ -28,7 +28,8 @@ def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Pa
     own = reported or _explain_exit(ending, step, log.parent)
     # What stopped a process from outside is not in its log.
     from_outside = not reported and ending.status < 0 and -ending.status not in _CRASHES
-    if from_outside or not (own.category == "unknown" or own.code.endswith(("-failed", "-crashed"))):
+    blames_compiler = own.category == "compiler-bug" and own.code.endswith(("-failed", "-crashed"))
+    if from_outside or not (own.category == "unknown" or blames_compiler):
         return own
     try:
         return _improved(own, ending, step, log, reported is not None)
