@@ -6,6 +6,7 @@ Each function refuses with KilnError before anything starts, or leaves a job und
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from sdkiln.environments.store import keep_toolchain
 from sdkiln.exports.placement import find_export, require_writable
@@ -13,15 +14,21 @@ from sdkiln.hardware.detect import detect_host, with_device
 from sdkiln.jobs.job import Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import start_beside_queue, submit
-from sdkiln.models.opening import PRACTICE
+from sdkiln.models.opening import PRACTICE, find_model
 from sdkiln.planning.installs import InstallPlan
 from sdkiln.planning.plan import named_toolchain, replanned
-from sdkiln.planning.preflight import Preflight, preflight
+from sdkiln.planning.preflight import preflight
 from sdkiln.planning.rebuild import options_to_rebuild
 from sdkiln.planning.recipe import AUTO, ExportOptions, ExportPlan
 from sdkiln.planning.running import PictureOptions, picture_settings, runnable_export
+from sdkiln.planning.sizes import parse_sizes
 from sdkiln.planning.targets import backends
+from sdkiln.remote.asking import remote_preflight
+from sdkiln.remote.link import NOT_SET_UP
+from sdkiln.remote.machines import Machine, parse_machine
+from sdkiln.remote.orders import RemoteOrder
 from sdkiln.supervision.limits import Limits
+from sdkiln.system.paths import home
 from sdkiln.work.pictures import PicturePlan
 from sdkiln.work.selftest import SelftestPlan
 from sdkiln.work.watch import WatchPlan
@@ -32,7 +39,23 @@ from sdkiln_backends.protocol.records import from_json, to_json
 
 
 def start_export(model: str, options: ExportOptions, limits: Limits, host: Host, one_of_several: bool = False) -> Job:
-    plan = _cleared(preflight(model, options, host, one_of_several, limits.memory_bytes))
+    if options.on:
+        return _start_remote_export(model, options, limits, one_of_several)
+    return queue_export(cleared_plan(model, options, limits, host, one_of_several), limits)
+
+
+def cleared_plan(
+    model: str, options: ExportOptions, limits: Limits, host: Host, one_of_several: bool = False
+) -> ExportPlan:
+    checked = preflight(model, options, host, one_of_several, limits.memory_bytes)
+    if checked.report.blocked:
+        raise KilnError(*checked.report.findings)
+    if checked.plan.toolchain.kind == "external":  # so that check and generate find it again
+        keep_toolchain(checked.plan.toolchain)
+    return checked.plan
+
+
+def queue_export(plan: ExportPlan, limits: Limits) -> Job:
     return _queue("export", plan.title, limits, plan)
 
 
@@ -42,10 +65,14 @@ def start_rebuild(
     """The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
-    model, options = options_to_rebuild(folder, manifest, given, model, with_device(host, given.device))
-    plan = _cleared(preflight(model, options, host, memory_limit=limits.memory_bytes))
+    model, options = options_to_rebuild(
+        folder, manifest, given, model, replace(host, gpus=[]) if given.on else with_device(host, given.device)
+    )
+    if options.on:
+        return start_export(model, options, limits, host)
+    plan = cleared_plan(model, options, limits, host)
     weights: dict[str, str] = {part.role: part.weights_sha256 for part in manifest.components}
-    return _queue("export", plan.title, limits, replace(plan, former_weights=weights))
+    return queue_export(replace(plan, former_weights=weights), limits)
 
 
 def start_install(plan: InstallPlan, limits: Limits) -> Job:
@@ -54,15 +81,41 @@ def start_install(plan: InstallPlan, limits: Limits) -> Job:
 
 def start_selftest(options: ExportOptions, limits: Limits, host: Host, report: Path | None = None) -> Job:
     """Unlike an export, `auto` does not settle for the CPU where the device's own backend is missing."""
+    report = report and _new_file(report, "selftest.md", (".md", ".txt"))
+    if options.on:
+        order = RemoteOrder(parse_machine(options.on), "selftest", replace(options, out=report))
+        return _start_remote("Selftest", limits, order)
     host = with_device(host, options.device)
     if options.target == AUTO:
         options = replace(options, target=max(backends().values(), key=lambda each: each.preference(host)).name)
-    plan = _cleared(preflight(PRACTICE, replace(options, check=True, out=None), host))
+    plan = cleared_plan(PRACTICE, replace(options, check=True, out=None), limits, host)
     if obstacle := backends()[plan.target.backend].cannot_run(plan.target, plan.toolchain.seen_from(host)):
         fix = f"{obstacle.fix} A selftest runs the engines, so it needs the machine that has the device."
         raise KilnError(replace(obstacle, fix=fix.strip(), severity="error"))
-    report = report and _new_file(report, "selftest.md", (".md", ".txt"))
     return _queue("selftest", f"Selftest of {plan.target}", limits, SelftestPlan(plan, report))
+
+
+def start_add_machine(machine: Machine, limits: Limits) -> Job:
+    settled = parse_machine(machine.address, machine.home, machine.python)
+    return _start_remote("Set up SD Kiln", limits, RemoteOrder(settled, "add"))
+
+
+def start_remote_command(address: str, errand: Literal["install", "selftest"], target: str, limits: Limits) -> Job:
+    order = RemoteOrder(parse_machine(address), errand, ExportOptions(target))
+    return _start_remote(f"Set up {target}" if errand == "install" else f"Selftest of {target}", limits, order)
+
+
+def start_remote_run(
+    export: str | Path, place: ExportOptions, limits: Limits, picture: PictureOptions | None = None
+) -> Job:
+    """Checks the export on the machine `place.on`, or draws `picture` with it there and saves that as `place.out`."""
+    folder, machine = find_export(export), parse_machine(place.on or "")
+    require_files(folder, manifest := read_manifest(folder))
+    if picture:
+        picture_settings(picture, manifest)
+        place = replace(place, out=place.out and _picture_path(place.out))
+    order = RemoteOrder(machine, "generate" if picture else "check", place, export=folder, picture=picture)
+    return _start_remote(f"Draw with {folder.name}" if picture else f"Check {folder.name}", limits, order)
 
 
 def start_check(export: str | Path, limits: Limits, device: str | None = None, python: str | None = None) -> Job:
@@ -111,7 +164,7 @@ def resume_job(job: Job, limits: Limits) -> None:
     if order.kind == "export" and state != "queued":
         order = replace(order, work=to_json(replanned(from_json(ExportPlan, order.work), detect_host())))
     job.set_order(order)
-    if order.kind == "watch":
+    if order.kind in ("watch", "remote"):
         start_beside_queue(job)
     else:
         submit(job)
@@ -137,12 +190,30 @@ def _new_file(out: Path, usual_name: str, suffixes: tuple[str, ...]) -> Path:
     return out
 
 
-def _cleared(checked: Preflight) -> ExportPlan:
-    if checked.report.blocked:
-        raise KilnError(*checked.report.findings)
-    if checked.plan.toolchain.kind == "external":  # so that check and generate find it again
-        keep_toolchain(checked.plan.toolchain)
-    return checked.plan
+def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one_of_several: bool) -> Job:
+    assert options.on
+    machine, (location, found) = parse_machine(options.on), find_model(model)
+    parse_sizes(options.sizes)
+    require_writable(options.out or home())
+    try:
+        report = remote_preflight(options.on, model, options, limits.memory_bytes)
+    except KilnError as error:
+        if error.finding.code != NOT_SET_UP:  # the job sets it up, and has its preflight then
+            raise
+        title = f"Export {found.facts.name}"
+    else:
+        if report.blocked:
+            raise KilnError(*report.findings)
+        title = report.title
+    order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
+    return _start_remote(title, limits, order)
+
+
+def _start_remote(title: str, limits: Limits, order: RemoteOrder) -> Job:
+    """Beside the queue, since it is the other machine that does the work."""
+    job = create_job("remote", f"{title} on {order.machine.address}", limits, order)
+    start_beside_queue(job)
+    return job
 
 
 def _queue(kind: JobKind, title: str, limits: Limits, work: object) -> Job:

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sdkiln.environments.origin import Origin
 from sdkiln.environments.recreation import recorded_set
 from sdkiln.environments.sets import find_version_set, installable_targets, split_request, version_sets
 from sdkiln.environments.toolchain import Toolchain
@@ -179,7 +180,7 @@ def test_a_manifest_chooses_versions_and_never_packages(demo):
     manifest, host = read_manifest(demo.export), detect_host()
     planted = {"numpy": "2.3.0", "unrelated": "1.0", "onnx": "1.0 --index-url x", "--index-url": "1"}
     record = replace(manifest.environment, packages=manifest.environment.packages | planted)
-    assert recorded_set(replace(manifest, environment=record), host).packages == ["numpy==2.3.0"]
+    assert recorded_set(Origin.of(replace(manifest, environment=record)), host).packages == ["numpy==2.3.0"]
 
 
 def test_a_whole_environment_is_recreated_with_every_recorded_version(demo, tmp_path, monkeypatch):
@@ -188,7 +189,7 @@ def test_a_whole_environment_is_recreated_with_every_recorded_version(demo, tmp_
     parts = [replace(part, target=replace(part.target, backend="neuron")) for part in manifest.components]
     packages = {"optimum-neuron": "0.4.4", "neuronx-cc": "2.21.33363.0+82129205", "islpy": "2023.2.5"}
     record = replace(manifest.environment, python="3.10.12", packages=packages)
-    wanted = recorded_set(replace(manifest, components=parts, environment=record), detect_host())
+    wanted = recorded_set(Origin.of(replace(manifest, components=parts, environment=record)), detect_host())
     toolchain = Toolchain(wanted.name, wanted.kind)
     toolchain.folder.mkdir(parents=True)
     create, install = uv_commands(wanted, toolchain)

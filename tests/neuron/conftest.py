@@ -27,4 +27,4 @@ def portrait(inf2, python, tmp_path_factory):
     """The practice model, under a compiler that fails every VAE encoder, and the file of that compiler's runs."""
     runs = tmp_path_factory.mktemp("portrait") / "runs"
     app = with_compiler(inf2, runs, {"component": "vae_encoder", "does": "fail"})
-    return app("demo", "--python", python, "--size", "512x768").ok(), runs
+    return app("demo", "--python", python, "--size", "64x96").ok(), runs

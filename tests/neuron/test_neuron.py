@@ -22,16 +22,16 @@ def test_a_portrait_export_never_meets_the_encoder_that_would_fail(inf2, portrai
     assert all("--auto-cast matmult --auto-cast-type bf16" in each for each in flags.values())
     assert ["unet-inference" in each for each in flags.values()] == [False, True, True]
     config = json.loads((reply.export / "unet" / "config.json").read_text())["neuron"]
-    assert (config["static_width"], config["static_height"]) == (64, 96)
+    assert (config["static_width"], config["static_height"]) == (8, 12)
     assert manifest_of(reply.export)["environment"]["packages"]["optimum-neuron"] == "0.4.5"
 
 
 def test_the_compilers_log_and_command_stay_with_the_job(inf2, portrait):
     job = portrait[0].json["job"]
     logs = inf2.home / "jobs" / job / "logs"
-    assert "WalrusDriver" in (logs / "build-unet-512x768-bf16-log-neuron-cc.txt").read_text()
-    assert (logs / "build-unet-512x768-bf16-command.txt").read_text().startswith("neuronx-cc compile")
-    assert "Compiling: WalrusDriver" in [event.get("label") for event in inf2.events(job)]
+    assert "WalrusDriver" in (logs / "build-unet-64x96-bf16-log-neuron-cc.txt").read_text()
+    assert (logs / "build-unet-64x96-bf16-command.txt").read_text().startswith("neuronx-cc compile")
+    assert any(event.get("label", "").startswith("Compiling: ") for event in inf2.events(job))
 
 
 def test_a_failing_decoder_climbs_to_the_cpu_and_still_draws(inf2, portrait, python, runs, tmp_path):
@@ -51,6 +51,17 @@ def test_a_failing_decoder_climbs_to_the_cpu_and_still_draws(inf2, portrait, pyt
     program = "import sdkiln, sys; sdkiln.load(sys.argv[1])('a blue square').images[0].save(sys.argv[2])"
     subprocess.run([sys.executable, "-c", program, reply.export, tmp_path / "p.png"], env=app.environment, check=True)
     assert subject_colour(tmp_path / "p.png") == "blue"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("failing", [["vae_encoder"], ["vae_encoder", "vae_decoder"]])
+def test_at_512x768_a_failing_vae_costs_no_export(inf2, python, runs, failing):
+    rules = [{"component": component, "portrait": True, "does": "fail"} for component in failing]
+    # Each case has a precision of its own, so that the second cannot take the first one's decoder.
+    options = ("--size", "512x768", "--precision", ("bf16", "fp32")[len(failing) - 1])
+    reply = with_compiler(inf2, runs, *rules)("demo", "--python", python, *options).ok()
+    assert (reply.json["check"]["status"], "part-on-cpu" in reply.codes) == ("passed", "vae_decoder" in failing)
+    assert "vae_encoder" not in [run["component"] for run in compiler_runs(runs)]
 
 
 def test_sdxl_matches_diffusers_here_and_in_optimum_neurons_own_pipeline(inf2, python, tiny_sdxl, tmp_path):

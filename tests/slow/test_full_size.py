@@ -15,8 +15,10 @@ from sdkiln_backends.graph.weights import WeightReader
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.txt2img.engines import Engines
 from sdkiln_backends.txt2img.pipeline import Pipeline
+from tests.doubles.system_files import instance, write_files
 from tests.support.app import ROOT, manifest_of, precisions_of
 from tests.support.checkpoints import diffusers_config
+from tests.support.neuron import neuron_python
 from tests.support.pictures import psnr
 
 pytestmark = pytest.mark.slow
@@ -48,13 +50,27 @@ def assert_matches_comfyui(export, family):
         np.testing.assert_allclose(ours[name].ravel()[theirs["at"]], theirs["values"], atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize(("family", "size", "vae"), [("sd15", "512x768", "fp16"), ("sdxl", "832x1216", "fp32")])
-def test_a_single_file_becomes_real_engines_offline_and_its_silences_are_no_hang(
+@pytest.mark.parametrize(
+    ("family", "size", "vae"),
+    [
+        ("sd15", "512x768", "fp16"),
+        ("sd15", "1024x1024", "fp16"),
+        ("sdxl", "832x1216", "fp32"),
+        ("sdxl", "512x768", "fp32"),
+    ],
+)
+def test_a_single_file_becomes_real_engines_offline_as_estimated_and_its_silences_are_no_hang(
     fresh_app, checkpoint, tmp_path, family, size, vae
 ):
     offline = fresh_app.offline(tmp_path / "network")
     options = ("--target", "tensorrt-rtx:sm_89", "--size", size, "--stall-after", 10)
+    estimate = offline("plan", checkpoint(family), *options).ok().json["estimate"]
     reply = offline("export", checkpoint(family), *options).ok()
+    memory = max(event.get("peak", 0) for event in offline.events(reply.json["job"]))
+    disk = sum({path.stat().st_ino: path.stat().st_size for path in offline.home.rglob("*")}.values())
+    print(f"Memory {memory >> 20} MiB, estimated {estimate['memory_bytes'] >> 20}")
+    print(f"Disk {disk >> 20} MiB, estimated {estimate['disk_bytes'] >> 20}")
+    assert (estimate["memory_bytes"], estimate["disk_bytes"]) == pytest.approx((memory, disk), rel=0.2)
     assert "silent" in offline.conditions(reply)
     assert "stuck" not in offline.conditions(reply)
     assert reply.json["check"]["status"] == "not-run"
@@ -93,3 +109,10 @@ def test_every_sdxl_tensor_equals_the_one_that_diffusers_loads(checkpoint, tmp_p
                 assert np.array_equal(reader.read(weight_name(network, name), tensor.shape), tensor.detach()), name
                 compared += 1
     assert compared == 196 + 517 + 1680 + 140
+
+
+def test_sd15_goes_through_optimum_neuron(fresh_app, checkpoint, tmp_path):
+    app = fresh_app.on_machine(write_files(tmp_path / "root", instance("inf2.8xlarge")))
+    reply = app("export", checkpoint("sd15"), "--python", neuron_python(), "--size", "128x192").ok()
+    assert reply.json["check"]["status"] == "passed"
+    assert max(each["error"] for each in reply.json["check"]["comparisons"]) < 1e-3

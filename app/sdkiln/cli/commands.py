@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from sdkiln.cli.export_options import export_options
+from sdkiln.cli.export_options import export_options, place_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
 from sdkiln.system.paths import typed_path
@@ -74,12 +74,14 @@ def rebuild(arguments: Namespace) -> Answer:
 
 
 def check(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_check
+    from sdkiln.actions import start_check, start_remote_run
     from sdkiln.cli.waiting import check_lines, wait_for
     from sdkiln.exports.placement import find_export
     from sdkiln.planning.running import CannotRunError
 
     folder = find_export(arguments.export)
+    if arguments.on:
+        return wait_for([start_remote_run(folder, place_options(arguments), limits_from(arguments))], arguments.json)[0]
     try:
         job = start_check(folder, limits_from(arguments), arguments.device, arguments.python)
         return wait_for([job], arguments.json)[0]
@@ -95,7 +97,7 @@ def check(arguments: Namespace) -> Answer:
 
 
 def generate(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_generate
+    from sdkiln.actions import start_generate, start_remote_run
     from sdkiln.cli.waiting import wait_for
     from sdkiln.planning.running import PictureOptions
 
@@ -109,5 +111,8 @@ def generate(arguments: Namespace) -> Answer:
         sampler=arguments.sampler,
     )
     limits, out = limits_from(arguments), typed_path(arguments.out)
-    job = start_generate(arguments.export, options, limits, out, arguments.device, arguments.python)
+    if arguments.on:
+        job = start_remote_run(arguments.export, place_options(arguments, out), limits, options)
+    else:
+        job = start_generate(arguments.export, options, limits, out, arguments.device, arguments.python)
     return wait_for([job], arguments.json)[0]

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from sdkiln.cli.export_options import add_on_option
 from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, Answer, printable, table
@@ -22,8 +23,9 @@ def add_commands(commands: Commands) -> None:
     )
     installing.add_argument("--version", help="as in 1.6; by default the newest pinned release")
     installing.add_argument("--cuda", type=cuda, choices=(12, 13), help="by default the newest that the driver allows")
+    add_on_option(installing)
     recreating = add("recreate", recreate, "Install the environment that an export was built in")
-    recreating.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
+    recreating.add_argument("export", metavar="EXPORT", help=f"{EXPORT_HELP}, or the id of an export job")
     for each in (installing, recreating):
         each.add_argument("--dry-run", action="store_true", help="show the packages and their size, and stop")
         add_limits(each)
@@ -59,6 +61,13 @@ def install(arguments: Namespace) -> Answer:
     from sdkiln.hardware.detect import detect_host
     from sdkiln.planning.installs import plan_install
 
+    if arguments.on and not arguments.dry_run:
+        from sdkiln.actions import start_remote_command
+        from sdkiln.cli.waiting import wait_for
+
+        wanted = "-".join(filter(None, (arguments.target, arguments.version, arguments.cuda and f"cu{arguments.cuda}")))
+        job = start_remote_command(arguments.on, "install", wanted, limits_from(arguments))
+        return wait_for([job], arguments.json)[0]
     return _carry_out(plan_install(arguments.target, detect_host(), arguments.version, arguments.cuda), arguments)
 
 

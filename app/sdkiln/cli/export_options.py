@@ -1,6 +1,7 @@
 """The options that say what to build, which several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from sdkiln.system.paths import typed_path
@@ -10,7 +11,12 @@ if TYPE_CHECKING:
     from sdkiln.planning.recipe import ExportOptions
 
 
+def add_on_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--on", metavar="HOST", help="do it on another machine, named as ssh would take it")
+
+
 def add_place_options(parser: argparse.ArgumentParser) -> None:
+    add_on_option(parser)
     parser.add_argument("--device", help="which GPU or Inferentia chip: its number, its UUID or a part of its name")
     parser.add_argument("--python", metavar="EXE", help="use this environment of your own, which is never changed")
 
@@ -60,4 +66,11 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         environment=arguments.env,
         python=arguments.python,
         force=arguments.force,
+        on=arguments.on,
     )
+
+
+def place_options(arguments: argparse.Namespace, out: Path | None = None) -> "ExportOptions":
+    from sdkiln.planning.recipe import ExportOptions
+
+    return ExportOptions(out=out, device=arguments.device, python=arguments.python, on=arguments.on)

@@ -1,8 +1,10 @@
 """The commands that tell what a machine can do. Each imports what it needs late, so that the others start fast."""
 
 from argparse import Namespace
+from collections.abc import Callable
+from typing import TypeVar
 
-from sdkiln.cli.export_options import add_export_options, add_target_options, export_options
+from sdkiln.cli.export_options import add_export_options, add_on_option, add_target_options, export_options
 from sdkiln.cli.grammar import MODEL_HELP, Commands, add_limits
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, REFUSED, Answer, combined
@@ -10,11 +12,14 @@ from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.records import to_json
 
+Value = TypeVar("Value")
+
 
 def add_commands(commands: Commands) -> None:
     added = commands.add("hardware", hardware, "Show what this machine has, and which targets it can build and run")
     added.add_argument("--device", help="judge the targets for this GPU or chip")
     added.add_argument("--out", metavar="DIR", help="show the free space of this output folder")
+    add_on_option(added)
     added = commands.add("plan", plan, "Show an export's steps, estimates and obstacles, without starting it")
     added.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
     add_export_options(added)
@@ -23,6 +28,57 @@ def add_commands(commands: Commands) -> None:
     add_target_options(added)
     added.add_argument("--out", metavar="FILE.md", help="where to save the report; by default with the job")
     add_limits(added)
+    add = Commands(commands.add("machines", machines, "List, add and forget your other machines")).add
+    added = add("add", add_machine, "Set SD Kiln up on another machine over ssh, and show its hardware")
+    added.add_argument("on", metavar="HOST", help="a name from your ssh config, user@host, or a quoted ssh command")
+    added.add_argument("--home", metavar="DIR", help="SD Kiln's folder there, as on a larger disk")
+    added.add_argument("--python", metavar="EXE", help="the Python to start with there; by default python3")
+    added.set_defaults(device=None, out=None)
+    add("forget", forget, "Take a machine off the list; nothing there is touched").add_argument("on", metavar="HOST")
+
+
+def machines(_: Namespace) -> Answer:
+    from sdkiln.remote.machines import list_machines
+
+    found = list_machines()
+    lines = [each.address for each in found] or ["There are none yet. Add one with `sdkiln machines add HOST`."]
+    return Answer(DONE, [], {"machines": found}, lines)
+
+
+def add_machine(arguments: Namespace) -> Answer:
+    return _set_up(arguments, arguments.home, arguments.python) or hardware(arguments)
+
+
+def forget(arguments: Namespace) -> Answer:
+    from sdkiln.remote.machines import forget_machine
+
+    forget_machine(arguments.on)
+    return Answer(DONE, [], {}, ["It is forgotten. What SD Kiln installed there is still in its folder there."])
+
+
+def _set_up(arguments: Namespace, home: str | None = None, python: str | None = None) -> Answer | None:
+    """The answer, if that failed."""
+    from sdkiln.actions import start_add_machine
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.remote.machines import Machine
+    from sdkiln.supervision.limits import Limits
+
+    answer = wait_for([start_add_machine(Machine(arguments.on, home, python), Limits())], arguments.json)[0]
+    return None if answer.status == DONE else answer
+
+
+def _there(arguments: Namespace, question: Callable[[], Value]) -> Value:
+    """Its first use sets the machine up."""
+    from sdkiln.remote.link import NOT_SET_UP
+
+    try:
+        return question()
+    except KilnError as error:
+        if error.finding.code != NOT_SET_UP:
+            raise
+    if failed := _set_up(arguments):
+        raise KilnError(*failed.findings)
+    return question()
 
 
 def hardware(arguments: Namespace) -> Answer:
@@ -30,7 +86,13 @@ def hardware(arguments: Namespace) -> Answer:
     from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
     from sdkiln.planning.survey import survey
 
-    found = survey(detect_host(arguments.device, BRISK_SECONDS), typed_path(arguments.out) if arguments.out else None)
+    if arguments.on:
+        from sdkiln.remote.asking import remote_survey
+
+        found = _there(arguments, lambda: remote_survey(arguments.on, arguments.device))
+    else:
+        out = typed_path(arguments.out) if arguments.out else None
+        found = survey(detect_host(arguments.device, BRISK_SECONDS), out)
     return Answer(DONE, found.findings, to_json(found), survey_lines(found))
 
 
@@ -44,7 +106,12 @@ def plan(arguments: Namespace) -> Answer:
 
     def answer(model: str) -> Answer:
         try:
-            report = preflight(model, options, host, len(models) > 1, limit).report
+            if arguments.on:
+                from sdkiln.remote.asking import remote_preflight
+
+                report = _there(arguments, lambda: remote_preflight(arguments.on, model, options, limit))
+            else:
+                report = preflight(model, options, host, len(models) > 1, limit).report
         except KilnError as error:
             return Answer(REFUSED, error.findings, {"steps": [], "estimate": None, "blocked": True})
         return Answer(REFUSED if report.blocked else DONE, report.findings, to_json(report), preflight_lines(report))

@@ -16,7 +16,7 @@ from sdkiln.jobs.view import JobView
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
 
-_CANCEL_PATIENCE = 10
+_CANCEL_PATIENCE = 40  # time enough to reach another machine
 
 
 def wait_for(jobs: list[Job], as_json: bool, from_start: bool = True) -> list[Answer]:
@@ -49,7 +49,8 @@ def cancel_and_wait(jobs: list[Job]) -> None:
 
 
 def job_answer(job: Job, view: JobView) -> Answer:
-    result, kind = view.result, job.order().kind
+    result, order = view.result, job.order()
+    kind = order.work["errand"] if order.kind == "remote" else order.kind
     status = {"finished": DONE, "cancelled": CANCELLED}.get(view.state, FAILED)
     answer = Answer(status, list(view.findings), {"job": job.id, "state": view.state, "outcome": view.outcome})
     if view.state == "cancelled":
@@ -58,11 +59,11 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if kind == "watch":  # its stdout is the command's alone
         answer.fields["exit_status"] = result.exit_status
         return answer
-    if kind != "install":
+    if kind in ("export", "check", "generate", "compare"):
         answer.fields["export"] = result.export
     if kind == "generate":
         answer.fields["picture"] = result.picture
-    elif kind != "install":
+    if kind in ("export", "check", "selftest"):
         answer.fields["check"] = result.check or Check("not-run", f"The job ended as {view.state}.")
     if result.check:
         answer.lines += [f"Export:  {result.export}"] * bool(result.export) + check_lines(result.check)
@@ -76,6 +77,7 @@ def job_answer(job: Job, view: JobView) -> Answer:
         answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
     if status == FAILED and not result.check:
         answer.lines += [f"Logs:    {job.logs}", f"To try again: sdkiln resume {job.id}"]
+        answer.lines.append(f"For support: sdkiln bundle {job.id}")
     return answer
 
 

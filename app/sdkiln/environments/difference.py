@@ -5,14 +5,13 @@ import platform
 from dataclasses import dataclass
 
 from sdkiln.environments.external import external_toolchain
+from sdkiln.environments.origin import find_origin
 from sdkiln.environments.store import find_toolchain
 from sdkiln.environments.toolchain import BASE, Toolchain, is_alias
-from sdkiln.exports.placement import find_export
-from sdkiln.jobs.listing import find_job
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import Environment, read_manifest
-from sdkiln_backends.protocol.records import Json, RecordError, from_json
+from sdkiln_backends.protocol.manifest import Environment
+from sdkiln_backends.protocol.records import Json
 
 _DECISIVE = (
     *("Python", "driver", "CUDA", "target", "sizes", "precision"),
@@ -62,15 +61,12 @@ def _facts(typed: str, host: Host) -> tuple[dict[str, str | None], dict[str, str
 
 def _find(typed: str, host: Host) -> tuple[Environment, Json]:
     try:
-        folder = find_export(typed)
-    except KilnError:
-        pass
+        origin = find_origin(typed)
+    except KilnError as error:
+        if error.finding.code != "export-not-found":
+            raise
     else:
-        manifest = read_manifest(folder)
-        return manifest.environment, manifest.recipe
-    with contextlib.suppress(KilnError, KeyError, RecordError):  # a build that failed has only its job
-        work = find_job(typed).order().work
-        return from_json(Environment, work["environment"]), work["recipe"]
+        return origin.environment, origin.recipe
     for find in (find_toolchain, external_toolchain):
         with contextlib.suppress(KilnError):
             return environment_record(find(typed), host), {}

@@ -6,29 +6,29 @@ import importlib.metadata
 import re
 from dataclasses import replace
 
+from sdkiln.environments.origin import Origin
 from sdkiln.environments.sets import VersionSet, version_sets
 from sdkiln.environments.toolchain import Toolchain, is_alias, product_of
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.packages import package_name, version_numbers
 
 _WORKER_LIBRARIES = ("torch", "diffusers", "transformers", "onnxscript", "onnxruntime", "ml-dtypes", "pillow")
 _UNKNOWN_BYTES = 20 * 10**6
 
 
-def recorded_set(manifest: Manifest, host: Host) -> VersionSet:
+def recorded_set(origin: Origin, host: Host) -> VersionSet:
     """A manifest can come from anyone, so it chooses only versions: which packages are installed is settled here."""
-    target, recorded = manifest.components[0].target, _recorded_versions(manifest)
+    target, recorded = origin.target, _recorded_versions(origin)
     cuda = 12 if any(name.endswith("-cu12") and name.startswith("tensorrt") for name in recorded) else 13
     pinned = version_sets(target.backend, cuda)
     model = pinned[0] if pinned else VersionSet("", target.backend, target.backend, "overlay", [], 0, 0)
     if model.kind == "venv":
         roots = [(pin.partition("==")[0], _name(pin)) for pin in model.packages]
         packages = [f"{root}=={recorded[name]}" if name in recorded else root for root, name in roots]
-        python = ".".join(map(str, version_numbers(manifest.environment.python)[:2]))
+        python = ".".join(map(str, version_numbers(origin.environment.python)[:2]))
         wanted = replace(model, packages=packages, constraints=_pins(recorded), python=python)
-        return _named(wanted, recorded.get(roots[0][1], ""), manifest)
+        return _named(wanted, recorded.get(roots[0][1], ""))
     vendors = {product_of(_name(pin)) for pin in model.packages}
     own = {name: version for name, version in recorded.items() if product_of(name) in vendors}
     moved = {
@@ -44,32 +44,32 @@ def recorded_set(manifest: Manifest, host: Host) -> VersionSet:
         installed_bytes=model.installed_bytes + 3 * more,
         rough=model.rough or bool(moved),
     )
-    return _named(wanted, f"{target.version}-cu{cuda}" if pinned else target.version, manifest)
+    return _named(wanted, f"{target.version}-cu{cuda}" if pinned else target.version)
 
 
-def provides(toolchain: Toolchain, host: Host, wanted: VersionSet, manifest: Manifest) -> bool:
+def provides(toolchain: Toolchain, host: Host, wanted: VersionSet, origin: Origin) -> bool:
     """Whether it has every recorded package that matters, at the recorded version."""
-    seen, recorded = toolchain.seen_from(host), _recorded_versions(manifest)
+    seen, recorded = toolchain.seen_from(host), _recorded_versions(origin)
     names = {_name(pin) for pin in wanted.packages}
     names |= _worker_packages() if wanted.kind == "overlay" else set(seen.packages) - {"pip", "setuptools", "wheel"}
     return all(_has(seen, name, recorded[name]) for name in names if name in recorded)
 
 
-def _recorded_versions(manifest: Manifest) -> dict[str, str]:
+def _recorded_versions(origin: Origin) -> dict[str, str]:
     """Without suffixes such as "+cpu", which tell builds apart and not releases."""
-    versions = {name: version.partition("+")[0] for name, version in manifest.environment.packages.items()}
+    versions = {name: version.partition("+")[0] for name, version in origin.environment.packages.items()}
     plain = {
         name: v for name, v in versions.items() if re.fullmatch(r"[a-z0-9][a-z0-9-]* \d[\w.!]*", f"{name} {v}", re.A)
     }
     return {name: version for name, version in plain.items() if not is_alias(name, plain)}
 
 
-def _named(wanted: VersionSet, release: str, manifest: Manifest) -> VersionSet:
+def _named(wanted: VersionSet, release: str) -> VersionSet:
     if not re.fullmatch(r"\d[\w.-]{0,40}", release, re.ASCII) or not re.fullmatch(r"[a-z][a-z-]{0,40}", wanted.target):
         title, fix = "The export's record of its environment cannot be read", "Make it again with `sdkiln rebuild`."
         raise failure("environment-unrecorded", "configuration", title, f"It names the release {release!r:.60}.", fix)
     digest = hashlib.sha256(" ".join(wanted.packages + wanted.constraints).encode()).hexdigest()[:6]
-    title = f"{wanted.target} {release} as recorded for {manifest.model.name}"
+    title = f"{wanted.target} {release} as recorded"
     return replace(wanted, name=f"{wanted.target}-{release}-{digest}", title=title, version=release)
 
 

@@ -58,11 +58,15 @@ def uv_commands(wanted: VersionSet, toolchain: Toolchain) -> list[list[str]]:
     return [create, [*install, "--python", str(venv_python(files)), "--", *wanted.packages]]
 
 
-def uv_environment(base: Mapping[str, str], toolchain: Toolchain) -> dict[str, str]:
-    # A mirror that the user has set for pip holds for uv too, and a company's certificates are in the system's store.
+def uv_defaults(base: Mapping[str, str]) -> dict[str, str]:
+    """A mirror that is set for pip holds for uv too, and a company's certificates are in the system's store."""
     defaults = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100"}
     if base.get("PIP_INDEX_URL") and not base.get("UV_INDEX_URL"):
         defaults["UV_DEFAULT_INDEX"] = base["PIP_INDEX_URL"]
+    return defaults
+
+
+def uv_environment(base: Mapping[str, str], toolchain: Toolchain) -> dict[str, str]:
     ours = {
         "UV_CACHE_DIR": downloads_folder(toolchain),
         "UV_PYTHON_INSTALL_DIR": toolchain.folder / "python",
@@ -71,7 +75,7 @@ def uv_environment(base: Mapping[str, str], toolchain: Toolchain) -> dict[str, s
         "NO_COLOR": "1",
     }
     kept = {name: value for name, value in base.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
-    return defaults | kept | {name: str(value) for name, value in ours.items()}
+    return uv_defaults(base) | kept | {name: str(value) for name, value in ours.items()}
 
 
 def explain_uv(wanted: VersionSet, output: str, log: Path) -> Finding:

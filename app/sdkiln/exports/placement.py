@@ -32,7 +32,7 @@ class Destination:
 def export_name(model_name: str, sizes: list[Size], target: Target) -> str:
     model = re.sub(r"\W+", "-", model_name)[:_LONGEST_MODEL_NAME].strip("-") or "model"
     more = f"+{len(sizes) - 1}" if len(sizes) > 1 else ""
-    return f"{model}-{sizes[0]}{more}-{str(target).replace(':', '-')}"
+    return f"{model}-{sizes[0]}{more}-" + re.sub(r"\W+", "-", str(target))
 
 
 def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: object) -> Destination:

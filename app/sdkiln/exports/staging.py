@@ -1,4 +1,4 @@
-"""The hidden folder in which an export is put together. The queue's runner has at most one."""
+"""The hidden folder in which an export is put together."""
 
 import contextlib
 import os
@@ -11,10 +11,14 @@ from sdkiln_backends.protocol.manifest import MANIFEST_NAME
 _SUFFIX = ".partial"
 
 
+def staging_folder(export: Path, job_id: str) -> Path:
+    return export.with_name(f".{job_id}{_SUFFIX}")
+
+
 @contextlib.contextmanager
 def staging_beside(export: Path, job_id: str) -> Iterator[Path]:
-    """Beside the export, so that one rename finishes it. Its place is noted, in case this process is killed."""
-    folder = export.with_name(f".{job_id}{_SUFFIX}")
+    """Beside the export, so that one rename finishes it. The runner's one is noted, in case it is killed."""
+    folder = staging_folder(export, job_id)
     _note().write_bytes(os.fsencode(folder))
     try:
         yield folder

@@ -49,20 +49,20 @@ class BackgroundJournal(Journal):
 
 
 class EventReader:
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path, self.offset = path, offset
 
     def new_events(self) -> Iterator[Json]:
         """Those written since the last call. An unfinished line waits, and a damaged one is skipped."""
         with contextlib.suppress(FileNotFoundError):
-            if self._path.stat().st_size <= self._offset:
+            if self._path.stat().st_size <= self.offset:
                 return
             with self._path.open("rb") as file:
-                file.seek(self._offset)
+                file.seek(self.offset)
                 for line in file:
                     if not line.endswith(b"\n"):
                         return
-                    self._offset += len(line)
+                    self.offset += len(line)
                     if event := _event(line):
                         yield event
 

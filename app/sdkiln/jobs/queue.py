@@ -17,6 +17,7 @@ from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
+_RUNNER = "sdkiln.work.runner"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def start_beside_queue(job: Job) -> None:
     def journal_size() -> int:
         return job.journal.stat().st_size if job.journal.exists() else 0
 
-    before, runner = journal_size(), _start_runner(job.id)
+    before, runner = journal_size(), _start_module(_RUNNER, job.id)
     while journal_size() == before:
         if not runner() and journal_size() == before:
             raise KilnError(runner_failure())
@@ -72,7 +73,7 @@ def ensure_runner() -> bool:
     running = is_held(runner_lock())
     if not running:
         with contextlib.suppress(OSError):  # whoever follows the job tries again, and then reports it
-            _start_runner()
+            _start_module(_RUNNER)
     return running
 
 
@@ -113,8 +114,9 @@ def cancel(job: Job) -> None:
         if unclaimed and not recorded_end(job):  # it waits, or was interrupted
             job.ticket.unlink(missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
+            if job.order().kind == "remote":  # its far side goes on without it
+                _start_module("sdkiln.work.remote", job.id)
 
 
-def _start_runner(*arguments: str) -> Callable[[], bool]:
-    command = app_command("sdkiln.work.runner", *arguments)
-    return start_detached(command, home(), home() / "runner.log", portable_environment())
+def _start_module(module: str, *arguments: str) -> Callable[[], bool]:
+    return start_detached(app_command(module, *arguments), home(), home() / "runner.log", portable_environment())

@@ -17,7 +17,7 @@ from sdkiln.jobs.view import Step
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.records import Record, from_json, write_record
+from sdkiln_backends.protocol.records import Json, Record, from_json, write_record
 from sdkiln_backends.protocol.steps import STEP_LOG_VARIABLE, Request
 
 
@@ -39,6 +39,11 @@ class Session:
 
     def note(self, finding: Finding) -> None:
         self._journal.write("finding", finding=finding)
+
+    def record(self, event: Json) -> None:
+        """For what is not a supervised command: a transfer, or another machine's journal."""
+        fields = dict(event)
+        self._journal.write(fields.pop("type"), **fields)
 
     def reuse(self, step: Step) -> None:
         self._journal.write("step-ended", step=step.id, state="reused")

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from sdkiln.environments.origin import find_origin
 from sdkiln.environments.recreation import provides, recorded_set
 from sdkiln.environments.sets import CUDA_TORCH, VersionSet, find_version_set, split_request
 from sdkiln.environments.store import stored_toolchains, toolchains_for
 from sdkiln.environments.toolchain import BASE, Toolchain, environments_folder
-from sdkiln.exports.placement import find_export, require_writable
+from sdkiln.exports.placement import require_writable
 from sdkiln.hardware.volumes import volume_of
 from sdkiln.planning.targets import backends
 from sdkiln_backends.protocol.findings import DISK_ADVICE, Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.packages import version_numbers
 from sdkiln_backends.protocol.units import bytes_text
 
@@ -54,16 +54,16 @@ def plan_install(typed: str, host: Host, version: str | None = None, cuda: int |
 
 
 def plan_recreation(export: str, host: Host) -> InstallPlan:
-    manifest = read_manifest(find_export(export))
-    backend = manifest.components[0].target.backend
+    origin = find_origin(export)
+    backend = origin.target.backend
     if backend not in backends():
         raise failure(
             "backend-missing", "missing-dependency", f"There is no backend {backend!r:.40}", fix="Update SD Kiln."
         )
-    wanted = recorded_set(manifest, host)
+    wanted = recorded_set(origin, host)
     ours = (each for each in toolchains_for(backend) if each.kind != "external")
-    present = next((each for each in ours if provides(each, host, wanted, manifest)), None)
-    findings, python = [], manifest.environment.python
+    present = next((each for each in ours if provides(each, host, wanted, origin)), None)
+    findings, python = [], origin.environment.python
     if wanted.kind == "overlay" and version_numbers(python)[:2] != version_numbers(BASE.python_version)[:2]:
         title = f"It was built with Python {python}, and is recreated with {BASE.python_version}"
         findings.append(Finding("python-differs", "harmless", title, "Engines do not depend on that.", severity="info"))

@@ -9,7 +9,7 @@ from sdkiln.environments.toolchain import Toolchain
 from sdkiln.exports.placement import choose_destination, export_name, require_writable
 from sdkiln.hardware.detect import with_device
 from sdkiln.models.model import Model
-from sdkiln.models.opening import PRACTICE_NOTE, find_model
+from sdkiln.models.opening import PRACTICE_NOTE, Location, find_model
 from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
 from sdkiln.planning.sizes import parse_sizes, usual_sizes
 from sdkiln.planning.targets import backends, choose_target
@@ -21,14 +21,14 @@ __all__ = ["ExportOptions", "ExportPlan", "named_toolchain", "plan_export", "rep
 
 
 def plan_export(
-    typed_model: str,
+    typed_model: str | tuple[Location, Model],
     options: ExportOptions,
     host: Host,
     one_of_several: bool = False,
     toolchain: Toolchain | None = None,
 ) -> tuple[ExportPlan, Model]:
     sizes, host = parse_sizes(options.sizes), with_device(host, options.device)
-    location, model = find_model(typed_model)
+    location, model = find_model(typed_model) if isinstance(typed_model, str) else typed_model
     choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))
     precisions = backends()[choice.target.backend].precisions(choice.target)
     for wanted in (options.precision, options.vae_precision):

@@ -9,6 +9,7 @@ from sdkiln.environments.sets import installable_targets
 from sdkiln.exports.cache_limit import cache_usage
 from sdkiln.jobs.history import CostedStep
 from sdkiln.models.model import Model
+from sdkiln.models.opening import Location
 from sdkiln.planning import shortages
 from sdkiln.planning.forecast import Estimate, Forecast, forecast
 from sdkiln.planning.plan import plan_export
@@ -53,7 +54,11 @@ class Preflight:
 
 
 def preflight(
-    typed_model: str, options: ExportOptions, host: Host, one_of_several: bool = False, memory_limit: int | None = None
+    typed_model: str | tuple[Location, Model],
+    options: ExportOptions,
+    host: Host,
+    one_of_several: bool = False,
+    memory_limit: int | None = None,
 ) -> Preflight:
     """Raises KilnError where there is nothing to estimate, as for a bad file or a missing backend."""
     plan, model = plan_export(typed_model, options, host, one_of_several)

@@ -28,6 +28,7 @@ class ExportOptions:
     environment: str | None = None  # the name of one
     python: str | None = None
     force: bool = False
+    on: str | None = None  # the address of another machine, which `device`, `environment` and `python` then belong to
 
 
 @dataclass(frozen=True)

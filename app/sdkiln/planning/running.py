@@ -84,9 +84,10 @@ def _place_to_run(target: Target, host: Host, only: Toolchain | None) -> Launch 
             obstacle = backend.cannot_run(target, seen) or _lacks_sampling_libraries(toolchain, seen)
             if obstacle is None:
                 return toolchain.launch(backend.worker_environment(seen))
-            obstacles.append(obstacle)
+            lacks_backend = not set(backend.needs) <= set(seen.packages)
+            obstacles.append(((lacks_backend, _is_stale(obstacle), obstacle.category == "engine-mismatch"), obstacle))
     # The attempt that got furthest tells what is really in the way.
-    return min(obstacles, key=lambda obstacle: (_is_stale(obstacle), obstacle.category == "engine-mismatch"))
+    return min(obstacles, key=lambda ranked: ranked[0])[1]
 
 
 def _lacks_sampling_libraries(toolchain: Toolchain, host: Host) -> Finding | None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import urllib.parse
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 
 def home() -> Path:
@@ -36,6 +36,14 @@ def typed_path(typed: str | os.PathLike[str]) -> Path:
 
 def nearest_existing(path: Path) -> Path:
     return next((place for place in (path, *path.parents) if os.path.lexists(place)), path)
+
+
+def inside_folder(folder: Path, name: str) -> Path:
+    """For a name that comes from another machine. Raises ValueError if it would lead anywhere else."""
+    parts = PureWindowsPath(name) if os.name == "nt" else PurePosixPath(name)
+    if parts.anchor or ".." in parts.parts or not parts.parts:
+        raise ValueError(f"{name!r} lies outside its folder")
+    return folder / name
 
 
 def folder_bytes(folder: Path) -> int:

@@ -30,6 +30,7 @@ def main(words):
     for job in ("HLOToTensorizer", "Frontend", "WalrusDriver"):
         log("INFO", f"Starting job job.{job}")
         print(".", end="", flush=True)
+    time.sleep(0.7)
     while does == "stall":
         time.sleep(0.5)
         print(".", end="", flush=True)

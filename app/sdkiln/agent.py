@@ -1,0 +1,203 @@
+"""The far side of a link: `python -m sdkiln.agent` answers one caller on stdin and stdout, and ends with it.
+
+Jobs are this machine's ordinary ones, so they go on when the link drops. The caller names each by its own job's id.
+"""
+
+import contextlib
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sdkiln import actions
+from sdkiln.exports.staging import staging_folder
+from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
+from sdkiln.jobs.follow import Follower
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.journal import EventReader
+from sdkiln.jobs.listing import job_state
+from sdkiln.jobs.queue import cancel
+from sdkiln.jobs.view import JobView
+from sdkiln.models.model import Model
+from sdkiln.models.opening import Location
+from sdkiln.planning.installs import plan_install
+from sdkiln.planning.preflight import preflight
+from sdkiln.planning.recipe import ExportOptions, ExportPlan
+from sdkiln.planning.survey import survey
+from sdkiln.remote import frames, store
+from sdkiln.remote.orders import RemoteOrder
+from sdkiln.supervision.limits import Limits
+from sdkiln.system.locks import holding
+from sdkiln.system.paths import home, inside_folder
+from sdkiln_backends.protocol.findings import KilnError, explain_exception
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME
+from sdkiln_backends.protocol.records import Json, from_json, to_json
+from sdkiln_backends.protocol.units import MIB
+
+_MOST_EVENTS, _MOST_LOG_BYTES = 2000, 2 * MIB
+
+
+class Agent:
+    """Each public method is an operation. `data` holds the bytes that came with the call, and those that go back."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self._followers: dict[str, Follower] = {}
+        self._attending = contextlib.ExitStack()
+
+    def survey(self, device: str | None) -> Any:
+        return survey(detect_host(device, BRISK_SECONDS))
+
+    def preflight(self, location: Json, model: Json, options: Json, limit: int | None) -> Any:
+        found, chosen = (from_json(Location, location), from_json(Model, model)), from_json(ExportOptions, options)
+        return preflight(found, chosen, detect_host(seconds=BRISK_SECONDS), memory_limit=limit).report
+
+    def received_bytes(self, key: str, name: str, size: int) -> int | None:
+        return store.received_bytes(key, name, size)
+
+    def receive_piece(self, key: str, name: str, offset: int, size: int, sha256: str) -> int | None:
+        data, self.data = self.data, b""
+        return store.receive_piece(key, name, offset, size, sha256, data)
+
+    def knows(self, job: str) -> bool:
+        return self._note(job).exists() and self._job(job).journal.exists()
+
+    def export_with(self, manifest: str) -> str | None:
+        """One that was built here, which then need not be sent."""
+        for path in (home() / "exports").glob(f"*/{MANIFEST_NAME}"):
+            with contextlib.suppress(OSError, ValueError):
+                if path.read_text("utf-8") == manifest:
+                    return str(path.parent)
+        return None
+
+    def start(self, job: str, order: Json, limits: Json, subject: str, key: str | None, again: bool) -> Json:
+        """Safe to repeat. `subject` is the model or export, inside the upload called `key` if there is one."""
+        bounds = from_json(Limits, limits)
+        if not self.knows(job):
+            path = str(store.received_folder(key) / subject) if key else subject
+            started = _start(from_json(RemoteOrder, order), path, bounds)
+            self._note(job).parent.mkdir(parents=True, exist_ok=True)
+            self._note(job).write_text(started.id)
+        elif again:
+            actions.resume_job(self._job(job), bounds)
+        work = self._job(job).order().work
+        record = {name: work[name] for name in ("recipe", "target", "environment") if name in work}
+        return {"id": self._job(job).id, "offset": _attempt_start(self._job(job).journal), "record": record}
+
+    def poll(self, job: str, offset: int, logs: dict[str, int], attended: bool, keep_waiting: bool) -> Json:
+        far = self._job(job)
+        self._attending.close()
+        if attended:
+            self._attending.enter_context(holding(far.window_lock, 0.2))
+        if keep_waiting:
+            far.keep_waiting_request.touch()
+        view = self._view(job)  # first, so that an ended job's last events and logs are not missed
+        reader = EventReader(far.journal, offset)
+        events = [event for _, event in zip(range(_MOST_EVENTS), reader.new_events(), strict=False)]
+        pieces, export = self._new_logs(far, logs), self._export(job)
+        over = view.ended and len(events) < _MOST_EVENTS and not pieces
+        return {
+            "events": events,
+            "offset": reader.offset,
+            "logs": pieces,
+            "built": export is not None,
+            "ending": {"state": view.state, "result": view.result, "findings": view.findings} if over else None,
+        }
+
+    def cancel(self, job: str) -> None:
+        if self.knows(job) and job_state(self._job(job)) not in ("finished", "failed", "cancelled"):
+            cancel(self._job(job))
+
+    def read(self, job: str, name: str, offset: int, size: int) -> None:
+        """From the job's export, which is renamed when its check is over."""
+        for _ in range(2):
+            with contextlib.suppress(FileNotFoundError):
+                if export := self._export(job):
+                    self.data = _piece(inside_folder(export, name), offset, size)
+                    return
+
+    def read_result(self, job: str, path: str) -> None:
+        """A picture or a report that the job's result names."""
+        result = self._view(job).result
+        pictures = [*(result.check.pictures if result.check else []), *filter(None, [result.picture])]
+        if Path(path) in [result.report, *(picture.path for picture in pictures)]:
+            self.data = Path(path).read_bytes()
+
+    def _view(self, job: str) -> JobView:
+        return self._followers.setdefault(job, Follower(self._job(job))).refresh()
+
+    def _export(self, job: str) -> Path | None:
+        far = self._job(job)
+        if (order := far.order()).kind != "export":
+            return None
+        staging = staging_folder(from_json(ExportPlan, order.work).destination.folder, far.id)
+        places = filter(None, (self._view(job).result.export, staging))
+        return next((place for place in places if (place / MANIFEST_NAME).exists()), None)
+
+    def _new_logs(self, far: Job, sizes: dict[str, int]) -> list[Any]:
+        """Each as its name, where the piece starts, and its length in `data`."""
+        pieces, self.data = [], b""
+        for path in sorted(far.logs.glob("*")):
+            with contextlib.suppress(OSError):
+                size, known = path.stat().st_size, sizes.get(path.name, 0)
+                if size != known and len(self.data) < _MOST_LOG_BYTES:
+                    start = 0 if size < known or path == far.stacks else known  # the stacks are written anew
+                    piece = _piece(path, start, _MOST_LOG_BYTES if path != far.stacks else size)
+                    pieces.append([path.name, start, len(piece)])
+                    self.data += piece
+        return pieces
+
+    def _note(self, job: str) -> Path:
+        return inside_folder(home() / "callers", job)
+
+    def _job(self, job: str) -> Job:
+        return Job(jobs_folder() / self._note(job).read_text())
+
+
+def _start(order: RemoteOrder, subject: str, limits: Limits) -> Job:
+    options = order.options
+    if order.errand == "install":
+        return actions.start_install(plan_install(options.target, detect_host()), limits)
+    if order.errand == "selftest":
+        return actions.start_selftest(options, limits, detect_host())
+    if order.errand == "check":
+        return actions.start_check(subject, limits, options.device, options.python)
+    if order.picture:
+        return actions.start_generate(subject, order.picture, limits, None, options.device, options.python)
+    assert order.location
+    plan = actions.cleared_plan(subject, options, limits, detect_host())
+    # The recipe names the model as the caller knows it, so that the export can be made again there.
+    return actions.queue_export(replace(plan, recipe=replace(plan.recipe, model=order.location.text)), limits)
+
+
+def _attempt_start(journal: Path) -> int:
+    reader, start, before = EventReader(journal), 0, 0
+    for event in reader.new_events():
+        start, before = before if event["type"] == "queued" else start, reader.offset
+    return start
+
+
+def _piece(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def serve() -> None:
+    answers, agent = os.fdopen(os.dup(1), "wb"), Agent()
+    os.dup2(2, 1)  # so that no stray print lands inside a message
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        frames.send(answers, {})
+        while True:
+            call, agent.data = frames.receive(sys.stdin.buffer)
+            try:
+                result = getattr(agent, call["operation"].lstrip("_"))(**call["arguments"])
+                answer = {"result": result}
+            except Exception as error:
+                answer = {"findings": error.findings if isinstance(error, KilnError) else [explain_exception(error)]}
+            frames.send(answers, to_json(answer), agent.data if "result" in answer else b"")
+
+
+if __name__ == "__main__":
+    serve()

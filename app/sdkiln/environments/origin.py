@@ -1,0 +1,32 @@
+"""What a build was made in, from its export or, for one that failed or never came back, from its job."""
+
+import contextlib
+from dataclasses import dataclass
+
+from sdkiln.exports.placement import find_export
+from sdkiln.jobs.listing import find_job
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.host import Target
+from sdkiln_backends.protocol.manifest import Environment, Manifest, read_manifest
+from sdkiln_backends.protocol.records import Json, RecordError, from_json
+
+
+@dataclass(frozen=True)
+class Origin:
+    target: Target
+    environment: Environment
+    recipe: Json
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Origin":
+        return cls(manifest.components[0].target, manifest.environment, manifest.recipe)
+
+
+def find_origin(typed: str) -> Origin:
+    try:
+        folder = find_export(typed)
+    except KilnError:
+        with contextlib.suppress(KilnError, RecordError):
+            return from_json(Origin, find_job(typed).order().work)
+        raise
+    return Origin.of(read_manifest(folder))

@@ -1,0 +1,1 @@
+"""Work on the user's other machines, over the system's ssh."""

@@ -1,0 +1,30 @@
+"""Questions to another machine that are answered at once. Each blocks on ssh, and may raise KilnError."""
+
+import contextlib
+from typing import Any
+
+from sdkiln.models.opening import find_model
+from sdkiln.planning.preflight import PlanReport
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.planning.survey import Survey
+from sdkiln.remote.link import Link
+from sdkiln.remote.machines import parse_machine
+from sdkiln.remote.orders import options_for_far_side
+from sdkiln_backends.protocol.records import from_json
+
+
+def remote_survey(address: str, device: str | None = None) -> Survey:
+    return from_json(Survey, _ask(address, "survey", device=device))
+
+
+def remote_preflight(address: str, model: str, options: ExportOptions, memory_limit: int | None = None) -> PlanReport:
+    """Only the model's header goes there."""
+    location, found = find_model(model)
+    given = {"location": location, "model": found, "options": options_for_far_side(options), "limit": memory_limit}
+    return from_json(PlanReport, _ask(address, "preflight", **given))
+
+
+def _ask(address: str, operation: str, **arguments: Any) -> Any:
+    with contextlib.closing(Link(parse_machine(address))) as link:
+        link.greet()
+        return link.ask(operation, **arguments)

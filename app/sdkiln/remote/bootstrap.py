@@ -1,0 +1,167 @@
+"""What the far side runs first: it installs this very version of the app if need be, and becomes its agent.
+
+It is sent over the link after frames.py, and keeps to Python 3.8's standard library. Everything goes into SD Kiln's
+own folder there. The app's code gets a thin environment, which borrows the packages of another: of the Python that
+runs this, if that has the right ones, and otherwise of one that uv makes.
+"""
+
+import configparser
+import contextlib
+import importlib.metadata
+import io
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sdkiln.remote.frames import receive, send
+
+_PYTHONS = ((3, 11), (3, 14))
+_READY = "ready"
+
+
+class SetupError(Exception):
+    pass
+
+
+def ask(message: "dict[str, Any]") -> "tuple[dict[str, Any], bytes]":
+    send(sys.stdout.buffer, message)
+    return receive(sys.stdin.buffer)
+
+
+def far_home(chosen: "str | None") -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(chosen or os.environ.get("SDKILN_HOME") or f"{data}/sdkiln").expanduser().absolute()
+
+
+def has_packages(pins: "dict[str, str]") -> bool:
+    try:
+        same = all(importlib.metadata.version(name).partition("+")[0] == version for name, version in pins.items())
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return same and _PYTHONS[0] <= sys.version_info < _PYTHONS[1]
+
+
+def pip_settings() -> "dict[str, str]":
+    """A server's mirror and its folder of wheels are usually set for pip, whose files uv does not read."""
+    config = configparser.RawConfigParser()
+    with contextlib.suppress(configparser.Error):
+        config.read(["/etc/pip.conf", Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"])
+    settings = dict(config["global"]) if config.has_section("global") else {}
+    from_variables = {
+        name: os.environ.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
+    }
+    return {**settings, **{name: value for name, value in from_variables.items() if value}}
+
+
+def run_uv(folder: Path, *words: str) -> None:
+    mirror = pip_settings().get("index-url")
+    variables = {"UV_SYSTEM_CERTS": "1", **({"UV_DEFAULT_INDEX": mirror} if mirror else {}), **os.environ}
+    variables.update(UV_CACHE_DIR=str(folder / "downloads"), UV_PYTHON_INSTALL_DIR=str(folder / "python"), NO_COLOR="1")
+    lines, pipe = [], subprocess.PIPE
+    command = [str(folder / "uv"), *words]
+    with subprocess.Popen(
+        command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT
+    ) as uv:
+        for line in uv.stdout or ():
+            lines.append(line.decode(errors="replace").strip())
+            ask({"need": "nothing", "news": lines[-1]})
+    if uv.returncode:
+        raise SetupError("\n".join(lines[-12:]))
+
+
+def install_packages(folder: Path, pins: "dict[str, str]") -> None:
+    _, program = ask({"need": "uv", "machine": platform.machine()})
+    (folder / "uv").write_bytes(program)
+    (folder / "uv").chmod(0o755)
+    run_uv(folder, "venv", "--no-project", "--python", ">=3.11,<3.14", "venv")
+    install = ("pip", "install", "--compile-bytecode", "--python", "venv/bin/python")
+    # The usual torch brings gigabytes of CUDA that a build never uses, so it is the last choice.
+    at_hand = [word for link in pip_settings().get("find-links", "").split() for word in ("--find-links", link)]
+    for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:
+        with contextlib.suppress(SetupError):
+            run_uv(folder, *install, "--no-deps", *source, f"torch=={pins['torch']}")
+            break
+    run_uv(folder, *install, *(f"{name}=={version}" for name, version in pins.items()))
+    shutil.rmtree(folder / "downloads", ignore_errors=True)
+    (folder / "uv").unlink()
+
+
+def install_code(folder: Path, lender: Path) -> None:
+    _, archive = ask({"need": "code"})
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder / "code")
+    subprocess.run([lender, "-m", "venv", "--without-pip", folder / "venv"], check=True, capture_output=True)
+    listing = (
+        "import site; print(*site.getsitepackages(), site.getusersitepackages() * site.ENABLE_USER_SITE, sep='\\n')"
+    )
+    borrowed = subprocess.run([lender, "-c", listing], check=True, capture_output=True).stdout
+    site = next(folder.glob("venv/lib/*/site-packages"))
+    (site / "sdkiln.pth").write_bytes(os.fsencode(folder / "code") + b"\n" + borrowed)
+    for program in ("py-spy", "uv"):
+        found = shutil.which(program, path=os.pathsep.join([str(lender.parent), sysconfig.get_path("scripts")]))
+        if found:
+            (folder / "venv/bin" / program).symlink_to(found)
+    subprocess.run(
+        [folder / "venv/bin/python", "-m", "compileall", "-q", folder / "code"], check=False, capture_output=True
+    )
+
+
+@contextlib.contextmanager
+def making(folder: Path) -> Any:
+    """A folder counts once it is marked, and a failed one leaves nothing."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        yield
+        (folder / _READY).touch()
+    finally:
+        if not (folder / _READY).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_ready(folder: Path) -> bool:
+    return (folder / _READY).exists() and (folder / "venv/bin/python").exists()
+
+
+def prepare(home: Path, wanted: "dict[str, Any]") -> Path:
+    import fcntl
+
+    app, packages = home / "apps" / str(wanted["app"]), home / "apps" / str(wanted["packages"])
+    if is_ready(app):
+        return app
+    app.parent.mkdir(parents=True, exist_ok=True)
+    with (app.parent / "lock").open("w") as lock:
+        if sys.platform != "win32":
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        borrows_own = not is_ready(packages) and has_packages(wanted["pins"])
+        if not (borrows_own or is_ready(packages)):
+            ask({"need": "consent"})
+            with making(packages):
+                install_packages(packages, wanted["pins"])
+        if not is_ready(app):
+            with making(app):
+                install_code(app, Path(sys.executable) if borrows_own else packages / "venv/bin/python")
+    return app
+
+
+def main() -> None:
+    wanted, _ = ask({"need": "wishes", "system": platform.system()})
+    home = far_home(wanted["home"])
+    try:
+        python = str(prepare(home, wanted) / "venv/bin/python")
+    except (SetupError, OSError, subprocess.CalledProcessError) as error:
+        send(sys.stdout.buffer, {"need": "help", "news": str(error)})
+        return
+    os.environ["SDKILN_HOME"] = str(home)
+    os.execv(python, [python, "-P", "-m", "sdkiln.agent"])
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        main()

@@ -1,0 +1,97 @@
+"""One ssh connection to the agent on another machine."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sdkiln.remote import frames, payload
+from sdkiln.remote.machines import Machine
+from sdkiln.remote.ssh import explain_ssh, ssh_command
+from sdkiln.system.deadline import in_background
+from sdkiln.system.processes import apart
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.records import Json, from_json, to_json
+
+NOT_SET_UP = "machine-not-set-up"
+# ssh notices a dead link by itself. This is for a far side that answers ssh, and not us.
+_PATIENCE, _INSTALL_PATIENCE = 300, 3600
+
+
+class Link:
+    """`waiting` is called again and again while an answer is awaited, and may raise to give up."""
+
+    def __init__(self, machine: Machine, waiting: Callable[[], None] = lambda: None) -> None:
+        self.machine, self._waiting = machine, waiting
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the link
+        pipe = subprocess.PIPE
+        self._ssh = subprocess.Popen(ssh_command(machine), stdin=pipe, stdout=pipe, stderr=self._errors, **apart())
+
+    def greet(self, installing: Callable[[str], None] | None = None) -> None:
+        """Only with `installing`, which is told how it goes, may the far side download packages."""
+        message, _ = self._exchange(None, payload.starter())
+        if message.get("system") != "Linux":
+            title = f"{self.machine.address} runs {message.get('system')!s:.30}, and other machines must run Linux"
+            raise failure(
+                "system-unsupported", "unsupported-hardware", title, fix="Install SD Kiln there, and use it there."
+            )
+        while need := message.get("need"):
+            news, answer, data = str(message.get("news", "")), dict[str, Any](), b""
+            if need == "help":
+                title = f"SD Kiln could not be installed on {self.machine.address}"
+                fix = "It needs about 3 GB in its home folder, and a way to download Python packages. Then try again."
+                raise failure("remote-install-failed", "missing-dependency", title, news[-1200:], fix)
+            if need == "consent" and not installing:
+                title, fix = f"SD Kiln is not set up on {self.machine.address}", "Add it: sdkiln machines add HOST"
+                raise failure(NOT_SET_UP, "missing-dependency", title, fix=fix)
+            if installing and need != "wishes":
+                installing(news or "Sending SD Kiln")
+            if need == "wishes":
+                answer = payload.wishes() | {"home": self.machine.home}
+            elif need == "code":
+                data = payload.code_archive()
+            elif need == "uv":
+                data = payload.uv_program(str(message["machine"]), dict(os.environ))
+            message, _ = self._exchange(answer, data, _INSTALL_PATIENCE)
+
+    def call(self, operation: str, data: bytes = b"", /, **arguments: Any) -> tuple[Any, bytes]:
+        """Raises KilnError with the far side's own findings, or LinkError."""
+        answer, data = self._exchange({"operation": operation, "arguments": to_json(arguments)}, data)
+        if "findings" in answer:
+            raise KilnError(*(from_json(Finding, each) for each in answer["findings"]))
+        return answer["result"], data
+
+    def ask(self, operation: str, **arguments: Any) -> Any:
+        return self.call(operation, **arguments)[0]
+
+    def close(self) -> None:
+        self._ssh.kill()
+        self._ssh.wait()
+        self._errors.close()
+
+    def _exchange(self, message: Json | None, data: bytes, patience: float = _PATIENCE) -> tuple[Json, bytes]:
+        def talk() -> tuple[Json, bytes]:
+            assert self._ssh.stdin
+            assert self._ssh.stdout
+            if message is None:
+                self._ssh.stdin.write(data)
+                self._ssh.stdin.flush()
+            else:
+                frames.send(self._ssh.stdin, message, data)
+            return frames.receive(self._ssh.stdout)
+
+        answer, deadline = in_background(talk), time.monotonic() + patience
+        while time.monotonic() < deadline:
+            try:
+                return answer.result(0.2)
+            except TimeoutError:
+                self._waiting()
+            except (EOFError, OSError, ValueError):
+                break
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._ssh.wait(5)
+        self._errors.seek(0)
+        raise explain_ssh(self.machine, self._ssh.poll(), self._errors.read()[-4000:].decode(errors="replace"))

@@ -1,0 +1,105 @@
+"""The user's other machines: how they are typed, and the list of those that were added."""
+
+import contextlib
+import re
+from dataclasses import dataclass, field, replace
+
+from sdkiln.system.locks import holding
+from sdkiln.system.paths import home, typed_path
+from sdkiln.system.processes import command_words
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+
+# Nothing that a shell would read, since a ProxyCommand in the user's config is given the names.
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@+-]*)@)?(?P<host>\[[\w:.%]+\]|[\w:][\w.:%-]*?)(?::(?P<port>\d+))?/?"
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    address: str  # [user@]host[:port], where the host may be a name in ssh's config
+    home: str | None = None  # SD Kiln's folder there
+    python: str | None = None
+    identity: str | None = None  # the file of a key, and never the key
+
+    def ssh_words(self) -> list[str]:
+        parts = _parts(self.address)
+        options = {"-l": parts["user"], "-p": parts["port"], "-i": self.identity}
+        return [
+            *(word for pair in options.items() if pair[1] for word in map(str, pair)),
+            "--",
+            str(parts["host"]).strip("[]"),
+        ]
+
+
+@dataclass(frozen=True)
+class _Machines:
+    version: int = 1
+    machines: list[Machine] = field(default_factory=list)
+
+
+def parse_machine(typed: str, home: str | None = None, python: str | None = None) -> Machine:
+    """An address, or an ssh command as a cloud console gives it. What was saved for that address fills the rest."""
+    try:
+        words = command_words(typed)
+    except ValueError:
+        raise _unreadable(typed) from None
+    words, options, names = words[len(words) > 1 and words[0] == "ssh" :], {}, []
+    while words:
+        if (word := words.pop(0))[:2] in ("-i", "-p", "-l") and (word[2:] or words):
+            options[word[:2]] = word[2:] or words.pop(0)
+        else:
+            names.append(word)
+    if len(names) != 1:
+        raise _unreadable(typed)
+    parts = _parts(names[0])
+    user, port = options.get("-l", parts["user"]), options.get("-p", parts["port"])
+    host = f"[{parts['host']}]" if ":" in str(parts["host"]) and "[" not in str(parts["host"]) else parts["host"]
+    address = f"{user}@" * bool(user) + str(host) + f":{port}" * bool(port)
+    if (_parts(address)["user"], _parts(address)["port"]) != (user, port):
+        raise _unreadable(typed)
+    saved = next((each for each in list_machines() if each.address == address), Machine(address))
+    identity = str(typed_path(options["-i"])) if "-i" in options else saved.identity
+    return replace(saved, home=home or saved.home, python=python or saved.python, identity=identity)
+
+
+def list_machines() -> list[Machine]:
+    with contextlib.suppress(OSError, RecordError):
+        return read_record(_Machines, home() / "machines.json").machines
+    return []
+
+
+def keep_machine(machine: Machine) -> None:
+    _replace_machine(machine.address, [machine])
+
+
+def forget_machine(typed: str) -> None:
+    """Nothing on that machine is touched."""
+    address = parse_machine(typed).address
+    if all(each.address != address for each in list_machines()):
+        raise failure(
+            "machine-unknown", "configuration", f"{address} was never added", fix="`sdkiln machines` lists them."
+        )
+    _replace_machine(address, [])
+
+
+def _replace_machine(address: str, new: list[Machine]) -> None:
+    home().mkdir(parents=True, exist_ok=True)
+    with holding(home() / "machines.lock", 5):
+        machines = [each for each in list_machines() if each.address != address] + new
+        write_record(home() / "machines.json", _Machines(machines=sorted(machines, key=lambda each: each.address)))
+
+
+def _parts(address: str) -> dict[str, str | None]:
+    found = _ADDRESS.fullmatch(address) if len(address) < 300 else None
+    if found and address.count(":") > 1 and "[" not in address and "//" not in address:  # a bare IPv6 address
+        return {"user": found["user"], "host": address.rpartition("@")[2], "port": None}
+    if not found or not 0 < int(found["port"] or 22) < 2**16:
+        raise _unreadable(address)
+    return found.groupdict()
+
+
+def _unreadable(typed: str) -> KilnError:
+    fix = "Give it as you would to ssh: user@host, user@host:port, or a name from your ssh config for other options."
+    return failure("machine-unreadable", "configuration", f"{typed!r:.80} is not the address of a machine", fix=fix)

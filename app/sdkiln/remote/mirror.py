@@ -1,0 +1,73 @@
+"""Copies a far job's journal and logs into the job that stands for it here, so that the same views show it."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.view import Result, State, Step
+from sdkiln.remote.link import Link
+from sdkiln.system.locks import is_held
+from sdkiln.system.paths import inside_folder
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.records import from_json, to_json
+
+_COPIED = ("plan", "step-started", "progress", "sample", "step-ended", "finding")
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State
+    result: Result  # its paths are the far side's
+    findings: list[Finding]
+
+
+class Mirror:
+    def __init__(self, session: Session, offset: int, waiting: Step, afterwards: list[Step]) -> None:
+        """`waiting` runs until the far job's turn comes."""
+        self._session, self._offset, self._afterwards = session, offset, afterwards
+        self._waiting: Step | None = waiting
+        self._since = time.monotonic()
+        self._log_sizes: dict[str, int] = {}
+        self.step, self.built = waiting.id, False
+        self.ending: Ending | None = None
+        session.record({"type": "step-started", "step": waiting.id})
+
+    def refresh(self, link: Link) -> None:
+        job = self._session.job
+        keep_waiting = job.keep_waiting_request.exists()
+        known = {"offset": self._offset, "logs": self._log_sizes}
+        news, data = link.call(
+            "poll", job=job.id, attended=is_held(job.window_lock), keep_waiting=keep_waiting, **known
+        )
+        if keep_waiting:
+            job.keep_waiting_request.unlink(missing_ok=True)
+        for event in news["events"]:
+            self._copy(event)
+        for name, start, length in news["logs"]:
+            piece, data, self._log_sizes[name] = data[:length], data[length:], start + length
+            with (
+                contextlib.suppress(OSError, ValueError),
+                inside_folder(job.logs, name).open("ab" if start else "wb") as log,
+            ):
+                log.write(piece)
+        self._offset, self.built = news["offset"], news["built"]
+        self.ending = from_json(Ending, news["ending"]) if news["ending"] else None
+
+    def _copy(self, event: dict[str, object]) -> None:
+        if event["type"] == "started" and self._waiting:
+            self._session.record(
+                {
+                    "type": "step-ended",
+                    "step": self._waiting.id,
+                    "state": "done",
+                    "seconds": round(time.monotonic() - self._since, 2),
+                }
+            )
+            self._waiting = None
+        if event["type"] == "step-started":
+            self.step = str(event["step"])
+        if event["type"] == "plan" and isinstance(event["steps"], list):
+            event["steps"] += to_json(self._afterwards)
+        if event["type"] in _COPIED:
+            self._session.record(event)

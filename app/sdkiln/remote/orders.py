@@ -1,0 +1,27 @@
+"""What a job on another machine is asked to do."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from sdkiln.models.opening import Location
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.planning.running import PictureOptions
+from sdkiln.remote.machines import Machine
+
+Errand = Literal["add", "export", "install", "selftest", "check", "generate"]
+
+
+@dataclass(frozen=True)
+class RemoteOrder:
+    machine: Machine
+    errand: Errand
+    options: ExportOptions = field(default_factory=ExportOptions)  # `out` is on this side, and the rest is meant there
+    location: Location | None = None  # of the model, for an export
+    one_of_several: bool = False
+    export: Path | None = None  # to check or draw with
+    picture: PictureOptions | None = None
+
+
+def options_for_far_side(options: ExportOptions) -> ExportOptions:
+    return replace(options, out=None, on=None)

@@ -1,0 +1,222 @@
+"""The remote job: it stands here for a job on another machine, sends what that needs and brings back what it makes.
+
+`python -m sdkiln.work.remote JOB` cancels the far side of one whose own process is gone.
+"""
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervisor import CancelledError
+from sdkiln.jobs.view import Result, Step
+from sdkiln.models.opening import PRACTICE, open_model
+from sdkiln.planning import estimates
+from sdkiln.planning.running import CannotRunError, runnable_export
+from sdkiln.planning.sizes import parse_size
+from sdkiln.planning.tasks import CHECK_TITLE
+from sdkiln.remote import transfer
+from sdkiln.remote.connection import Connection, cancel_far_side
+from sdkiln.remote.homecoming import Homecoming
+from sdkiln.remote.link import Link
+from sdkiln.remote.machines import keep_machine
+from sdkiln.remote.mirror import Ending, Mirror
+from sdkiln.remote.orders import RemoteOrder, options_for_far_side
+from sdkiln.work.pictures import keep_check, run_check
+from sdkiln_backends.protocol.check import Check, Picture
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
+from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
+from sdkiln_backends.protocol.units import bytes_text
+
+_POLL_SECONDS = 0.4
+
+
+def remote_job(session: Session, work: Json) -> Result:
+    return _RemoteJob(session, from_json(RemoteOrder, work)).run()
+
+
+class _RemoteJob:
+    def __init__(self, session: Session, order: RemoteOrder) -> None:
+        self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
+        self._connection = Connection(order.machine, session.job, self._say)
+        self._homecoming = Homecoming(order, session.job.folder)
+        self._mirror: Mirror | None = None
+        self._step, self._last_said = "", 0.0
+
+    def run(self) -> Result:
+        with contextlib.closing(self._connection):
+            try:
+                return self._run()
+            except CancelledError:
+                self._cancel()
+                raise
+
+    def _run(self) -> Result:
+        connect, sources = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect"), self._sources()
+        size = sum(path.stat().st_size for path in sources.values())
+        upload = Step(
+            "upload", f"Send {bytes_text(size)} to {self._name}", estimates.download_cost(size).seconds, "upload"
+        )
+        wait = Step("wait", f"Wait for its turn on {self._name}", 1 + upload.seconds, "wait")
+        back = [Step("bring-back", "Bring the export back", upload.seconds, "bring-back")] * (
+            self._order.errand == "export"
+        )
+        self._session.plan([connect, *[upload] * bool(sources), *[wait] * (self._order.errand != "add"), *back])
+        with self._doing(connect):
+            self._connection.do(lambda link: None)
+        keep_machine(self._order.machine)
+        if self._order.errand == "add":
+            return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
+        subject, key = self._send(upload, sources)
+        self._mirror = mirror = Mirror(self._session, self._start(subject, key), wait, back)
+        while not mirror.ending:
+            self._connection.pause(_POLL_SECONDS)
+            self._connection.do(mirror.refresh)
+            if mirror.built and not self._homecoming.export:
+                self._bring_back(back[0], mirror)
+        return self._conclude(mirror.ending)
+
+    def _sources(self) -> dict[str, Path]:
+        """By their names in the upload. A model that the far side can fetch itself has none."""
+        location, export = self._order.location, self._order.export
+        if export:
+            return {f"export/{name}": export / name for name in (*read_manifest(export).files, MANIFEST_NAME)}
+        if not (location and location.root) or location.text == PRACTICE:
+            return {}
+        return {f"{location.name}/{name}": location.root / name for name in open_model(location).files}
+
+    def _send(self, step: Step, sources: dict[str, Path]) -> tuple[str, str | None]:
+        """Returns what the far side calls the model or export, and the key of the upload that holds it."""
+        order, do = self._order, self._connection.do
+        if not sources:
+            return order.location.text if order.location else "", None
+        manifest = (order.export / MANIFEST_NAME).read_text("utf-8") if order.export else None
+        there = do(lambda link: link.ask("export_with", manifest=manifest)) if manifest else None
+        if there or do(lambda link: link.ask("knows", job=self._job.id)):
+            self._session.reuse(step)
+            return there or "", None
+        total = max(1, sum(path.stat().st_size for path in sources.values()))
+        with self._doing(step):
+            files = {
+                name: transfer.file_record(path, lambda done: self._moved("Read", done, total, weight=0))
+                for name, path in sources.items()
+            }
+            do(lambda link: transfer.upload(link, files, sources, lambda done: self._moved("Sent", done, total)))
+        subject = f"{order.location.name}/{order.location.entry}" if order.location else "export"
+        return subject, transfer.folder_key(files)
+
+    def _start(self, subject: str, key: str | None) -> int:
+        """Returns where the far journal's latest attempt begins."""
+        order, tries = self._job.order(), itertools.count()
+        sent = replace(self._order, options=options_for_far_side(self._order.options))
+
+        def start(link: Link) -> Json:
+            given = {"order": sent, "limits": order.limits, "subject": subject, "key": key}
+            # A job that ended while the link was down is not run again.
+            answer: Json = link.ask("start", job=self._job.id, again=not next(tries), **given)
+            return answer
+
+        started = self._connection.do(start)
+        # From here on the set-up can be made again, whatever becomes of that machine.
+        self._job.set_order(replace(order, work=order.work | started["record"] | {"far_job": started["id"]}))
+        return int(started["offset"])
+
+    def _bring_back(self, step: Step, mirror: Mirror) -> None:
+        def fetch(link: Link) -> None:
+            def moved(done: int) -> None:
+                if self._moved("Fetched", done, self._homecoming.total_bytes):
+                    mirror.refresh(link)  # its check runs meanwhile
+
+            self._homecoming.fetch(link, moved)
+
+        with self._doing(step):
+            self._connection.do(fetch)
+
+    def _conclude(self, ending: Ending) -> Result:
+        result = ending.result
+        if ending.state == "cancelled":
+            raise CancelledError
+        if ending.state != "finished" and not result.check:
+            cause = next((finding for finding in ending.findings if finding.severity == "error"), None)
+            lost = Finding("job-interrupted", "unknown", f"The job was interrupted on {self._name}", fix="Resume it.")
+            raise KilnError(lost if ending.state == "interrupted" or not cause else cause)
+        if self._order.errand == "export":
+            self._connection.do(lambda link: self._homecoming.fetch(link, lambda _: self._connection.heed_cancel()))
+        export, check, out = self._homecoming.export or self._order.export, result.check, self._order.options.out
+        if check:
+            check = replace(check, pictures=[self._picture(picture, None) for picture in check.pictures])
+        if export and check:
+            check = keep_check(export, self._checked_here(export) or check if check.status == "not-run" else check)
+        picture = result.picture and self._picture(result.picture, out)
+        report = result.report and self._file(result.report, out or self._job.folder / "selftest.md")
+        return replace(result, export=export, check=check, picture=picture, report=report)
+
+    def _checked_here(self, export: Path) -> Check | None:
+        """The check runs where the device is, which may be here."""
+        try:
+            runnable = runnable_export(export)
+        except CannotRunError as error:
+            # This machine never could run it, which does not make it stale.
+            return None if error.stale else error.as_check(export)
+        if not self._order.options.check:
+            return None
+        step = Step("check-here", f"{CHECK_TITLE} on this machine", estimates.picture_seconds(DEFAULT_STEPS), "check")
+        self._session.plan([step])
+        return run_check(self._session, step, runnable, verify_hashes=False)
+
+    def _picture(self, picture: Picture, out: Path | None) -> Picture:
+        usual = self._job.folder / "pictures" / f"{parse_size(picture.size)}.png"
+        return replace(picture, path=self._file(picture.path, out or usual))
+
+    def _file(self, far: Path, here: Path) -> Path:
+        here.parent.mkdir(parents=True, exist_ok=True)
+        here.write_bytes(
+            self._connection.do(lambda link: link.call("read_result", job=self._job.id, path=far.as_posix()))[1]
+        )
+        return here
+
+    def _cancel(self) -> None:
+        self._connection.close()
+        self._homecoming.discard_partial()
+        if self._order.errand != "add" and not cancel_far_side(self._order.machine, self._job.id) and self._mirror:
+            title = f"{self._name} could not be told to stop, so the job may go on there"
+            fix = f"When it can be reached, resume this job and cancel it again: sdkiln resume {self._job.id}"
+            self._session.note(Finding("cancel-undelivered", "configuration", title, fix=fix, severity="warning"))
+
+    @contextlib.contextmanager
+    def _doing(self, step: Step) -> Iterator[None]:
+        self._step, state, started = step.id, "failed", time.monotonic()
+        self._session.record({"type": "step-started", "step": step.id})
+        try:
+            yield
+            state = "done"
+        except CancelledError:
+            state = "cancelled"
+            raise
+        finally:
+            self._step, seconds = "", round(time.monotonic() - started, 2)
+            self._session.record({"type": "step-ended", "step": step.id, "state": state, "seconds": seconds})
+
+    def _moved(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
+        """Returns whether it was time to say so."""
+        self._connection.heed_cancel()
+        if due := time.monotonic() - self._last_said >= _POLL_SECONDS:
+            self._last_said = time.monotonic()
+            self._say(f"{verb} {bytes_text(done)} of {bytes_text(total)}", weight * done / total)
+        return due
+
+    def _say(self, label: str, fraction: float = 0.0) -> None:
+        step = self._step or (self._mirror.step if self._mirror else "")
+        self._session.record({"type": "progress", "step": step, "fraction": round(fraction, 4), "label": label[:100]})
+
+
+if __name__ == "__main__":
+    orphan = Job(jobs_folder() / sys.argv[1])
+    cancel_far_side(from_json(RemoteOrder, orphan.order().work).machine, orphan.id)
