@@ -22,6 +22,7 @@ from PySide6.QtWidgets import QAbstractScrollArea, QLineEdit
 
 from sdkiln.gui.application import open_window
 from sdkiln.system.processes import command_line
+from sdkiln.system.qt import window_problem
 
 LAUNCHES, EXPORTS, MODELS, LINES = 9, 500, 2000, 1_000_000
 TICK_MS = 5
@@ -35,7 +36,7 @@ from sdkiln.gui.window import MainWindow
 MainWindow.paintEvent = lambda *_: QTimer.singleShot(0, lambda: os._exit(0))
 main([])
 """
-PRINTING = f"for n in range({LINES}): print(n, '[TRT] [V] Tactic 0x%016x took 0.%d ms' % (n * 2654435761, n))"
+PRINTING = f"for n in range({LINES}): print(n, '[TRT] Tactic 0x%06x took 0.%d ms' % (n, n))"
 
 
 def pause(milliseconds: int) -> None:
@@ -44,7 +45,10 @@ def pause(milliseconds: int) -> None:
 
 
 def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 60
     while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError
         pause(50)
 
 
@@ -83,6 +87,7 @@ def launch() -> None:
         subprocess.run([sys.executable, "-c", UNTIL_PAINTED], check=True)
         return time.perf_counter() - started
 
+    once()
     seconds = [once() for _ in range(LAUNCHES)]
     print(f"launch: median {statistics.median(seconds):.2f} s, slowest of {LAUNCHES} {max(seconds):.2f} s")
 
@@ -170,9 +175,12 @@ def main() -> None:
     parser.add_argument("parts", metavar="PART", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--model", type=lambda text: str(Path(text).absolute()), default="")
     arguments = parser.parse_args()
+    if problem := window_problem():
+        sys.exit(f"{problem.title}. {problem.fix}")
     parts = [part for part in PARTS if part in (arguments.parts or PARTS) and (part != "build" or arguments.model)]
     with tempfile.TemporaryDirectory(prefix="sdkiln-", ignore_cleanup_errors=True) as home:
         os.environ.update(HOME=home, USERPROFILE=home, SDKILN_HOME=str(Path(home, "sdkiln")))
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed app has its bytecode
         if {"launch", "library"} & set(parts):
             fill(Path(home))
         if "launch" in parts:

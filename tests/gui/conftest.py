@@ -2,7 +2,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
-from sdkiln.gui.theme import apply_theme
+from sdkiln.gui.theme import apply_basics, apply_theme
 from sdkiln.gui.window import MainWindow
 from sdkiln.system.settings import change_settings
 from tests.gui.driving import DEADLINE_MS
@@ -24,6 +24,7 @@ def until(qtbot):
 @pytest.fixture
 def open_window(qtbot, qapp, until, user_home):  # noqa: F811
     if not qapp.styleSheet():
+        apply_basics(qapp)
         apply_theme(qapp)
     change_settings(choices={}, geometry="")
 

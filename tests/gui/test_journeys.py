@@ -62,7 +62,8 @@ def test_first_export_to_picture_then_prompts_and_a_comparison(demo, app, window
     both = view.stage.strip.current.compared
     assert psnr(both.engines.picture.path, both.pytorch.picture.path) > 40
     assert psnr(both.engines.picture.path, tmp_path / "kept.png") > 60
-    assert "on the same CPU" in view.stage.gain.text()
+    assert view.stage.gain.text() == both.verdict
+    assert (both.speed_up is None) == both.disturbed
     assert words(view.stage).count("On the CPU, in fp32") == 2
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,7 @@ def test_the_verdict_is_honest(speed, device, speed_up, words):
     both = SideBySide(drawn(speed, "RTX 4090"), drawn(10, device))
     assert both.speed_up == (speed_up and pytest.approx(speed_up))
     assert words in both.verdict
+    assert replace(both, disturbed=True).verdict.startswith("No speed-up can be given")
 
 
 def test_a_moved_or_changed_model_is_refused(demo, bare_app, tmp_path):
@@ -84,4 +86,4 @@ def test_sdxl_is_compared_from_the_command_line(app, tiny_sdxl, tmp_path):
     both = app("compare", export, "--steps", 4, "--seed", 3).ok().json
     ours, theirs = (both[side]["picture"] for side in ("engines", "pytorch"))
     assert psnr(ours["path"], theirs["path"]) > 40
-    assert both["speed_up"] == pytest.approx(ours["steps_per_second"] / theirs["steps_per_second"])
+    assert both["speed_up"] in (None, ours["steps_per_second"] / theirs["steps_per_second"])

@@ -128,12 +128,7 @@ def compare(arguments: Namespace) -> Answer:
     answer.fields.pop("check", None)
     if both := stored_comparison(report) if report else None:
         sides = {"Engines": both.engines, "PyTorch": both.pytorch}
-        answer.fields |= {
-            "engines": both.engines,
-            "pytorch": both.pytorch,
-            "speed_up": both.speed_up,
-            "caveats": both.caveats,
-        }
+        answer.fields |= {"engines": both.engines, "pytorch": both.pytorch, "speed_up": both.speed_up}
         rows = [
             (
                 name,
@@ -144,7 +139,7 @@ def compare(arguments: Namespace) -> Answer:
             )
             for name, side in sides.items()
         ]
-        answer.lines = [*_table(rows), both.verdict, *both.caveats]
+        answer.lines = [*_table(rows), f"{both.verdict} {both.caveat}".strip()]
     return answer
 
 

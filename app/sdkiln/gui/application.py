@@ -8,12 +8,11 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
-from sdkiln.gui.theme import apply_theme
+from sdkiln.gui.theme import apply_basics, apply_theme
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.window import MainWindow
 from sdkiln.support.crashes import watch_window
 from sdkiln.system.qt import claim_taskbar_icon
-from sdkiln.system.settings import read_settings
 from sdkiln_resources import ICON
 
 # Each call from Qt into Python waits this long for a busy thread, and one frame makes hundreds of calls.
@@ -37,8 +36,9 @@ def open_window() -> tuple[QApplication, MainWindow]:
     application = QApplication(sys.argv[:1])
     application.setApplicationName("SD Kiln")
     application.setWindowIcon(QIcon(str(ICON)))
-    apply_theme(application, read_settings().appearance)
+    apply_basics(application)
     window = MainWindow()
+    apply_theme(application, window.appearance)
     window.show()
     gc.freeze()  # so that collections skip all that the start has made
     collecting = QTimer(application, interval=_COLLECTING_MS)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtGui import QGuiApplication, QShowEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QPushButton, QWidget
 
 from sdkiln.gui.widgets import Button, Text, button, column, console_text, row
@@ -18,6 +18,11 @@ class Dialog(QDialog):
         self.setMinimumWidth(500)
         self.body = column(Text(title, "large"), *([Text(text, tone="muted")] if text else []), spacing=12, margin=20)
         self.setLayout(self.body)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not self.testAttribute(Qt.WidgetAttribute.WA_Resized) and self.hasHeightForWidth():
+            self.resize(self.width(), self.heightForWidth(self.width()))  # Qt measures wrapped text at a narrower width
+        super().showEvent(event)
 
     def add_buttons(self, *buttons: QWidget) -> None:
         """At the bottom right. A primary one answers to Enter."""

@@ -58,8 +58,13 @@ def paint_icon(painter: QPainter, name: str, place: QRect, tone: str = "text") -
 
 
 def themed_icon(name: str, tone: str = "text") -> QIcon:
+    return _icon(name, colour(tone).name())
+
+
+@functools.cache
+def _icon(name: str, stroke: str) -> QIcon:
     pixmap = QPixmap(_SHARP_SIDE, _SHARP_SIDE)
     pixmap.fill(Qt.GlobalColor.transparent)
     with QPainter(pixmap) as painter:
-        paint_icon(painter, name, pixmap.rect(), tone)
+        _renderer(name, stroke).render(painter)
     return QIcon(pixmap)

@@ -73,13 +73,16 @@ def fixed_font() -> QFont:
     return made
 
 
+def apply_basics(application: QApplication) -> None:
+    """All that widgets need in order to be made. That goes far quicker before there is a style sheet."""
+    application.setStyle("Fusion")
+    application.setFont(_readable(application.font()))
+
+
 def apply_theme(application: QApplication, appearance: Appearance = "system") -> None:
     system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
     dark = system_is_dark if appearance == "system" else appearance == "dark"
     _shown.update({name: pair[dark] for name, pair in COLOURS.items()})
-    if not application.styleSheet():
-        application.setStyle("Fusion")
-        application.setFont(_readable(application.font()))
     application.setStyleSheet("")  # replacing one sheet with another takes Qt many times as long
     palette = QPalette(colour("card"), colour("window"))
     for name, roles in _PALETTE.items():

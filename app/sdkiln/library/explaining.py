@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkiln.planning.targets import backends
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
@@ -42,9 +43,8 @@ def part_verdicts(manifest: Manifest, check: Check) -> list[PartVerdict]:
         elif "engine-drifts" in codes:
             sentence, tone = f"Differs from PyTorch by {error:.1%}, which is more than usual.", "warning"
         else:
-            amount = "less than 0.01%" if error < 0.0001 else f"{error:.2%}"
             meaning = "the same in effect" if error < _CLOSE else f"usual for {part.precision}"
-            sentence, tone = f"Differs from PyTorch by {amount}: {meaning}.", "good"
+            sentence, tone = f"Within {max(error, 0.0001):.2%} of PyTorch: {meaning}.", "good"
         verdicts.append(PartVerdict(f"{part.title[0].upper()}{part.title[1:]}, {part.precision}", sentence, tone))
     return verdicts
 
@@ -60,8 +60,13 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         '    result.images[0].save("picture.png")'
     )
     targets = dict.fromkeys(part.target for part in manifest.components)
+    titles = {name: backend.title for name, backend in backends().items()}
     needs = " and ".join(
-        " ".join(filter(None, (target.backend, target.version, target.gpu and f"on a {target.gpu}")))
+        " ".join(
+            filter(
+                None, (titles.get(target.backend, target.backend), target.version, target.gpu and f"on a {target.gpu}")
+            )
+        )
         + (f" for {target.architecture}" if target.architecture and not target.gpu else "")
         for target in targets
     )
@@ -70,7 +75,7 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
         Usage(
             "On another machine",
-            f"Copy the whole folder; the model is not needed. It was built with {needs}. Prove it there with:",
+            f"Copy the whole folder; the model is not needed. It was built for {needs}. Prove it there with:",
             command_line("sdkiln", "check", export.name),
         ),
     ]

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -22,9 +22,7 @@ from sdkiln_backends.protocol.records import Json, RecordError, from_json, read_
 from sdkiln_backends.protocol.steps import Downloaded, HashWeights, PictureSettings, WeightHashes
 
 _NOISE, _SMALL_GAIN = 1.05, 1.25
-_BUSY_CORES, _LOOKING_SECONDS = 0.6, 0.4
-_BUSY = "Other programs were using the CPU, so both speeds are unreliable."
-_TOY = "The practice model is so small that this says little about a real one."
+_BUSY_CORES, _BUSY_SHARE, _LOOKING_SECONDS = 0.6, 0.2, 0.4
 _RESULT = "result.json"
 
 
@@ -40,18 +38,26 @@ class ComparePlan:
 class SideBySide:
     engines: Drawn
     pytorch: Drawn
-    caveats: list[str] = field(default_factory=list)
+    disturbed: bool = False  # other programs had the CPU while PyTorch ran on it
+    practice: bool = False
     version: int = 1
 
     @property
     def speed_up(self) -> float | None:
-        """None where they ran on different devices: that ratio would measure the hardware, not the engines."""
+        """None where the ratio would measure something else: other hardware, or other programs."""
         ours, theirs = self.engines.picture.steps_per_second, self.pytorch.picture.steps_per_second
-        return ours / theirs if self.engines.device == self.pytorch.device and ours and theirs else None
+        fair = self.engines.device == self.pytorch.device and not self.disturbed
+        return ours / theirs if fair and ours and theirs else None
+
+    @property
+    def caveat(self) -> str:
+        return "The practice model is so small that its speed says little about a real one's." * self.practice
 
     @property
     def verdict(self) -> str:
         ratio, device = self.speed_up, self.engines.device
+        if ratio is None and device == self.pytorch.device:
+            return "No speed-up can be given: other programs were using the CPU. Close them, and compare again."
         if ratio is None:
             return (
                 f"No speed-up can be given: the engines ran on the {device}, and PyTorch on the {self.pytorch.device}. "
@@ -97,8 +103,8 @@ def compare_job(session: Session, work: Json) -> Result:
     request = TimePyTorch(export.folder, sources, engines.device != "CPU", order("pytorch"))
     pytorch = session.run(theirs, request, Drawn, launch=plan.pytorch)
     busy = pytorch.device == "CPU" and (busy or _machine_is_busy())
-    both = SideBySide(engines, pytorch, [_BUSY] * busy + [_TOY] * manifest.model.practice)
-    summary = " ".join([both.verdict, *both.caveats])
+    both = SideBySide(engines, pytorch, busy, manifest.model.practice)
+    summary = f"{both.verdict} {both.caveat}".strip()
     return Result(export.folder, summary=summary, report=_store(both, comparison_path(export.folder, manifest)))
 
 
@@ -129,7 +135,8 @@ def _placed(both: SideBySide, folder: Path) -> SideBySide:
 
 def _machine_is_busy() -> bool:
     """Call it while no worker runs."""
-    return sum(psutil.cpu_percent(_LOOKING_SECONDS, percpu=True)) / 100 > _BUSY_CORES
+    loads = psutil.cpu_percent(_LOOKING_SECONDS, percpu=True)
+    return sum(loads) / 100 > max(_BUSY_CORES, _BUSY_SHARE * len(loads))
 
 
 def _require_same_weights(hashes: WeightHashes, model: Model, manifest: Manifest) -> None:

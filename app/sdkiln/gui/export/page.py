@@ -155,7 +155,7 @@ class ExportPage(QWidget):
             self._bring_into_sight(self.findings)
 
     def _bring_into_sight(self, widget: QWidget) -> None:
-        QTimer.singleShot(_LAYOUT_MS, self, lambda: self._scroll.ensureWidgetVisible(widget, 0, 12))
+        QTimer.singleShot(_LAYOUT_MS, self, lambda: self._scroll.ensureWidgetVisible(widget, 0, PAGE_MARGIN))
 
     def _apply(self, remedy: Remedy) -> None:
         if remedy.install:

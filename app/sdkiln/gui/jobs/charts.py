@@ -74,7 +74,7 @@ class Chart(QWidget):
     def _limit_text(self) -> str:
         if not (self._limit_name and self._limit):
             return ""
-        return f"Peak at {self._peak / self._limit:.0%} of {self._limit_name} {self._words(self._limit)}"
+        return f"Peak at {max(0.01, self._peak / self._limit):.0%} of {self._limit_name} {self._words(self._limit)}"
 
     @property
     def _span(self) -> float:

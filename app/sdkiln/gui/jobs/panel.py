@@ -99,8 +99,10 @@ class JobPanel(QWidget):
             return
         self.display.show_snapshot(snapshot)
         asking, retriable = view.asking and not news.told_to_wait, view.ended and view.state != "finished"
-        self.question.say("warning", "This step looks stuck", view.sentence, "If you stop it, finished steps are kept.")
-        self.retry.relabel("Retry" if view.state == "failed" else "Resume")
+        watched = snapshot.order is not None and snapshot.order.kind == "watch"
+        kept = "" if watched else "If you stop it, finished steps are kept."
+        self.question.say("warning", "It looks stuck. Keep waiting?", view.sentence, kept)
+        self.retry.relabel("Run again" if watched else "Retry" if view.state == "failed" else "Resume")
         self.retry_with_limits.relabel(f"{self.retry.accessibleName()} with other limits…")
         self._stacks_action.setEnabled(news.has_stacks)
         for widget, wanted in (

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QWidget
 
 from sdkiln.gui.dialogs import copy_button
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.widgets import Glyph, Line, Text, column, console_text, refill, row, scrolling, stack
+from sdkiln.gui.theme import fixed_font
+from sdkiln.gui.widgets import Glyph, Line, Text, column, refill, row, scrolling, stack
 from sdkiln.library.explaining import PartVerdict, Usage, how_to_use, part_verdicts
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
@@ -31,7 +32,9 @@ class CheckDetails(_Panel):
     def show_check(self, manifest: Manifest, check: Check) -> None:
         self.findings.show_findings(check.findings)
         pictures = [
-            PartVerdict(f"Picture at {picture.size}", f"{picture.facts} on the {check.device}.", "muted")
+            PartVerdict(
+                f"Picture at {picture.size}", f"On the {check.device}: {picture.facts.partition(', ')[2]}.", "muted"
+            )
             for picture in check.pictures
         ]
         refill(self.parts, list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
@@ -52,10 +55,7 @@ def _verdict_row(verdict: PartVerdict) -> QWidget:
 
 
 def _usage_block(usage: Usage) -> QWidget:
-    code = console_text(usage.title)
-    code.setPlainText(usage.code)
-    code.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
-    lines = sum(1 + len(line) // 40 for line in usage.code.split("\n"))
-    code.setFixedHeight(min(lines, 10) * code.fontMetrics().lineSpacing() + 18)
+    code = Text(usage.code, "code")
+    code.setFont(fixed_font())
     heading = row(Line(usage.title, "heading"), copy_button("Copy", lambda: usage.code, "quiet"), stretched=0)
     return stack(heading, Text(usage.note, "small", "muted"), code, spacing=3)

@@ -125,8 +125,7 @@ class ExportView(QWidget):
             self.draw_panel.prepare(entry.export, manifest, opened.obstacle)
             self.details.show_check(manifest, opened.check)
             self.usage.show_export(entry.export, manifest)
-            if entry.status == "failed":
-                self.tabs.setCurrentWidget(self.details)
+            self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else self.draw_panel)
 
 
 def _open(typed: Path, host: Host) -> _Opened:

@@ -78,9 +78,9 @@ class Stage(QWidget):
         self._shell, self._saving, self._model_name = shell, Background(self), ""
         self.picture, self.prompt, self.facts = PictureView(), Line(kind="heading"), Line(kind="small", tone="muted")
         self.engines, self.pytorch, self.gain = _Side("These engines"), _Side("PyTorch"), Text(kind="heading")
-        self.caveats = Text(kind="small", tone="warning")
+        self.caveat = Text(kind="small", tone="muted")
         self.add_cuda = button("Add PyTorch for the GPU…", self.cuda_wanted.emit, icon="download")
-        verdict = row(stack(self.gain, self.caveats, spacing=1), self.add_cuda, stretched=0)
+        verdict = row(stack(self.gain, self.caveat, spacing=1), self.add_cuda, stretched=0)
         self._pair = stack(verdict, row(self.engines, self.pytorch, even=True, spacing=12))
         self.strip = Strip()
         self.save_button = button("Save…", self.save, icon="download")
@@ -129,8 +129,8 @@ class Stage(QWidget):
         self.prompt.say(f"{shown.origin}: “{picture.prompt[:300]}”" if shown.origin else f"“{picture.prompt[:300]}”")
         if both:
             self.gain.say(both.verdict)
-            self.caveats.say(" ".join(both.caveats))
-            self.caveats.setVisible(bool(both.caveats))
+            self.caveat.say(both.caveat)
+            self.caveat.setVisible(bool(both.caveat))
             self.add_cuda.setVisible(both.pytorch.device == "CPU" and "NVIDIA" in both.engines.device)
             self.engines.show_drawn(both.engines)
             self.pytorch.show_drawn(both.pytorch)
