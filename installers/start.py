@@ -30,6 +30,8 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bi
 OLDEST_PYTHON = (3, 11)
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 NEEDED_GIGABYTES = 3
+# A file's tests share their exports, and stay on one core.
+TEST_OPTIONS = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
 
 
 class SetupError(Exception):
@@ -158,7 +160,7 @@ def main(arguments: list[str]) -> int:
         return 2
     if testing:
         os.chdir(ROOT)
-        return hand_over([str(PYTHON), "-m", "pytest", *arguments[1:]])
+        return hand_over([str(PYTHON), "-m", "pytest", *TEST_OPTIONS, *arguments[1:]])
     return hand_over([str(PYTHON), "-P", "-m", "sdkiln", *arguments])
 
 

@@ -7,11 +7,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from sdkiln_resources import PRACTICE_MODEL
 from tests.doubles.gpu import Settings
 from tests.support.app import App, manifest_of, wait_until
+from tests.support.checkpoints import UNET_FILE, altered_practice_model
 from tests.support.pictures import subject_colour
 from tests.support.sshd import NAME, Server, free_port, make_key
 
@@ -36,7 +37,9 @@ def near(server, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return shutil.copytree(PRACTICE_MODEL, tmp_path_factory.mktemp("models") / AWKWARD)
+    """With ballast, so that one of its files goes up in many pieces."""
+    folder = tmp_path_factory.mktemp("models") / AWKWARD
+    return altered_practice_model(folder, UNET_FILE, lambda tensors: tensors.update(ballast=np.zeros(50_000_000, "f2")))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +47,7 @@ def through_cuts(server, near, model):
     """A cpu export whose link is cut in the upload, and is then down for a whole step of the build."""
     relay, before = server.relay, server.relay.sent
     size = sum(path.stat().st_size for path in model.rglob("*") if path.is_file())
-    relay.cut_after = before + size // 2
+    relay.cut_after = before + size * 7 // 10
     process = near.start("export", *ON, "--target", "cpu", "--size", "128x192", "--", AWKWARD, cwd=model.parent)
     far_job = wait_until(lambda: server.app("jobs").json["jobs"], 300)[0]["id"]
     sent = relay.sent - before
@@ -80,7 +83,7 @@ def test_a_plan_is_made_there_without_sending_the_model(server, near, model):
 def test_a_checked_export_comes_back_whole_through_two_cuts(server, near, model, through_cuts):
     reply, far_job, share_sent = through_cuts
     assert server.relay.cuts == 2
-    assert share_sent < 1.45  # it carried on, where starting again would take 1.5
+    assert share_sent < 1.3  # it carried on, where starting again would take 1.7
     assert reply.export.parent == near.home / "exports"
     assert_whole(reply.export)
     assert reply.json["check"]["status"] == "passed"

@@ -62,7 +62,9 @@ def explain_ssh(machine: Machine, status: int | None, said: str) -> KilnError:
             "ssh-config-broken", "configuration", "ssh refuses its config file", evidence, "Mend it as ssh says."
         )
     if status is None or status == 255 or status < 0:
-        fix = f"Check that it is running, and that `{by_hand}` reaches it."
+        fix = (
+            f"Check that it is running, and that `{by_hand}` reaches it. A job there goes on, and `resume` rejoins it."
+        )
         return LinkError(Finding("ssh-unreachable", "configuration", f"{name} cannot be reached", evidence, fix))
     fix = "It must be a Linux machine with Python 3.8 or later and an ordinary shell."
     return failure("remote-failed", "unknown", f"SD Kiln stopped on {name} with status {status}", evidence, fix)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sdkiln.exports.checks import stored_check
 from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
@@ -27,6 +28,7 @@ from sdkiln.remote.link import Link
 from sdkiln.remote.machines import keep_machine
 from sdkiln.remote.mirror import Ending, Mirror
 from sdkiln.remote.orders import RemoteOrder, options_for_far_side
+from sdkiln.remote.ssh import LinkError
 from sdkiln.work.pictures import keep_check, run_check
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
@@ -57,6 +59,11 @@ class _RemoteJob:
             except CancelledError:
                 self._cancel()
                 raise
+            except LinkError as error:
+                if not (export := self._homecoming.export):
+                    raise
+                self._session.note(replace(error.finding, severity="warning"))  # it has gone, and the export is safe
+                return Result(export, stored_check(export))
 
     def _run(self) -> Result:
         connect, sources = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect"), self._sources()
