@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import zipfile
 from dataclasses import replace
 
 import pytest
@@ -24,6 +23,7 @@ from sdkiln_backends.protocol.manifest import read_manifest
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, wait_until
 from tests.support.confinement import on_linux
+from tests.support.wheels import add_wheel
 
 OLD = "1.5.0.114"
 RTX = ("--target", "tensorrt-rtx:sm_89")
@@ -60,20 +60,6 @@ def index(bare_app, tmp_path):
     stop.set()
     server.shutdown()
     server.server_close()
-
-
-def add_wheel(folder, pin, files):
-    name, version = pin.split("==")
-    stem = f"{name.replace('-', '_')}-{version}"
-    (folder / name).mkdir(parents=True)
-    metadata = {
-        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "RECORD": "",
-    }
-    with zipfile.ZipFile(folder / name / f"{stem}-py3-none-any.whl", "w") as wheel:
-        for path, text in (files | {f"{stem}.dist-info/{key}": text for key, text in metadata.items()}).items():
-            wheel.writestr(path, text)
 
 
 def test_an_older_release_is_installed_builds_is_deleted_and_is_recreated(app, tmp_path):

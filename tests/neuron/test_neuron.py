@@ -4,14 +4,20 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from sdkiln.actions import start_install
+from sdkiln.hardware.detect import detect_host
+from sdkiln.planning.installs import plan_install
+from sdkiln.supervision.limits import Limits
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import manifest_of
 from tests.support.checkpoints import needs_real_layouts, real_layout, write_header
 from tests.support.neuron import compiler_runs, load_with_optimum, with_compiler
 from tests.support.pictures import diffusers_picture, psnr, subject_colour
+from tests.support.wheels import add_wheel
 
 
 def test_a_portrait_export_never_meets_the_encoder_that_would_fail(inf2, portrait):
@@ -157,3 +163,19 @@ def test_an_inf2_xlarge_can_run_but_not_compile(inf2, portrait, tmp_path, family
     assert "memory_bytes" in roomy.json["estimate"]["rough"]
     assert ("size-known-fault" in roomy.codes) == (family == "sdxl")
     assert inf2("hardware").json["targets"][0]["status"] == "builds-and-runs"
+
+
+@pytest.mark.slow
+def test_a_whole_environment_is_made_proved_and_then_used(bare_app, python, tmp_path, monkeypatch):
+    """AWS's index is never asked: one local wheel lends the new environment the stand-ins."""
+    site = next(python.parents[1].glob("lib/*/site-packages"))
+    files = {"lent.pth": f"{site}\n", "lent-1.data/scripts/neuronx-cc": (python.parent / "neuronx-cc").read_text()}
+    add_wheel(tmp_path, "lent==1", files)
+    monkeypatch.setenv("SDKILN_HOME", str(bare_app.home))
+    plan = plan_install("neuron", detect_host())
+    wanted = replace(plan.wanted, packages=list(map(str, tmp_path.glob("lent/*.whl"))), index=None)
+    job = start_install(replace(plan, wanted=wanted), Limits())
+    assert "is ready" in bare_app("attach", job.id).ok().json["summary"]
+    planned = bare_app("plan", "practice", "--target", "neuron").ok().json
+    assert planned["environment"] == "neuron-0.4.5"
+    assert "WalrusDriver" in (job.logs / "prove-log-neuron-cc.txt").read_text()

@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import sys
+from pathlib import Path
 
 
 def package_name(text: str) -> str:
@@ -30,5 +31,5 @@ def installed_packages(folders: list[str] | None = None) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # this file's folder
+    sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != Path(__file__).resolve().parent]
     print(json.dumps({"python": platform.python_version(), "packages": installed_packages(), "folders": sys.path}))
