@@ -18,7 +18,8 @@ from sdkiln_backends.tensorrt.engine import LoadedEngine
 from sdkiln_backends.tensorrt.log import TensorRtLog
 from sdkiln_backends.tensorrt.phases import progress_monitor
 from tests.doubles import trt_types
-from tests.doubles.gpu import Settings
+from tests.doubles.gpu import Gpu, Settings
+from tests.doubles.machine import tensorrt_module
 from tests.support.app import manifest_of, precisions_of
 from tests.support.pictures import psnr, subject_colour
 
@@ -150,7 +151,9 @@ def test_the_first_error_is_the_one_shown(
 
 def test_phases_become_one_fraction_that_follows_the_long_ones():
     fractions = []
-    monitor = progress_monitor(trt_types, lambda fraction, _: fractions.append(round(fraction, 2)))
+    monitor = progress_monitor(
+        tensorrt_module(Gpu(Settings()), "11.1.0"), lambda fraction, _: fractions.append(round(fraction, 2))
+    )
     monitor.phase_start("Building engine", None, 6)
     monitor.step_complete("Building engine", 3)
     for _ in range(2):  # names recur
@@ -159,3 +162,13 @@ def test_phases_become_one_fraction_that_follows_the_long_ones():
     monitor.phase_start("A phase of a later release", "Building engine", 0)
     monitor.phase_finish("Building engine")
     assert fractions == [0, 0, 0.05, 0.3, 0.3, 0.3, 0.3, 0.9]
+
+
+def test_the_bar_leaves_room_for_the_long_silence_of_tensorrt_rtx():
+    fractions = []
+    monitor = progress_monitor(trt_types, lambda fraction, _: fractions.append(round(fraction, 2)))
+    monitor.phase_start("Timing graph nodes", "Building engine", 1)
+    monitor.phase_finish("Timing graph nodes")
+    monitor.phase_start("Determining refit engines", "Building engine", 1)
+    monitor.phase_finish("Determining refit engines")
+    assert fractions == [0, 0, 0.03, 0.7]

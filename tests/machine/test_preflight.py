@@ -58,6 +58,7 @@ def test_history_corrects_time_memory_and_disk():
     assert (same.seconds, same.memory_bytes, same.disk_bytes, same.rough) == (300, 6000, 1000, False)
     larger = History(runs=[run]).corrected(replace(step, id="build-unet-1024x1024", seconds=200, memory_bytes=8000))
     assert (larger.seconds, larger.memory_bytes, larger.rough) == (600, 12000, True)
+    assert History(runs=[run]).corrected(replace(step, id="build-text_encoder_2")).memory_bytes == 4000
     full_size = replace(step, seconds=9000, memory_bytes=400_000)
     assert History(runs=[run]).corrected(full_size).memory_bytes == 400_000
 
@@ -109,6 +110,17 @@ def test_a_volume_that_is_too_small(bare_app, full_size, tmp_path):
 def test_an_unwritable_folder(bare_app):
     reply = as_ordinary_user(bare_app)("plan", "practice", "--out", "/usr/engines")
     assert (reply.status, reply.codes) == (2, ["folder-unwritable"])
+
+
+@needs_real_layouts
+def test_the_cpu_targets_memory_follows_the_models_own_attention(machine, full_size):
+    app = machine(memory(16))
+    assert app("plan", "practice", "--size", "768x768").ok().json["estimate"]["memory_bytes"] < 6 * GIB
+    assert app("plan", full_size("sd15"), "--size", "1024x1024").codes[0] == "memory-short"
+    measured = 4.63 * GIB
+    assert app("plan", full_size("sd15"), "--size", "256x384").json["estimate"]["memory_bytes"] == pytest.approx(
+        measured, rel=0.1
+    )
 
 
 def test_a_size_with_a_known_fault(bare_app):

@@ -78,6 +78,7 @@ def test_a_plan_is_made_there_without_sending_the_model(server, near, model):
     assert (reply.json["target"], reply.json["estimate"]["memory_bytes"] > 0) == ("tensorrt-rtx:sm_86", True)
     assert server.relay.sent - before < 1_000_000
     assert near("export", model, *ON, "--target", "tensorrt-classic").codes == ["gpu-missing"]
+    assert near("plan", model, *ON, "--target", "neuron").finding["fix"] == "Run: sdkiln env install neuron --on far"
 
 
 def test_a_checked_export_comes_back_whole_through_two_cuts(server, near, model, through_cuts):
@@ -195,10 +196,10 @@ def test_a_bare_machine_is_set_up_and_proves_itself(bare_app, tmp_path):
     try:
         app = server.reached_from(bare_app, tmp_path / "ssh")
         statuses = {each["target"]: each["status"] for each in app("hardware", *ON).ok().json["targets"]}
-        assert (statuses["cpu"], statuses["tensorrt-rtx"]) == ("builds-and-runs", "needs-setup")
+        assert (statuses["cpu"], statuses["tensorrt-rtx"]) == ("builds-and-runs", "builds-only")
         (site,) = server.app.home.glob("apps/packages-*/venv/lib/*/site-packages")
         assert ((site / "torch").exists(), (site / "PySide6").exists()) == (True, False)
-        app("env", "install", "tensorrt-rtx", *ON).ok()
+        assert "1.6.1.120" in app("env", "install", "tensorrt-rtx", "--version", "1.6", *ON).ok().json["summary"]
         report = app("selftest", *ON, "--target", "cpu", "--out", tmp_path / "report.md").ok().json["report"]
         assert "Control: caught" in Path(report).read_text()
     finally:

@@ -52,8 +52,10 @@ class History:
             seconds = statistics.median(run.seconds for run in same[-_RUNS_CONSULTED:])
         changes: dict[str, object] = {"seconds": seconds, "measured": bool(same)}
         if isinstance(step, CostedStep):
+            # Sizes scale with a model's part, but say little about another part's.
+            kin = same or [run for run in runs if run.step.split("-")[:2] == step.id.split("-")[:2]]
             for name in _AMOUNTS:
-                pairs = [(run.amounts[name][0], run.amounts[name][-1]) for run in same or runs if run.amounts.get(name)]
+                pairs = [(run.amounts[name][0], run.amounts[name][-1]) for run in kin if run.amounts.get(name)]
                 changes[name] = round(_scaled(getattr(step, name), pairs))
             changes["rough"] = step.rough and not same
         return replace(step, **changes)  # type: ignore[arg-type]

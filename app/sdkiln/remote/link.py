@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -19,6 +20,7 @@ from sdkiln_backends.protocol.records import Json, from_json, to_json
 NOT_SET_UP = "machine-not-set-up"
 # ssh notices a dead link by itself. This is for a far side that answers ssh, and not us.
 _PATIENCE, _INSTALL_PATIENCE = 300, 3600
+_ADVISED_COMMAND = re.compile(r"sdkiln (?:env install [\w.-]*\w|selftest|hardware)")
 
 
 class Link:
@@ -60,6 +62,7 @@ class Link:
     def call(self, operation: str, data: bytes = b"", /, **arguments: Any) -> tuple[Any, bytes]:
         """Raises KilnError with the far side's own findings, or LinkError."""
         answer, data = self._exchange({"operation": operation, "arguments": to_json(arguments)}, data)
+        answer = self._advised(answer)
         if "findings" in answer:
             raise KilnError(*(from_json(Finding, each) for each in answer["findings"]))
         return answer["result"], data
@@ -71,6 +74,16 @@ class Link:
         self._ssh.kill()
         self._ssh.wait()
         self._errors.close()
+
+    def _advised(self, value: Any) -> Any:
+        """A command that the far side advises is typed on this one, so it has to name that machine."""
+        if isinstance(value, list):
+            return list(map(self._advised, value))
+        if not isinstance(value, dict):
+            return value
+        if isinstance(fix := value.get("fix"), str):
+            return value | {"fix": _ADVISED_COMMAND.sub(lambda found: f"{found[0]} --on {self.machine.address}", fix)}
+        return {key: self._advised(item) for key, item in value.items()}
 
     def _exchange(self, message: Json | None, data: bytes, patience: float = _PATIENCE) -> tuple[Json, bytes]:
         def talk() -> tuple[Json, bytes]:

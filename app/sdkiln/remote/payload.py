@@ -22,8 +22,9 @@ from sdkiln_backends.protocol.packages import package_name
 from sdkiln_backends.protocol.records import Json
 
 _PACKAGES = ("sdkiln", "sdkiln_backends", "sdkiln_resources")
-_NOT_FOR_SERVERS = ("pyside6", "shiboken6", "nvidia-", "cuda-", "triton")
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
+_WINDOW = ("pyside6", "shiboken6")
+_TORCH_CUDA = ("nvidia-", "cuda-", "triton")  # the far side is given a torch without it
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 
 
 def starter() -> bytes:
@@ -91,14 +92,16 @@ def _files() -> dict[str, bytes]:
 
 
 def _pins() -> dict[str, str]:
-    """All that the app depends on, at the versions here. What only Linux needs is left for the far side to find."""
+    """All that the app depends on, at the versions here. What is not installed here is left to the far side."""
     pins: dict[str, str] = {}
     waiting = ["sdkiln"]
     while waiting:
-        for needed in map(Requirement, importlib.metadata.requires(waiting.pop()) or []):
-            name = package_name(needed.name)
-            left_out = name.startswith(_NOT_FOR_SERVERS) and name != "nvidia-ml-py"
-            if name not in pins and not left_out and (not needed.marker or needed.marker.evaluate(_LINUX)):
+        package = waiting.pop()
+        left_out = _TORCH_CUDA if package == "torch" else _WINDOW
+        system = _LINUX | {"extra": "tensorrt" if package == "sdkiln" else ""}
+        for needed in map(Requirement, importlib.metadata.requires(package) or []):
+            name, applies = package_name(needed.name), not needed.marker or needed.marker.evaluate(system)
+            if applies and name not in pins and not name.startswith(left_out):
                 try:
                     pins[name] = importlib.metadata.version(name).partition("+")[0]
                 except importlib.metadata.PackageNotFoundError:

@@ -71,7 +71,11 @@ def _working_bytes(load: Load) -> int:
     network = load.network
     if network.size is None:
         return 0
-    positions = math.prod(network.latent_sides)
-    # The heads at the finest level that has attention; SDXL's is at half the resolution.
-    heads = 1 if network.role == "vae_decoder" else 8 if network.family == "sd15" else 10 / 16
-    return 4 * max(4 * load.activation_values, int(2 * network.batch * heads * positions**2))
+    config, positions = network.config, math.prod(network.latent_sides)
+    scores = positions**2 * bool(config.get("mid_block_add_attention", True))
+    if network.role == "unet":  # the finest level that has attention, where each level has a quarter of the positions
+        blocks = config.get("down_block_types") or ["CrossAttn"]
+        level = next((index for index, block in enumerate(blocks) if "Attn" in block), len(blocks) - 1)
+        heads = config.get("attention_head_dim", 8)  # despite its name
+        scores = (heads[level] if isinstance(heads, list) else heads) * (positions // 4**level) ** 2
+    return int(4 * max(4 * load.activation_values, 2 * network.batch * scores))
