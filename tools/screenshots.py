@@ -173,6 +173,7 @@ class Tour:
             pause(500)
             self.shot(f"machine-{index + 1}")
         self.dialog("difference", machine.environments.compare.click)
+        self.dialog("add-machine", self.window.export.place.add.click)
         self.dialog("install", lambda: self.window.export.targets.set_up_wanted.emit("tensorrt-rtx-1.6"))
         errors = UnexpectedErrors(self.window)
         self.dialog("unexpected", lambda: errors.report(ValueError, ValueError("An example"), None))

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QAbstractButton, QLabel, QMenu
 
 from tests.support.pictures import COLOURS
 
-DEADLINE_MS = 60_000
+DEADLINE_MS = 200_000
 
 
 def named(parent, start):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits
 from sdkiln.cli.job_commands import limits_from
-from sdkiln.cli.output import DONE, Answer
+from sdkiln.cli.output import DONE, Answer, table
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
@@ -144,7 +144,4 @@ def compare(arguments: Namespace) -> Answer:
 
 
 def _table(rows: Sequence[Sequence[object]]) -> list[str]:
-    widths = [max(len(str(cell)) for cell in cells) for cells in zip(*rows, strict=True)]
-    return [
-        "  ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip() for cells in rows
-    ]
+    return table([list(map(str, cells)) for cells in rows])

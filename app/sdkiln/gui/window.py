@@ -30,6 +30,7 @@ from sdkiln.jobs.job import Job
 from sdkiln.support.crashes import Crash, crash_to_offer
 from sdkiln.system.settings import Appearance, change_settings, read_settings
 from sdkiln.work.announcing import ask_for_announcement
+from sdkiln_backends.protocol.check import Picture
 
 _FIRST_SIZE, _LEAST_SIZE = QSize(1280, 780), QSize(1040, 600)
 _SUPPORT_FILES = (".zip", ".log", ".txt")
@@ -80,8 +81,8 @@ class MainWindow(QMainWindow):
         self.jobs.show_job(job, just_started)
         self.show_page("jobs")
 
-    def show_export(self, folder: Path) -> None:
-        self.library.open_export(folder)
+    def show_export(self, folder: Path, picture: Picture | None = None) -> None:
+        self.library.open_export(folder, picture)
         self.show_page("library")
 
     def browse_for_model(self) -> None:
@@ -166,6 +167,7 @@ class MainWindow(QMainWindow):
         self.shell.export_wanted.connect(self.show_export)
         self.shell.told.connect(self.toast.tell)
         self.shell.refused.connect(lambda finding: show_refusal(self, finding))
+        self.support.log.watch_asked.connect(self.jobs.ask_for_command)
         self.queue.changed.connect(self._queue_changed)
         self.queue.job_ended.connect(self.knowledge.refresh)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)

@@ -6,11 +6,12 @@ import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from sdkiln.jobs.queue import LOCK_PATIENCE
 from sdkiln.library.loaded_engines import LoadedEngines
-from sdkiln.library.sketchbook import keep_picture, next_picture_path
+from sdkiln.library.sketchbook import keep_picture, picture_path
 from sdkiln.planning.running import PictureOptions, picture_settings, runnable_export
 from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
@@ -101,7 +102,7 @@ class Easel:
     def _draw(self, drawing: Drawing) -> Drawn | None:
         manifest = read_manifest(drawing.export)
         settings = picture_settings(drawing.options, manifest)
-        order = PictureOrder(settings, next_picture_path(drawing.export, manifest, settings.seed))
+        order = PictureOrder(settings, picture_path(drawing.export, manifest, settings.seed, datetime.now()))
         home().mkdir(parents=True, exist_ok=True)
         with holding(_picture_claim(), LOCK_PATIENCE):
             while not drawing.stop.is_set():

@@ -45,6 +45,7 @@ def part_verdicts(manifest: Manifest, check: Check) -> list[PartVerdict]:
         else:
             meaning = "the same in effect" if error < _CLOSE else f"usual for {part.precision}"
             sentence, tone = f"Within {max(error, 0.0001):.2%} of PyTorch: {meaning}.", "good"
+        sentence = " ".join([sentence, *part.notes])
         verdicts.append(PartVerdict(f"{part.title[0].upper()}{part.title[1:]}, {part.precision}", sentence, tone))
     return verdicts
 
@@ -73,9 +74,18 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
     return [
         Usage("From a terminal", f"It draws at {', '.join(map(str, manifest.sizes))}.", drawing),
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
+        *_with_optimum(folder, manifest),
         Usage(
             "On another machine",
             f"Copy the whole folder; the model is not needed. It was built for {needs}. Prove it there with:",
             command_line("sdkiln", "check", export.name),
         ),
     ]
+
+
+def _with_optimum(folder: str, manifest: Manifest) -> list[Usage]:
+    if any(part.target.backend != "neuron" or part.on_cpu for part in manifest.components):
+        return []
+    kind = "NeuronStableDiffusionXLPipeline" if manifest.model.family == "sdxl" else "NeuronStableDiffusionPipeline"
+    code = f"from optimum.neuron import {kind}\n\npipeline = {kind}.from_pretrained({folder!r})"
+    return [Usage("With optimum-neuron", "In the release that built it.", code)]

@@ -1,11 +1,13 @@
 """The pictures that were drawn with an export in the window. Each has a note of its speed beside it."""
 
 import contextlib
+import shutil
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 from sdkiln.work.compare import pictures_folder
+from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.drawing import Drawn
 from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
@@ -13,13 +15,22 @@ from sdkiln_backends.protocol.records import RecordError, read_record, write_rec
 _MOST_SHOWN = 100
 
 
-def next_picture_path(export: Path, manifest: Manifest, seed: int) -> Path:
-    return pictures_folder(export, manifest) / f"{datetime.now().strftime('%y%m%d-%H%M%S-%f')[:-3]}-{seed}.png"
+def picture_path(export: Path, manifest: Manifest, seed: int, drawn: datetime) -> Path:
+    return pictures_folder(export, manifest) / f"{drawn.strftime('%y%m%d-%H%M%S-%f')[:-3]}-{seed}.png"
 
 
 def keep_picture(drawn: Drawn) -> Drawn:
     write_record(drawn.picture.path.with_suffix(".json"), drawn)
     return drawn
+
+
+def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
+    """One that a job has drawn. It gets the same name each time, so it is kept once."""
+    with contextlib.suppress(OSError):
+        path = picture_path(export, manifest, picture.seed, datetime.fromtimestamp(picture.path.stat().st_mtime))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(picture.path, path)
+        keep_picture(Drawn(replace(picture, path=path), device="", precision=""))
 
 
 def kept_pictures(export: Path, manifest: Manifest) -> list[Drawn]:

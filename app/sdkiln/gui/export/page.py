@@ -21,7 +21,7 @@ from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.knowledge import MachineKnowledge
-from sdkiln.gui.machine.setting_up import offer_install
+from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import PAGE_MARGIN, Text, button, column, page_header, row, scrolling, stack
 from sdkiln.jobs.job import Job
@@ -49,7 +49,7 @@ class ExportPage(QWidget):
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", self.model),
             _section("2", "Size", "One or several", self.sizes),
-            _section("3", "Target", "Where it runs", stack(self.targets, self.place)),
+            _section("3", "Target", "Where it runs", stack(self.targets, self.place, spacing=6)),
             _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
             spacing=14,
             side_margin=PAGE_MARGIN,
@@ -82,7 +82,9 @@ class ExportPage(QWidget):
     def request(self) -> ExportRequest | None:
         if not (self.model.usable and self.sizes.chosen and (target := self.targets.chosen)):
             return None
-        options = ExportOptions(target, list(map(str, self.sizes.chosen)), device=self.place.device)
+        options = ExportOptions(
+            target, list(map(str, self.sizes.chosen)), device=self.place.device, on=self.place.address
+        )
         return ExportRequest(self.model.text, self.advanced.added_to(options), self.advanced.limits.texts())
 
     def _model_changed(self) -> None:
@@ -112,7 +114,7 @@ class ExportPage(QWidget):
             self._settling.start()
             return
         self.plan = None
-        self.findings.show_findings(self.place.problems)
+        self.findings.show_findings(self.place.problems, self.place.remedies)
         if not self.model.usable:
             self.footer.explain("Choose another model." if self.model.inspection else "Reading the model…")
         else:
@@ -129,6 +131,9 @@ class ExportPage(QWidget):
 
         def buttons(finding: Finding) -> list[QWidget]:
             own = [remedy for remedy in plan.remedies if remedy.code == finding.code]
+            own = [
+                remedy for remedy in own if not (self.place.address and remedy.action == "clear-cache")
+            ]  # it is not ours
             offered: list[QWidget] = [button(each.label, functools.partial(self._apply, each)) for each in own]
             if finding.severity == "error":
                 offered.append(button("Try it anyway", lambda: self.advanced.force.setChecked(True), look="quiet"))
@@ -169,11 +174,14 @@ class ExportPage(QWidget):
 
     def _set_up(self, target: str) -> None:
         self.targets.picked = target
-        offer_install(self, self._shell, self._knowledge, target)
+        if self.place.address:
+            offer_install_on(self, self._shell, self.place.address, target)
+        else:
+            offer_install(self, self._shell, self._knowledge, target)
 
     def _show_steps(self) -> None:
         if self.plan:
-            show_plan(self, self.plan)
+            show_plan(self, self.plan, built_here=not self.place.address)
 
     def _copy(self) -> None:
         if request := self.request():

@@ -1,15 +1,18 @@
-"""Where an export is built: on which of the devices, where there are several."""
+"""Where an export is built: on which machine, and on which of its devices where it has several."""
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.gui.background import Background
+from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.machine_choice import offer_machines
 from sdkiln.gui.machine.wording import device_choice
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import Text, column, combo, row
+from sdkiln.gui.widgets import Text, button, column, combo, row
 from sdkiln.hardware.detect import with_device
 from sdkiln.planning.survey import Survey, survey
+from sdkiln.remote.asking import remote_survey
 from sdkiln_backends.protocol.findings import Finding
 
 
@@ -18,31 +21,54 @@ class PlaceBar(QWidget):
 
     def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
         super().__init__()
-        self._knowledge, self._surveying = knowledge, Background(self)
+        self._shell, self._knowledge, self._surveying = shell, knowledge, Background(self)
         self.survey: Survey | None = None
-        self.device: str | None = None  # None is the default one
+        self.address: str | None = None  # None is this machine
+        self.device: str | None = None  # None is its default one
         self.problems: list[Finding] = []
         self.waiting_note = ""
-        self.devices = combo("Device")
-        self.devices.setFixedWidth(340)
+        self.machines, self.devices = combo("Build on"), combo("Device")
+        self.machines.setFixedWidth(210)
+        self.devices.setFixedWidth(320)
+        self._machine_choice = row(Text("Build on", tone="muted", wrap=False), self.machines, stretched=-1)
         self._device_choice = row(Text("Device", tone="muted", wrap=False), self.devices, stretched=-1)
-        self.setLayout(column(row(self._device_choice)))
-        self.hide()
+        self.add = button("Add a machine…", lambda: AddMachine(self, shell), icon="server", look="quiet")
+        self.setLayout(column(row(self._machine_choice, self._device_choice, self.add, spacing=16)))
+        for choice in (self._machine_choice, self._device_choice):
+            choice.hide()
+        self.machines.activated.connect(self._machines_changed)
         self.devices.activated.connect(lambda: self.choose_device(self.devices.currentData()))
-        knowledge.changed.connect(self._look)
+        knowledge.changed.connect(self._machines_changed)
 
     @property
     def environments(self) -> list[str]:
-        known = self._knowledge.facts
+        known = None if self.address else self._knowledge.facts
         return [each.name for each in known.environments.environments if not each.problem] if known else []
 
     def choose_device(self, device: str | None) -> None:
         self.device = device
         self._look()
 
+    def remedies(self, finding: Finding) -> list[QWidget]:
+        if finding.code == "machine-not-set-up":
+            return [button("Set it up…", lambda: AddMachine(self, self._shell, self.address or ""))]
+        return [button("Try again", self._machines_changed)]
+
+    def _machines_changed(self) -> None:
+        offer_machines(self.machines, self._knowledge)
+        self._machine_choice.setVisible(self.machines.count() > 1)
+        if (address := self.machines.currentData()) != self.address or self.problems:
+            self.address, self.device = address, None
+            self._wait(f"Looking at {address or 'this machine'}…", [])
+        self._look()
+
     def _look(self) -> None:
-        device = self.device
-        self._surveying.run(lambda: survey(with_device(self._knowledge.host(), device)), self._show, self._fail)
+        address, device = self.address, self.device
+
+        def look() -> Survey:
+            return remote_survey(address, device) if address else survey(with_device(self._knowledge.host(), device))
+
+        self._surveying.run(look, self._show, self._fail)
 
     def _show(self, found: Survey) -> None:
         self.survey, self.problems = found, []
@@ -51,12 +77,16 @@ class PlaceBar(QWidget):
         for device in usable:
             self.devices.addItem(device_choice(device), device.uuid or device.number)
         self.devices.setCurrentIndex(next((index for index, each in enumerate(usable) if each.chosen), 0))
-        self.setVisible(len(usable) > 1)
+        self._device_choice.setVisible(len(usable) > 1)
         self.changed.emit()
 
     def _fail(self, finding: Finding) -> None:
-        if self.device:  # the card has gone
+        if self.device:  # the card may have gone
             self.choose_device(None)
-            return
-        self.survey, self.problems, self.waiting_note = None, [finding], "The machine could not be looked at."
+        else:
+            self._wait("Its hardware is not known.", [finding])
+
+    def _wait(self, note: str, problems: list[Finding]) -> None:
+        self.survey, self.problems, self.waiting_note = None, problems, note
+        self._device_choice.hide()
         self.changed.emit()

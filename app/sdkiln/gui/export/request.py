@@ -8,6 +8,7 @@ from sdkiln.jobs.job import Job
 from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.preflight import PlanReport, preflight
 from sdkiln.planning.recipe import ExportOptions
+from sdkiln.remote.asking import remote_preflight
 from sdkiln.supervision.limits import parse_limits
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln.system.processes import command_line
@@ -21,7 +22,10 @@ class ExportRequest:
     limits: tuple[str, str, str]  # as they were typed
 
     def plan(self, host: Host) -> PlanReport:
-        return preflight(self.model, self.options, host, True, parse_limits(*self.limits).memory_bytes).report
+        limit = parse_limits(*self.limits).memory_bytes
+        if self.options.on:
+            return remote_preflight(self.options.on, self.model, self.options, limit)
+        return preflight(self.model, self.options, host, True, limit).report
 
     def start(self, host: Host) -> Job:
         return start_export(self.model, self.options, parse_limits(*self.limits), host, one_of_several=True)
@@ -34,10 +38,12 @@ class ExportRequest:
             "--size": ",".join(options.sizes),
             "--precision": options.precision,
             "--vae-precision": options.vae_precision,
+            "--on": options.on,
             "--device": options.device,
             "--env": options.environment,
             "--python": options.python,
-            "--out": options.out and str(planned.export if planned and not options.out.exists() else options.out),
+            "--out": options.out
+            and str(planned.export if planned and not (options.on or options.out.exists()) else options.out),
             **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
         }
         words = [word for flag, value in values.items() if value for word in (flag, value)]

@@ -89,7 +89,9 @@ class JobDisplay(QScrollArea):
         self.outlook.say(view.outlook)
         self.verdict.say(view.sentence or "The watchdog starts with the next step.", "warning" if view.alarming else "")
         self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
-        self.summary.say("good" if view.state == "finished" else "error", view.result.summary)
+        self.summary.say(
+            "good" if view.state == "finished" else "error", view.result.summary.partition(" Use it with --")[0]
+        )
         self.findings.show_findings(finding for finding in view.findings if finding.severity == "error")
         # While it is stuck, the verdict and the question say it; once it has moved on, that is no news.
         self.warnings.show_findings(

@@ -96,4 +96,4 @@ class JobsPage(QWidget):
         self._queue.refresh()
         view = snapshot.view
         if view.state == "finished" and view.result.export and self.isVisible():
-            self._shell.export_wanted.emit(view.result.export)
+            self._shell.export_wanted.emit(view.result.export, view.result.picture)

@@ -17,6 +17,7 @@ from sdkiln.gui.widgets import Button, button, column, row, stack
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.queue import cancel
+from sdkiln.jobs.view import Result
 from sdkiln_backends.protocol.findings import Finding
 
 _REFRESH_MS = 250
@@ -40,6 +41,7 @@ class JobPanel(QWidget):
         self.cancel = button("Cancel", self._cancel, icon="stop")
         self.open_export = button("Open the export", self._open_export, primary=True)
         self.report = button("Show the report", self._show_report, primary=True)
+        self.go_on = button("Go on to an export", lambda: shell.page_wanted.emit("export"), primary=True)
         self.keep_waiting = button("Keep waiting", self._keep_waiting, primary=True)
         self.stacks, self.stop = button("Show stacks", self.show_stacks), button("Stop it", self._cancel, look="danger")
         self.question = Notice(self.keep_waiting, self.stacks, self.stop, beside=False)
@@ -53,9 +55,11 @@ class JobPanel(QWidget):
         menu.addAction("Save a support &bundle…", self.bundle.click)
         more.setMenu(menu)
         self._asides = stack(self.question, self._aftermath, self.refusal)
-        self.display = JobDisplay(row(self.cancel, self.open_export, self.report, more, stretched=-1), self._asides)
+        self.display = JobDisplay(
+            row(self.cancel, self.open_export, self.report, self.go_on, more, stretched=-1), self._asides
+        )
         self.setLayout(column(self.display))
-        for widget in (self._asides, self.cancel, self.open_export, self.report):
+        for widget in (self._asides, self.cancel, self.open_export, self.report, self.go_on):
             widget.hide()
 
     def follow(self, job: Job, just_started: bool = False) -> None:
@@ -111,6 +115,7 @@ class JobPanel(QWidget):
             (self._aftermath, retriable),
             (self._asides, asking or retriable or bool(self.refusal.findings)),
             (self.open_export, view.result.export is not None),
+            (self.go_on, view.state == "finished" and view.result == Result(summary=view.result.summary)),
             (self.report, view.result.report is not None and view.result.export is None),
         ):
             widget.setVisible(wanted)
@@ -136,7 +141,8 @@ class JobPanel(QWidget):
 
     def _open_export(self) -> None:
         if self.display.shown:
-            self._shell.export_wanted.emit(self.display.shown.view.result.export)
+            result = self.display.shown.view.result
+            self._shell.export_wanted.emit(result.export, result.picture)
 
     def _show_report(self) -> None:
         if self.display.shown and (report := self.display.shown.view.result.report):

@@ -1,14 +1,16 @@
 """What can be done to an export, from the grid or from its own page."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
-from sdkiln.actions import start_check, start_rebuild
+from sdkiln.actions import start_check, start_rebuild, start_remote_run
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
+from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.difference import DifferenceDialog
 from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.setting_up import offer_recreation
@@ -34,6 +36,7 @@ class Chores(QObject):
     def fill(self, menu: QMenu, export: Callable[[], Path]) -> None:
         menu.addAction("Show in its &folder", lambda: reveal(export()))
         menu.addAction("&Check again", lambda: self.check(export()))
+        self.fill_with_machines(menu.addMenu("Check it &on"), export)
         menu.addAction("&Rebuild", lambda: self.rebuild(export()))
         menu.addSeparator()
         menu.addAction("Bring back its &environment…", lambda: self.recreate(export()))
@@ -42,6 +45,15 @@ class Chores(QObject):
         )
         menu.addSeparator()
         menu.addAction("Move to the &trash…", lambda: self.delete(export()))
+
+    def fill_with_machines(self, menu: QMenu, export: Callable[[], Path]) -> None:
+        def fill() -> None:
+            menu.clear()
+            for address in self._knowledge.addresses:
+                menu.addAction(address, functools.partial(self._check_on, export(), address))
+            menu.addAction("&Add a machine…", lambda: AddMachine(self._page, self.shell))
+
+        menu.aboutToShow.connect(fill)
 
     def check(self, export: Path) -> None:
         self._working.run(lambda: start_check(export, Limits()), self.shell.job_started.emit, self.refused.emit)
@@ -69,6 +81,12 @@ class Chores(QObject):
     def delete(self, export: Path) -> None:
         text = f"{export.name} can be restored from there. Its model, and the pictures that you drew, are kept."
         Question(self._page, "Move this export to the trash?", text, "Move to the trash", lambda: self._trash(export))
+
+    def _check_on(self, export: Path, address: str) -> None:
+        place = ExportOptions(on=address)
+        self._working.run(
+            lambda: start_remote_run(export, place, Limits()), self.shell.job_started.emit, self.refused.emit
+        )
 
     def _trash(self, export: Path) -> None:
         def trash() -> None:

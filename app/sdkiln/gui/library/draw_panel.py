@@ -6,14 +6,18 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
+from sdkiln.actions import start_remote_run
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.library.draw_form import DrawForm
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.machine_choice import offer_machines
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import Bar, Text, button, column, row, scrolling
+from sdkiln.gui.widgets import Bar, Text, button, column, combo, labelled, row, scrolling
 from sdkiln.library.comparing import start_compare
 from sdkiln.library.easel import Drawing, Easel
 from sdkiln.models.opening import PRACTICE_NOTE
+from sdkiln.planning.recipe import ExportOptions
 from sdkiln.planning.running import PictureOptions
 from sdkiln.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
@@ -25,7 +29,7 @@ _REFRESH_MS = 100
 class DrawPanel(QWidget):
     drawn = Signal(object)
 
-    def __init__(self, shell: Shell, easel: Easel) -> None:
+    def __init__(self, shell: Shell, knowledge: MachineKnowledge, easel: Easel) -> None:
         super().__init__()
         self._shell, self._easel, self._starting = shell, easel, Background(self)
         self._export, self._identity, self._runnable = Path(), "", False
@@ -35,7 +39,10 @@ class DrawPanel(QWidget):
         self.stop = button("Stop", self._stop, icon="stop")
         self.compare = button("Compare with PyTorch", self._compare, icon="compare")
         self.bar, self.status = Bar("Steps of the picture"), Text(kind="small", tone="muted")
-        fields = scrolling(self.findings, self.form, self.hint)
+        self._knowledge, self.machines = knowledge, combo("Draw on")
+        self._machine_choice = labelled(self.machines)
+        self.machines.activated.connect(self._refresh)
+        fields = scrolling(self.findings, self._machine_choice, self.form, self.hint)
         self.setLayout(column(fields, self.bar, self.status, row(self.draw, self.stop, self.compare, even=True)))
         self._timer = QTimer(self, interval=_REFRESH_MS)
         self._timer.timeout.connect(self._refresh)
@@ -47,10 +54,16 @@ class DrawPanel(QWidget):
             self._stop()
             self._export, self._identity, self._drawing = export, manifest.identity, None
             self.form.prepare(manifest)
-        self._runnable = obstacle is None
-        self.form.setEnabled(self._runnable)
+        self._runnable, damaged = obstacle is None, obstacle and obstacle.code == "export-damaged"
+        offer_machines(self.machines, self._knowledge)
+        self._machine_choice.setVisible(self.machines.count() > 1)
+        if obstacle and self.machines.count() > 1 and not self.machines.currentData():
+            self.machines.setCurrentIndex(1)
         self.hint.say(f"This is the practice model. {PRACTICE_NOTE.evidence}" if manifest.model.practice else "")
-        self.findings.show_findings([replace(obstacle, severity="warning")] if obstacle else [])
+        elsewhere = "It can draw on another machine that has the device."
+        self.findings.show_findings(
+            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not damaged else []
+        )
         self._timer.start()
         self._refresh()
 
@@ -66,7 +79,14 @@ class DrawPanel(QWidget):
             return None
 
     def _draw(self) -> None:
-        if options := self._options():
+        if not (options := self._options()):
+            return
+        if address := self.machines.currentData():
+            export, place = self._export, ExportOptions(on=address)
+            self._starting.run(
+                lambda: start_remote_run(export, place, Limits(), options), self._shell.job_started.emit, self._refuse
+            )
+        else:
             self._drawing = self._easel.draw(self._export, options)
             self._timer.start()
             self._refresh()
@@ -104,8 +124,10 @@ class DrawPanel(QWidget):
         for widget, wanted in ((self.bar, drawing), (self.stop, drawing), (self.draw, not drawing)):
             widget.setVisible(bool(wanted))
         self.status.setVisible(bool(self.status.text()))
-        self.draw.setEnabled(self._runnable and not drawing)
-        self.compare.setEnabled(self._runnable and not drawing)
+        elsewhere = bool(self.machines.currentData())
+        self.form.setEnabled(self._runnable or elsewhere)
+        self.draw.setEnabled(self.form.isEnabled() and not drawing)
+        self.compare.setEnabled(self._runnable and not (drawing or elsewhere))
         if not (drawing or loaded):
             self._timer.stop()
 

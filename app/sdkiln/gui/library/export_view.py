@@ -22,11 +22,11 @@ from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
 from sdkiln.library.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
 from sdkiln.library.easel import Easel
-from sdkiln.library.sketchbook import kept_pictures
+from sdkiln.library.sketchbook import adopt_picture, kept_pictures
 from sdkiln.planning.running import CannotRunError, runnable_export
 from sdkiln.work.compare import comparison_path, stored_comparison
 from sdkiln.work.known_exports import remember_export
-from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
@@ -63,10 +63,16 @@ class ExportView(QWidget):
         chores.fill(menu, lambda: self.export)
         self.more.setMenu(menu)
         self.check = button("Check it now", lambda: chores.check(self.export))
+        self.check_elsewhere, machines = Button("Check it on", look="menu"), QMenu(self)
+        chores.fill_with_machines(machines, lambda: self.export)
+        self.check_elsewhere.setMenu(machines)
         self.rebuild = button("Rebuild", lambda: chores.rebuild(self.export), icon="retry")
         self.recreate = button("Bring back its environment…", lambda: chores.recreate(self.export))
-        self.verdict, self.refusal = Notice(self.check, self.recreate, self.rebuild), FindingList()
-        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, easel)
+        self.verdict, self.refusal = (
+            Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild),
+            FindingList(),
+        )
+        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, knowledge, easel)
         self.details, self.usage = CheckDetails(), UsageGuide()
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of the export")
@@ -90,7 +96,7 @@ class ExportView(QWidget):
         ):
             QShortcut(QKeySequence(keys), self, action, context=Qt.ShortcutContext.WindowShortcut)
 
-    def open_export(self, folder: Path) -> None:
+    def open_export(self, folder: Path, picture: Picture | None = None) -> None:
         if folder != self.export:
             self.export = folder
             self.title.say(folder.name)
@@ -98,7 +104,7 @@ class ExportView(QWidget):
             for widget in (self.status, self.verdict, self._body):
                 widget.hide()
         self.refusal.clear()
-        self._reading.run(lambda: _open(folder, self._knowledge.host()), self._show, self._refuse)
+        self._reading.run(lambda: _open(folder, picture, self._knowledge.host()), self._show, self._refuse)
 
     def _refuse(self, finding: Finding) -> None:
         self.facts.say("")
@@ -116,6 +122,7 @@ class ExportView(QWidget):
         )
         self.recreate.setVisible(entry.problem is not None and entry.problem.category == "version-mismatch")
         self.check.setVisible(entry.status in ("not-run", "failed") and not (opened.obstacle or entry.problem))
+        self.check_elsewhere.setVisible(entry.status == "not-run" and opened.obstacle is not None)
         self.rebuild.setVisible(entry.status in ("failed", "stale") and manifest is not None)
         for widget in (self.status, self.verdict):
             widget.show()
@@ -128,7 +135,7 @@ class ExportView(QWidget):
             self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else self.draw_panel)
 
 
-def _open(typed: Path, host: Host) -> _Opened:
+def _open(typed: Path, from_a_job: Picture | None, host: Host) -> _Opened:
     folder = find_export(typed)
     entry, check = read_entry(folder, host), latest_check(folder)
     remember_export(folder)
@@ -136,10 +143,12 @@ def _open(typed: Path, host: Host) -> _Opened:
         manifest = read_manifest(folder)
     except KilnError:
         return _Opened(entry, check, None, [], entry.problem)
-    pictures = [Shown(drawn.picture, drawn.device) for drawn in kept_pictures(folder, manifest)]
-    pictures += [Shown(picture, check.device or "", "The check's picture") for picture in check.pictures]
+    if from_a_job:
+        adopt_picture(folder, manifest, from_a_job)
+    pictures = [Shown(drawn.picture) for drawn in kept_pictures(folder, manifest)]
+    pictures += [Shown(picture, "The check's picture") for picture in check.pictures]
     if both := stored_comparison(comparison_path(folder, manifest)):
-        compared = Shown(both.engines.picture, both.engines.device, compared=both)
+        compared = Shown(both.engines.picture, compared=both)
         newer = sum(_age(shown) < _age(compared) for shown in pictures)
         pictures.insert(newer, compared)
     try:

@@ -18,6 +18,7 @@ from sdkiln.gui.widgets import EmptyState, button, combo, page_layout, search_bo
 from sdkiln.library.catalogue import STATUS_TITLES, Catalogue, Entry, search_entries
 from sdkiln.library.easel import Easel
 from sdkiln.work.known_exports import own_exports_folder
+from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import Finding
 
 _REFRESH_MS = 3000
@@ -61,9 +62,9 @@ class LibraryPage(QStackedWidget):
         self.chores.deleted.connect(self.show_grid)
         self.chores.refused.connect(self._refuse)
 
-    def open_export(self, folder: Path) -> None:
+    def open_export(self, folder: Path, picture: Picture | None = None) -> None:
         self._polling.stop()
-        self.view.open_export(folder)
+        self.view.open_export(folder, picture)
         self.setCurrentWidget(self.view)
 
     def show_grid(self) -> None:
@@ -74,7 +75,7 @@ class LibraryPage(QStackedWidget):
 
     def browse(self) -> None:
         if folder := folder_path(self, "Open an export", own_exports_folder()):
-            self.chores.shell.export_wanted.emit(folder)
+            self.chores.shell.export_wanted.emit(folder, None)
 
     def start_search(self) -> None:
         self.show_grid()

@@ -26,7 +26,6 @@ _THUMBNAIL = 62
 @dataclass(frozen=True)
 class Shown:
     picture: Picture
-    device: str
     origin: str = ""
     compared: SideBySide | None = None
 
@@ -105,7 +104,7 @@ class Stage(QWidget):
             self.picture.show_file(None, "It has drawn no picture yet")
 
     def add(self, drawn: Drawn) -> None:
-        self.show_pictures([Shown(drawn.picture, drawn.device), *self.strip.items], self._model_name)
+        self.show_pictures([Shown(drawn.picture), *self.strip.items], self._model_name)
 
     def save(self) -> None:
         if not (shown := self.strip.current):

@@ -10,6 +10,7 @@ from sdkiln.environments.listing import Environments, list_environments
 from sdkiln.gui.background import Background
 from sdkiln.hardware.detect import detect_host
 from sdkiln.planning.survey import Survey, survey
+from sdkiln.remote.machines import Machine, list_machines
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.host import Host
 
@@ -20,6 +21,7 @@ _FRESH_SECONDS = 10  # free memory changes, and a preflight depends on it
 class MachineFacts:
     survey: Survey
     environments: Environments
+    machines: list[Machine]
 
 
 class MachineKnowledge(QObject):
@@ -34,6 +36,11 @@ class MachineKnowledge(QObject):
         self._detected = 0.0
         self.refresh()
 
+    @property
+    def addresses(self) -> list[str]:
+        """Of the user's other machines."""
+        return [machine.address for machine in self.facts.machines] if self.facts else []
+
     def host(self, younger_than: float = float("inf")) -> Host:
         """It can wait for a driver, so call it only from a background thread."""
         with self._detecting:
@@ -47,7 +54,7 @@ class MachineKnowledge(QObject):
     def refresh(self) -> None:
         def look() -> MachineFacts:
             host = self.host(younger_than=0)
-            return MachineFacts(survey(host), list_environments(host))
+            return MachineFacts(survey(host), list_environments(host), list_machines())
 
         self._looking.run(look, lambda facts: self._know(facts, None), lambda finding: self._know(None, finding))
 

@@ -1,4 +1,4 @@
-"""The This machine page: hardware, environments, and storage."""
+"""The This machine page: hardware, environments, storage, and the user's other machines."""
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
@@ -7,6 +7,7 @@ from sdkiln.gui.background import Background
 from sdkiln.gui.machine.environments import EnvironmentsView
 from sdkiln.gui.machine.hardware import HardwareView
 from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.others import OtherMachines
 from sdkiln.gui.machine.setting_up import offer_install
 from sdkiln.gui.machine.storage import StorageView
 from sdkiln.gui.shell import Shell
@@ -23,9 +24,15 @@ class MachinePage(QWidget):
         self._shell, self._knowledge, self._starting = shell, knowledge, Background(self)
         self.hardware = HardwareView(lambda target: offer_install(self, shell, knowledge, target), self._selftest)
         self.environments, self.storage = EnvironmentsView(shell, knowledge), StorageView()
+        self.others = OtherMachines(shell, knowledge)
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of this machine")
-        self._parts = {"Hardware": self.hardware, "Environments": self.environments, "Cache and folders": self.storage}
+        self._parts = {
+            "Hardware": self.hardware,
+            "Environments": self.environments,
+            "Cache and folders": self.storage,
+            "Other machines": self.others,
+        }
         for title, part in self._parts.items():
             self.tabs.addTab(scrolling(part), title)
         again = button("Look again", knowledge.refresh, icon="retry", look="quiet")
@@ -50,6 +57,8 @@ class MachinePage(QWidget):
             self.environments.show_environments(facts.environments)
         elif part is self.storage:
             self.storage.show_volumes(facts.survey.volumes)
+        else:
+            self.others.show_machines(facts.machines)
 
     def _selftest(self, target: str) -> None:
         self._starting.run(

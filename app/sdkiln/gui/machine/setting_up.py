@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.actions import start_install
+from sdkiln.actions import start_install, start_remote_command
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
 from sdkiln.gui.findings import FindingList
@@ -19,6 +19,17 @@ _HOW = "It goes into SD Kiln's own folder, and is proved with a tiny build. If y
 
 def offer_install(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, name: str) -> None:
     _offer(parent, shell, lambda: plan_install(name, knowledge.fresh_host()))
+
+
+def offer_install_on(parent: QWidget, shell: Shell, address: str, target: str) -> None:
+    def start() -> None:
+        Background(parent).run(
+            lambda: start_remote_command(address, "install", target, Limits()),
+            shell.job_started.emit,
+            shell.refused.emit,
+        )
+
+    Question(parent, f"Set up {target} on {address}?", f"That machine downloads it. {_HOW}", "Set up", start)
 
 
 def offer_recreation(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, export: Path) -> None:
