@@ -164,9 +164,11 @@ class Bench:
         self.do("choosing", page.targets.cards["tensorrt-rtx"].click, lambda: page.plan and "rtx" in page.plan.target)
         self.do("starting", page.footer.export.click, lambda: display.shown and not display.shown.view.ended)
         self._doing = "building"
+        window.jobs.panel.ended.connect(lambda: setattr(self, "_doing", "opening the export"))
         while display.shown and not display.shown.view.ended:
             display.tabs.setCurrentIndex(1 - display.tabs.currentIndex())
             pause(10_000)
+        pause(2000)
         assert display.state.text() == "Finished"
 
 

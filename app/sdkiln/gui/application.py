@@ -6,7 +6,7 @@ import sys
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QIcon
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 from sdkiln.gui.theme import apply_basics, apply_theme
 from sdkiln.gui.unexpected import UnexpectedErrors
@@ -17,7 +17,7 @@ from sdkiln_resources import ICON
 
 # Each call from Qt into Python waits this long for a busy thread, and one frame makes hundreds of calls.
 _SWITCH_SECONDS = 0.0002
-_COLLECTING_MS = 2000
+_COLLECTING_MS, _PREPARING_MS = 2000, 100
 
 
 def run_window() -> int:
@@ -40,8 +40,15 @@ def open_window() -> tuple[QApplication, MainWindow]:
     window = MainWindow()
     apply_theme(application, window.appearance)
     window.show()
+    _prepare_hidden([window.library.view, *window.pages.values()])
     gc.freeze()  # so that collections skip all that the start has made
     collecting = QTimer(application, interval=_COLLECTING_MS)
     collecting.timeout.connect(gc.collect)
     collecting.start()
     return application, window
+
+
+def _prepare_hidden(pages: list[QWidget]) -> None:
+    """Styles them one at a time while the window is idle, so that the first turn to each is quick."""
+    for turn, page in enumerate(pages, 3):
+        QTimer.singleShot(turn * _PREPARING_MS, page, page.ensurePolished)

@@ -7,17 +7,17 @@ from sdkiln.planning.preflight import PlanReport
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 _FIGURES = {"seconds": "Time", "memory_bytes": "Memory", "device_memory_bytes": "Device memory", "disk_bytes": "Disk"}
-_ROUGH = "This rests on public reports, until this machine has run the steps."
+_ROUGH = "A rough figure: it rests on public reports, until this machine has run the steps."
 
 
 class Footer(Frame):
     def __init__(self, export: Callable[[], None], copy: Callable[[], None], show_steps: Callable[[], None]) -> None:
         super().__init__("footer")
         self.figures = {name: Text(kind="large", wrap=False) for name in _FIGURES}
-        self._titles = {name: Text(title, "small", "muted", wrap=False) for name, title in _FIGURES.items()}
-        self._cells = {name: stack(self._titles[name], self.figures[name], spacing=0) for name in _FIGURES}
+        titles = {name: Text(title, "small", "muted", wrap=False) for name, title in _FIGURES.items()}
+        self._cells = {name: stack(titles[name], self.figures[name], spacing=0) for name in _FIGURES}
         self.steps = button("See the steps", show_steps, look="quiet")
-        self._estimates, self.note = row(*self._cells.values(), self.steps, stretched=-1, spacing=26), Line()
+        self._estimates, self.note = row(*self._cells.values(), self.steps, stretched=-1, spacing=22), Line()
         self.copy = button("Copy as command", copy, icon="terminal")
         self.export = button("Export", export, primary=True, icon="flame")
         self.export.setMinimumSize(150, 40)
@@ -33,10 +33,9 @@ class Footer(Frame):
         self.note.say(note, tone)
 
     def show_plan(self, plan: PlanReport) -> None:
-        for name, title in _FIGURES.items():
+        for name in _FIGURES:
             amount, rough = getattr(plan.estimate, name), name in plan.estimate.rough
-            self.figures[name].say(rounded_time(amount) if name == "seconds" else bytes_text(amount))
-            self._titles[name].say(f"{title}, roughly" if rough else title)
+            self.figures[name].say("~" * rough + (rounded_time(amount) if name == "seconds" else bytes_text(amount)))
             self._cells[name].setToolTip(plain_tip(_ROUGH * rough))
             self._cells[name].setVisible(bool(amount))
         self._estimates.show()

@@ -14,7 +14,7 @@ from sdkiln.planning.sizes import LARGEST_SIDE, MULTIPLE, SMALLEST_SIDE, parse_s
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.model import Size
 
-_WIDTH, _SHAPE = 112, 46
+_WIDTH, _SHAPE = 104, 42
 _RULE = f"Width x height in pixels. Each side is a multiple of {MULTIPLE}, from {SMALLEST_SIDE} to {LARGEST_SIDE}."
 
 

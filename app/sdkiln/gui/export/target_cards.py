@@ -1,5 +1,6 @@
 """The third choice: a card for each target, the best one chosen, the others with their reason or a set-up button."""
 
+import re
 import textwrap
 
 from PySide6.QtCore import Qt, Signal
@@ -14,7 +15,8 @@ from sdkiln.planning.survey import STATUS_TITLES, Survey, TargetReport
 from sdkiln_backends.protocol.units import bytes_text
 
 _COLUMNS = 4
-_LONGEST_REASON = 130
+_LONGEST_REASON = 100
+_SHORT_STATUS = STATUS_TITLES | {"builds-and-runs": "Ready", "impossible": "Not possible"}
 
 
 class TargetCard(Tile):
@@ -30,11 +32,11 @@ class TargetCard(Tile):
         self.setAccessibleDescription(report.reason)
         self.setToolTip(plain_tip(f"{report.reason}\n{report.fix}".strip()))
         self.setCursor(Qt.CursorShape.PointingHandCursor if usable else Qt.CursorShape.ArrowCursor)
-        tone = "" if usable else "muted"
-        heading = row(Glyph(icon_of(report.target), tone or "text"), Line(report.title, "heading", tone), stretched=1)
-        status = Pill("Best here" if report.best else STATUS_TITLES[report.status], STATUS_TONES[report.status])
+        name, tone = report.title.partition(" (")[0], "" if usable else "muted"
+        heading = row(Glyph(icon_of(report.target), tone or "text"), Line(name, "heading", tone), stretched=1)
+        status = Pill("Best here" if report.best else _SHORT_STATUS[report.status], STATUS_TONES[report.status])
         device = Line(runs_on(report, survey), "small", "muted")
-        self.reason = Text(textwrap.shorten(report.reason, _LONGEST_REASON, placeholder="…"), "small", "muted")
+        self.reason = Text(_first_sentences(report.reason), "small", "muted")
         parts = [heading, row(status, device, stretched=1, spacing=6), self.reason]
         for part in parts:
             part.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
@@ -110,3 +112,9 @@ class TargetCards(QWidget):
             for card in self.cards.values():
                 card.setChecked(card is picked)
             self.changed.emit()
+
+
+def _first_sentences(reason: str) -> str:
+    """As many as fit on a card. Its tooltip has them all."""
+    fitting = re.match(rf".{{1,{_LONGEST_REASON}}}\.(?=\s|$)", reason)
+    return fitting[0] if fitting else textwrap.shorten(reason, _LONGEST_REASON, placeholder="…")

@@ -13,7 +13,7 @@ from sdkiln.gui.theme import colour, font
 from sdkiln.jobs.timeline import Reading, Timeline
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
-_LEAST_SECONDS = 20
+_LEAST_SECONDS, _ROOM_FOR_BOTH = 20, 330
 _FAR_FROM_LIMIT = 8  # times the peak; beyond it the curve would lie flat on the floor
 
 
@@ -65,7 +65,7 @@ class Chart(QWidget):
             self._paint_plot(painter, plot)
             headline, note = self._paint_pointer(painter, plot) or (self._headline, self._limit_text)
             paint_line(painter, head, headline, self._tone, font(bold=True), RIGHT)
-            length = "" if self._pointer is not None else duration_text(self._timeline.seconds)
+            length = "" if note and self.width() < _ROOM_FOR_BOTH else duration_text(self._timeline.seconds)
             paint_line(painter, foot, length, "muted", font(0.85), RIGHT)
             room = foot.adjusted(0, 0, -painter.fontMetrics().horizontalAdvance(f"{length} "), 0)
             paint_line(painter, room, note, "muted", font(0.85))
@@ -74,7 +74,7 @@ class Chart(QWidget):
     def _limit_text(self) -> str:
         if not (self._limit_name and self._limit):
             return ""
-        return f"Peak at {max(0.01, self._peak / self._limit):.0%} of {self._limit_name} {self._words(self._limit)}"
+        return f"{max(0.01, self._peak / self._limit):.0%} of {self._limit_name} {self._words(self._limit)}"
 
     @property
     def _span(self) -> float:

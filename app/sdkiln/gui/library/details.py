@@ -1,5 +1,6 @@
 """The two panels of an export that only explain: its check, and how to use it."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
@@ -17,11 +18,24 @@ _METHOD = "Each engine is given the same input as PyTorch was, and their outputs
 
 
 class _Panel(QWidget):
+    """Its parts are made only once it is in sight."""
+
     def __init__(self, *first: QWidget) -> None:
         super().__init__()
-        holder, self.parts = QWidget(), column(spacing=12)
-        holder.setLayout(self.parts)
+        holder, self._parts = QWidget(), column(spacing=12)
+        holder.setLayout(self._parts)
+        self._make_parts: Callable[[], list[QWidget]] | None = None
         self.setLayout(column(scrolling(*first, holder, spacing=12)))
+
+    def show_parts(self, make: Callable[[], list[QWidget]]) -> None:
+        self._make_parts = make
+        if self.isVisible():
+            self.showEvent(None)
+
+    def showEvent(self, event: object) -> None:
+        if make := self._make_parts:
+            self._make_parts = None
+            refill(self._parts, make())
 
 
 class CheckDetails(_Panel):
@@ -37,12 +51,12 @@ class CheckDetails(_Panel):
             )
             for picture in check.pictures
         ]
-        refill(self.parts, list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
+        self.show_parts(lambda: list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
 
 
 class UsageGuide(_Panel):
     def show_export(self, export: Path, manifest: Manifest) -> None:
-        refill(self.parts, list(map(_usage_block, how_to_use(export, manifest))))
+        self.show_parts(lambda: list(map(_usage_block, how_to_use(export, manifest))))
 
 
 def _verdict_row(verdict: PartVerdict) -> QWidget:

@@ -54,7 +54,8 @@ class DrawPanel(QWidget):
             self._stop()
             self._export, self._identity, self._drawing = export, manifest.identity, None
             self.form.prepare(manifest)
-        self._runnable, damaged = obstacle is None, obstacle and obstacle.code == "export-damaged"
+        self._runnable = obstacle is None
+        told_above = obstacle and obstacle.category in ("engine-mismatch", "version-mismatch")
         offer_machines(self.machines, self._knowledge)
         self._machine_choice.setVisible(self.machines.count() > 1)
         if obstacle and self.machines.count() > 1 and not self.machines.currentData():
@@ -62,7 +63,7 @@ class DrawPanel(QWidget):
         self.hint.say(f"This is the practice model. {PRACTICE_NOTE.evidence}" if manifest.model.practice else "")
         elsewhere = "It can draw on another machine that has the device."
         self.findings.show_findings(
-            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not damaged else []
+            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not told_above else []
         )
         self._timer.start()
         self._refresh()

@@ -38,13 +38,14 @@ def device_choice(device: Device) -> str:
 def device_facts(device: Device) -> str:
     if device.number is None:
         return "It is on the bus, but no driver answers for it."
+    users = ", ".join(user.name or f"process {user.pid}" for user in device.users[:4])
     facts = {
         " ".join(dict.fromkeys(filter(None, (device.generation, device.architecture)))): True,
         "a MIG slice": device.mig,
         f"{device.cores} cores": device.cores,
         f"driver {device.driver}": device.driver,
         f"CUDA up to {device.cuda}": device.cuda,
-        f"used by {', '.join(user.name or str(user.pid) for user in device.users[:4])}": device.users,
+        f"used by {users}": users,
         "it cannot run these models": not device.usable,
     }
     return "  ·  ".join(text for text, holds in facts.items() if holds and text)
