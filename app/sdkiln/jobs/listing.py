@@ -1,7 +1,8 @@
 """The jobs on this machine, told from the ends of their journals."""
 
 import contextlib
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.queue import is_alive, recorded_end, waiting_jobs
@@ -36,9 +37,17 @@ def list_jobs(most: int | None = None) -> list[JobSummary]:
     summaries = []
     for journal in sorted(jobs_folder().glob("*/journal.jsonl"), reverse=True)[:most]:
         with contextlib.suppress(OSError, RecordError, KilnError):
-            order = (job := Job(journal.parent)).order()
-            summaries.append(JobSummary(job.id, job_state(job), order.kind, order.title, order.created))
+            job, stamp = Job(journal.parent), journal.stat()
+            summary, end = _as_recorded(job, stamp.st_size, stamp.st_mtime_ns)
+            summaries.append(replace(summary, state=end or job_state(job)))
     return sorted(summaries, key=lambda summary: summary.created, reverse=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_recorded(job: Job, *_journal_stamp: int) -> tuple[JobSummary, State | None]:
+    """Kept while the journal stays the same, since a window lists the jobs every second."""
+    order = job.order()
+    return JobSummary(job.id, "queued", order.kind, order.title, order.created), recorded_end(job)
 
 
 def find_job(text: str) -> Job:

@@ -23,6 +23,7 @@ from sdkiln_backends.protocol.records import from_json
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS, _SAMPLE_SECONDS = 0.05, 0.25, 1.0
 _STOPPING_PATIENCE = 3.0  # after which the worker is killed, and the engines with it
+_CLOSING_PATIENCE = 1.0  # for tidying up; the worker dies with this process in any case
 _IDLE_SECONDS = 15 * 60
 
 
@@ -51,7 +52,8 @@ class Easel:
         self._engines: LoadedEngines | None = None
         self._held = contextlib.ExitStack()
         self._latest: Drawing | None = None
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
 
     @property
     def loaded(self) -> Path | None:
@@ -72,6 +74,7 @@ class Easel:
     def close(self) -> None:
         self._stop_latest()
         self._asked.put(None)
+        self._thread.join(_CLOSING_PATIENCE)
 
     def _stop_latest(self) -> None:
         if self._latest:

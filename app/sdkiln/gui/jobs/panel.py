@@ -68,7 +68,9 @@ class JobPanel(QWidget):
         self.refusal.clear()
 
         def read() -> _News:
-            snapshot = Snapshot.of(job, follower.refresh().snapshot())
+            view, shown = follower.refresh(), self.display.shown
+            unchanged = shown is not None and (shown.job, shown.view) == (job, view)
+            snapshot = shown if shown and unchanged else Snapshot.of(job, view.snapshot())
             return _News(snapshot, job.keep_waiting_request.exists(), job.stacks.exists())
 
         self._polling.start(read, self._show, self.display.findings.refuse)
