@@ -30,8 +30,7 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bi
 OLDEST_PYTHON = (3, 11)
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 NEEDED_GIGABYTES = 3
-# A file's tests share their exports, and stay on one core.
-TEST_OPTIONS = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+TEST_OPTIONS = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
 
 
 class SetupError(Exception):

@@ -27,10 +27,15 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"The window was not tested: {_WINDOW_PROBLEM.title}. {_WINDOW_PROBLEM.fix}")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     slow = [] if config.getoption("--slow") else [item for item in items if item.get_closest_marker("slow")]
     config.hook.pytest_deselected(items=slow)
     items[:] = [item for item in items if item not in slow]
+    # A file's tests stay in one process, and all files that use the demo share one, so that it is built once.
+    with_demo = {item.path for item in items if "demo" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if item.path in with_demo else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

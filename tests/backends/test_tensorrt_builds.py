@@ -2,7 +2,9 @@
 
 import errno
 import importlib
+import importlib.metadata
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -36,7 +38,9 @@ def text_encoder_build(app, demo):
     entries = app.home.glob("cache/graph-*/entry.json")
     graph = next(entry.parent for entry in entries if engine["graph_sha256"] in entry.read_text()) / "files/graph.onnx"
     weights = find_model("practice")[1].parts["text_encoder"].weights
-    return Build("", Target("tensorrt-rtx", "1", "sm_89"), "text encoder", graph, weights)
+    return Build(
+        "", Target("tensorrt-rtx", importlib.metadata.version("tensorrt-rtx"), "sm_89"), "text encoder", graph, weights
+    )
 
 
 def test_real_engines_are_built_with_no_gpu_and_never_called_checked(app, demo, tmp_path):
@@ -172,3 +176,9 @@ def test_the_bar_leaves_room_for_the_long_silence_of_tensorrt_rtx():
     monitor.phase_start("Determining refit engines", "Building engine", 1)
     monitor.phase_finish("Determining refit engines")
     assert fractions == [0, 0, 0.03, 0.7]
+
+
+def test_another_release_than_the_planned_one_never_builds(text_encoder_build, tmp_path):
+    request = replace(text_encoder_build, target=Target("tensorrt-rtx", "1.0.0.21", "sm_89"))
+    with pytest.raises(KilnError, match="Another TensorRT release was loaded"):
+        build_engine("tensorrt_rtx", request, tmp_path, ignore)

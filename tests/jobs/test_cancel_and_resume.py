@@ -61,7 +61,12 @@ def test_a_job_outlives_its_terminal_then_attach_rejoins_it_and_ctrl_c_cancels(b
 @pytest.mark.parametrize(("victim", "state"), [("work.runner", "interrupted"), ("system.keeper", "failed")])
 def test_workers_die_with_their_supervisor(bare_app, family, victim, state):
     terminal, job = family
-    wait_until(lambda: sum(event["type"] == "sample" for event in bare_app.events(job)) > 2)
+
+    def samples():
+        return sum(event["type"] == "sample" for event in bare_app.events(job))
+
+    before = samples()  # without its keeper, the supervisor knows only the processes that it has sampled
+    wait_until(lambda: samples() > before + 1)
     for process in bare_app.processes(victim):
         process.kill()
     assert bare_app.finish(terminal).json["state"] == state
@@ -126,7 +131,7 @@ def test_two_copies_build_each_thing_once_and_one_step_at_a_time(app, new_model,
 
 def test_a_full_output_disk_leaves_nothing_and_resume_finishes(app, demo, tmp_path):
     with small_disk(tmp_path / "disk", 2) as resize:
-        failed = app("demo", "--out", tmp_path / "disk")
+        failed = app("demo", "--force", "--out", tmp_path / "disk")
         assert (failed.status, failed.finding["category"]) == (1, "disk-space")
         assert list((tmp_path / "disk").iterdir()) == []
         resize(100_000)

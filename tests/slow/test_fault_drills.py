@@ -79,7 +79,7 @@ def test_a_disk_that_fills_at_a_random_point(built, tmp_path, seed):
         out.mkdir()
         used = shutil.disk_usage(out).used // 1024
         resize(used + int(100 * 60 ** random.Random(seed).random()))  # 0.1 to 6 MB; the export alone needs 7
-        failed = app("demo", "--out", out)
+        failed = app("demo", "--force", "--out", out)
         assert (failed.status, failed.finding["category"]) == (1, "disk-space"), failed.json
         assert list(out.iterdir()) == []
         resize(100_000)

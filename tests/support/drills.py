@@ -134,7 +134,7 @@ def sharing_forks():
 def fill_disk():
     with Path("big.bin").open("wb", buffering=0) as file:
         while file.write(bytes(1 << 20)):
-            time.sleep(0.02)
+            time.sleep(0.02 if file.tell() < 170 << 20 else 0.15)  # or a busy machine could miss the last megabytes
 
 
 def unruly_family():

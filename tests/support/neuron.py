@@ -31,7 +31,7 @@ _EMPTY_MODULES = {
     "torch_xla/distributed/parallel_loader": "class MpDeviceLoader: pass",
 }
 # The app's torch is borrowed, with what it needs, so that there is no second copy.
-_LEFT_OUT = ("sdkiln", "_editable", "kernels", "tensorrt", "onnx", "pyside", "ml_dtypes")
+_LEFT_OUT = ("sdkiln", "_editable", "kernels", "tensorrt", "onnx", "pyside", "ml_dtypes", "peft", "accelerate")
 
 
 def neuron_python():
