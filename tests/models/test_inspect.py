@@ -69,7 +69,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content, kind, words):
 @pytest.mark.parametrize(
     ("shapes", "kind", "family", "words"),
     [
-        ({"lora_unet_mid_block_attn2_to_k.lora_down.weight": [4, 2048]}, "lora", "sdxl", "LoRA"),
+        ({"lora_unet_mid_block_attn2_to_k.lora_down.weight": [4, 2048], "a.dora_scale": [4]}, "lora", "sdxl", "DoRA"),
         ({"unet.mid_block.attn1.to_q.lora_A.weight": [4, 320]}, "lora", None, "LoRA"),
         ({"transformer.single_transformer_blocks.0.attn.to_k.lora_A.weight": [4, 8]}, "lora", None, "LoRA"),
         ({"decoder.conv_in.weight": [8, 4, 3, 3], "encoder.conv_in.weight": [8, 3, 3, 3]}, "vae", None, "VAE"),
@@ -81,6 +81,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content, kind, words):
         ({"double_blocks.0.img_attn.qkv.weight": [8, 8]}, "checkpoint", None, "Flux"),
         ({FIRST: [320, 9, 3, 3], TO_K: [640, 768]}, "checkpoint", "sd15", "inpainting"),
         ({FIRST: [384, 4, 3, 3], TO_K: [640, 1280], SIZES: [8, 2560]}, "checkpoint", "sdxl", "refiner"),
+        ({FIRST: [320, 4, 3, 3], TO_K: [640, 2048], SIZES: [8, 2816], "edm_mean": [4]}, "checkpoint", "sdxl", "EDM"),
         ({FIRST: [320, 4, 3, 3], TO_K: [640, 4096]}, "unknown", None, "4096 wide"),
         ({FIRST: [320, 4, 3, 3], TO_K: [640, 2048], SIZES: [8, 5632]}, "unknown", None, "no model that SD Kiln knows"),
         ({"bert.pooler.dense.weight": [8, 8]}, "unknown", None, "bert.pooler"),
@@ -99,13 +100,11 @@ def test_published_layouts(app, tmp_path, family):
     with path.open("r+b") as file:
         file.truncate(path.stat().st_size - 1)
     assert_refused(path, "truncated", "1 bytes are missing")
-    assert_refused(write_header(path, real_layout(family, without=["vae"])), "checkpoint", "no VAE")
+    assert_refused(write_header(path, real_layout(family, without=["clip_l"])), "checkpoint", "no text encoder")
 
 
 @needs_real_layouts
-def test_published_lora_and_v_prediction_marker(tmp_path):
-    lora = write_header(tmp_path / "a.safetensors", real_layout("sd15-lora"))
-    assert assert_refused(lora, "lora", "LoRA").family == "sd15"
+def test_v_prediction_marker(tmp_path):
     marked = write_header(tmp_path / "b.safetensors", real_layout("sdxl") | {"v_pred": [0], "ztsnr": [0]})
     assert inspect_model(str(marked)).prediction == "v_prediction"
 
@@ -119,7 +118,7 @@ def test_published_lora_and_v_prediction_marker(tmp_path):
         ("model_index.json", {"vae": ["diffusers", "AutoencoderTiny"]}, "AutoencoderTiny"),
         ("unet/config.json", {"cross_attention_dim": 1024}, "SD 2"),
         ("unet/config.json", {"in_channels": 9}, "inpainting"),
-        ("unet/config.json", {"time_cond_proj_dim": 256}, "extra inputs"),
+        ("unet/config.json", {"num_class_embeds": 10}, "extra inputs"),
     ],
 )
 def test_folders_of_other_models(tmp_path, file, changes, words):
@@ -132,7 +131,7 @@ def test_folders_with_something_missing(tmp_path):
     (folder / UNET_FILE).write_bytes(LFS_POINTER)
     assert_refused(folder, "lfs-pointer", UNET_FILE)
     (folder / UNET_FILE).rename(folder / "unet/diffusion_pytorch_model.bin")
-    assert_refused(folder, "incomplete", "only .bin")
+    assert_refused(folder, "lfs-pointer", ".bin")
     (folder / "unet/diffusion_pytorch_model-00001-of-00002.safetensors").write_bytes(b"")
     assert_refused(folder, "incomplete", "1 of its 2")
     (folder / "unet/config.json").write_text("{")

@@ -34,8 +34,9 @@ def inspect(arguments: Namespace) -> Answer:
         f"  {role:<15}{part.parameters:>15,} parameters, stored as {' and '.join(part.stored_as)}"
         for role, part in found.parts.items()
     ]
-    lines = [f"{found.summary}.", *parts] if found.usable else []
-    return Answer(DONE if found.usable else REFUSED, found.findings, to_json(found), lines)
+    if not (found.usable or found.layers):
+        return Answer(REFUSED, found.findings, to_json(found))
+    return Answer(DONE, found.findings, to_json(found), [f"{found.summary}.", *parts])
 
 
 def export(arguments: Namespace) -> Answer:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from sdkiln.models.adjustments import Adjustments, Distillation, parse_lora, parse_prediction
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.model import Precision
 
@@ -39,6 +40,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--env", metavar="NAME", help="use this one of the environments that `sdkiln env` lists")
     add("--force", action="store_true", help="start even if the preflight expects it to fail")
     parser.set_defaults(size=[], vae_precision=None, check=True)
+    parser.set_defaults(lora=[], vae=None, prediction=None, clip_skip=None, distilled=None)
 
 
 def add_export_options(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +52,17 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-check", dest="check", action="store_false", help="skip the check, and the PyTorch run that it needs")
     add("--out", metavar="DIR", help="a new folder to become the export, or an existing one to hold it")
+    add = parser.add_argument_group("changes to the model").add_argument
+    add("--lora", action="append", metavar="FILE[:STRENGTH]", help="bake in a LoRA, by default at 1; may be repeated")
+    add("--vae", metavar="FILE", help="use this VAE in place of the model's own")
+    add("--prediction", help="epsilon, v_prediction or v_prediction_ztsnr; by default what the model's files say")
+    add("--clip-skip", type=int, metavar="N", help="as in A1111: 2 stops SD 1.5's text encoder a layer early")
+    add(
+        "--distilled",
+        type=str.lower,
+        choices=get_args(Distillation),
+        help="draw in few steps with guidance off; by default told from the model's name",
+    )
 
 
 def export_options(arguments: argparse.Namespace) -> "ExportOptions":
@@ -67,6 +80,13 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         python=arguments.python,
         force=arguments.force,
         on=arguments.on,
+        adjustments=Adjustments(
+            loras=list(map(parse_lora, arguments.lora)),
+            vae=str(typed_path(arguments.vae)) if arguments.vae else None,
+            prediction=parse_prediction(arguments.prediction) if arguments.prediction else None,
+            clip_skip=arguments.clip_skip,
+            distilled=arguments.distilled,
+        ),
     )
 
 

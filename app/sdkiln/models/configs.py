@@ -69,6 +69,10 @@ def read_config(source: Source, file: str, model_name: str) -> Json:
     return config
 
 
+def part_config(stored: Json) -> Json:
+    return {key: value for key, value in stored.items() if not key.startswith("_") and key not in _BOOKKEEPING}
+
+
 def read_configs(source: Source, folder: str, name: str) -> Configs:
     files: list[str] = []
 
@@ -79,7 +83,7 @@ def read_configs(source: Source, folder: str, name: str) -> Configs:
     index = read(INDEX_NAME)
     family = _family(index, name)
     parts = {
-        role: {k: v for k, v in read(place, "config.json").items() if not k.startswith("_") and k not in _BOOKKEEPING}
+        role: part_config(read(place, "config.json"))
         for role, place in ROLE_FOLDERS.items()
         if family == "sdxl" or role != "text_encoder_2"
     }
@@ -128,7 +132,7 @@ def _require_plain_unet(unet: Json, family: Family, name: str) -> None:
     if family == "sd15" and unet.get("cross_attention_dim") == 1024:
         raise other_family(name, "an SD 2 model", "Its UNet takes text conditioning 1024 wide.")
     require_txt2img_channels(name, unet.get("in_channels", 4), family)
-    for key in ("time_cond_proj_dim", "class_embed_type", "num_class_embeds", "encoder_hid_dim"):
+    for key in ("class_embed_type", "num_class_embeds", "encoder_hid_dim"):
         if unet.get(key):
             raise other_variant(name, "a model whose UNet takes extra inputs", f"Its config sets {key}.", family)
     if unet.get("addition_embed_type") != ("text_time" if family == "sdxl" else None):

@@ -7,13 +7,13 @@ from sdkiln.models.configs import ROLE_FOLDERS, incomplete_folder, inside, read_
 from sdkiln.models.header import not_a_model, read_header
 from sdkiln.models.ldm_names import clip_weights, decoder_weights
 from sdkiln.models.model import Model, Part, UnusableModelError
-from sdkiln.models.sources import Source
+from sdkiln.models.sources import LocalFolder, Source
 from sdkiln_backends.protocol.model import Role, Weights
 
 # The variant comes before the shard's number in new folders, and after it in old ones.
 _WEIGHTS_FILE = re.compile(
-    r"(?:diffusion_pytorch_model|model)(?:\.(?P<variant>\w+))?(?:-\d+-of-(?P<shards>\d+))?"
-    r"(?:\.(?P<late_variant>\w+))?\.safetensors",
+    r"(?:diffusion_pytorch_model|pytorch_model|model)(?:\.(?P<variant>\w+))?(?:-\d+-of-(?P<shards>\d+))?"
+    r"(?:\.(?P<late_variant>\w+))?\.(?P<format>safetensors|bin)",
     re.IGNORECASE,
 )
 _VOCABULARIES = ({"tokenizer.json"}, {"vocab.json", "merges.txt"})
@@ -43,12 +43,14 @@ def read_folder(source: Source, folder: str, name: str) -> Model:
 def _read_weights(source: Source, folder: str, model_name: str) -> tuple[list[str], Weights]:
     """The best variant that is whole: a partial clone often holds one, and only pointers for the others."""
     sets: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for found in filter(None, map(_WEIGHTS_FILE.fullmatch, names := source.names(folder))):
+    matches = list(filter(None, map(_WEIGHTS_FILE.fullmatch, names := source.names(folder))))
+    safe = [found for found in matches if found["format"].lower() == "safetensors"]
+    for found in safe or (matches if isinstance(source, LocalFolder) else []):
         variant = found["variant"] or found["late_variant"] or ""
         sets[variant, int(found["shards"] or 1)].append(inside(folder, found[0]))
     if not sets:
         if any(name.endswith(".bin") for name in names):
-            fix = "Download the folder's .safetensors files too. SD Kiln does not read pickled weights."
+            fix = "Download the folder yourself and give its path: .bin weights are read only from a disk."
             raise incomplete_folder(model_name, f"{folder} has only .bin weights.", fix)
         raise incomplete_folder(model_name, f"{folder} has no .safetensors weights.")
     problems, preferred = [], source.variants

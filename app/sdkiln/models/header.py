@@ -1,19 +1,21 @@
-"""Reads a safetensors header, or says what the file is if it has none."""
+"""Reads the list of tensors in a file, or says what the file is if it has none."""
 
 import math
 import re
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from sdkiln.models.model import DOWNLOAD_AGAIN, PICK_A_CHECKPOINT, UnusableModelError
-from sdkiln.models.sources import Source
+from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError
+from sdkiln.models.pickled import read_pickled
+from sdkiln.models.sources import LocalFolder, Source
 from sdkiln_backends.protocol.model import StoredTensor, Weights
 from sdkiln_backends.protocol.records import RecordError, parse_json
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
 HEADER_LIMIT = 100 * MIB  # the format's own
 _FIRST_READ = 512 * 1024  # holds the whole header of most checkpoints
-_ITEM_BYTES = {"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "F8_E5M2": 1}
 _USE_SAFETENSORS = "Download the model's .safetensors version."
+_FETCH_PICKLE = "Download it with your browser and choose the file, or name the model's .safetensors version."
 # Pattern at the start of the file, kind, what it is, fix.
 _SIGNATURES = (
     (
@@ -28,7 +30,7 @@ _SIGNATURES = (
         "a web page saved under the model's name",
         "Use the page's own download button. Some sites need you to sign in first.",
     ),
-    (rb"(?s)PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "pickle", "a pickled PyTorch file (.ckpt)", _USE_SAFETENSORS),
+    (rb"(?s)PK\x03\x04.*data\.pkl|\x80[\x02-\x05]", "pickle", "a pickled PyTorch file (.ckpt)", _FETCH_PICKLE),
     (rb"PK\x03\x04|Rar!|7z\xbc\xaf|\x1f\x8b", "archive", "a compressed archive", "Unpack it, then choose the model."),
     (rb"GGUF", "gguf", "a quantised GGUF file", _USE_SAFETENSORS),
     (rb"\x89PNG|\xff\xd8\xff|RIFF|GIF8", "picture", "a picture or video", PICK_A_CHECKPOINT),
@@ -37,17 +39,31 @@ _SIGNATURES = (
 )
 
 
+@dataclass(frozen=True)
+class Header:
+    tensors: Weights
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
 def read_header(source: Source, name: str) -> Weights:
+    return read_tensor_file(source, name).tensors
+
+
+def read_tensor_file(source: Source, name: str) -> Header:
+    """By what it holds, whatever its extension."""
     size, start = source.size(name), source.head(name, _FIRST_READ)
     length = int.from_bytes(start[:8], "little")
     if not (2 <= length <= HEADER_LIMIT and start[8:9] == b"{"):
-        raise not_a_model(name, start)
+        problem = not_a_model(name, start)
+        if problem.kind == "pickle" and isinstance(source, LocalFolder):  # its index is at its end
+            return Header(read_pickled(source.path(name)))
+        raise problem
     if 8 + length > size:
         raise _truncated(name, f"It has {bytes_text(size)}, and ends inside its own header.")
     text = start[8 : 8 + length] if 8 + length <= len(start) else source.head(name, 8 + length)[8:]
     try:
         entries = parse_json(text)
-        entries.pop("__metadata__", None)
+        metadata = entries.pop("__metadata__", None)
         file = str(source.path(name))
         tensors = {key: _tensor(key, entry, file, 8 + length) for key, entry in entries.items()}
     except RecordError as error:
@@ -58,7 +74,8 @@ def read_header(source: Source, name: str) -> Weights:
         raise _truncated(
             name, f"It has {bytes_text(size)} of {bytes_text(needed)}; {needed - size:,} bytes are missing."
         )
-    return tensors
+    notes = metadata.items() if isinstance(metadata, dict) else ()
+    return Header(tensors, {key: value for key, value in notes if isinstance(value, str)})
 
 
 def not_a_model(name: str, start: bytes) -> UnusableModelError:
@@ -83,7 +100,7 @@ def _tensor(key: str, entry: object, file: str, data_start: int) -> StoredTensor
             0 <= begin <= end
             and len(shape) <= 8
             and all(type(side) is int and 0 <= side < 1 << 40 for side in shape)
-            and (dtype not in _ITEM_BYTES or math.prod(shape) * _ITEM_BYTES[dtype] == end - begin)
+            and (dtype not in ITEM_BYTES or math.prod(shape) * ITEM_BYTES[dtype] == end - begin)
         ):
             return StoredTensor(file, data_start + begin, end - begin, dtype, tuple(shape))
     raise RecordError(f"The entry for {key!r:.100} makes no sense")

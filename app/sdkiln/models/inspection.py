@@ -1,9 +1,14 @@
 """What `inspect` and the window say about a model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from sdkiln.models.adjusting import missing_vae
+from sdkiln.models.distilled import with_distillation
+from sdkiln.models.lora import layers_text
+from sdkiln.models.lora_file import read_lora
 from sdkiln.models.model import Model, UnusableModelError
-from sdkiln.models.opening import PRACTICE_NOTE, find_model
+from sdkiln.models.opening import PRACTICE_NOTE, find_as_stored
+from sdkiln.models.recognise import LoraGivenError
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, Prediction
 from sdkiln_backends.protocol.units import bytes_text
@@ -24,29 +29,52 @@ class Inspection:
     practice: bool = False
     parts: dict[str, PartSummary] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    layers: dict[str, int] = field(default_factory=dict)  # by part, for a LoRA that can be baked in
 
     @property
     def usable(self) -> bool:
+        """As the model of an export."""
         return bool(self.parts)
 
 
 def inspect_model(typed: str) -> Inspection:
     try:
-        location, model = find_model(typed)
+        location, model = find_as_stored(typed)
+    except LoraGivenError as given:
+        return _inspect_lora(given)
     except UnusableModelError as error:
-        return Inspection(error.kind, error.finding.title, error.family, findings=[error.finding])
+        return _refusal(error)
     except KilnError as error:
         return Inspection("unknown", error.finding.title, findings=[error.finding])
+    model = with_distillation(model, None)
     facts = model.facts
     parts: dict[str, PartSummary] = {
         role: PartSummary(part.parameters, sorted({tensor.dtype for tensor in part.weights.values()}))
         for role, part in model.parts.items()
+        if part.weights
     }
     summary = _summary(model)
     if location.download:
         summary += f", {bytes_text(sum(location.download.sizes.values()))} to download"
-    notes = [PRACTICE_NOTE] if facts.practice else []
+    notes = [PRACTICE_NOTE] if facts.practice else model.notes
+    if problem := missing_vae(model):
+        notes = [replace(problem.finding, severity="warning"), *notes]
     return Inspection("checkpoint", summary, facts.family, facts.prediction, facts.practice, parts, notes)
+
+
+def _inspect_lora(given: LoraGivenError) -> Inspection:
+    try:
+        lora = read_lora(given.name, given.header)
+    except UnusableModelError as error:
+        return _refusal(error)
+    layers, family = lora.layers_by_part, f" for {FAMILY_TITLES[lora.family]}" if lora.family else ""
+    summary = f"{given.name} is a LoRA{family} with {len(lora.layers)} layers: {layers_text(layers)}"
+    note = replace(given.finding, category="harmless", evidence="", severity="info")
+    return Inspection("lora", summary, lora.family, findings=[note], layers=layers)
+
+
+def _refusal(error: UnusableModelError) -> Inspection:
+    return Inspection(error.kind, error.finding.title, error.family, findings=[error.finding])
 
 
 def _summary(model: Model) -> str:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from sdkiln_backends.protocol.model import Family, Role, Weights
 
 UNET_PREFIX = "model.diffusion_model."
+GUIDANCE_LAYER = "time_embedding.cond_proj.weight"
 _VAE_PREFIX = "first_stage_model."
 _CLIP_PREFIXES = {"sd15": "cond_stage_model.transformer.", "sdxl": "conditioner.embedders.0.transformer."}
 _OPEN_CLIP_PREFIX = "conditioner.embedders.1.model."
 _BLOCKS_PER_LEVEL = 3  # two layers and a resampler going down, three layers going up
-_VAE_LEVELS = 4
 
 _UNET_ENDS = {
     "time_embed.0.": "time_embedding.linear_1.",
@@ -61,8 +61,8 @@ def split_checkpoint(tensors: Weights, family: Family) -> dict[Role, Weights]:
     parts: dict[Role, Weights] = {"text_encoder": clip_weights(_under(_CLIP_PREFIXES[family], tensors))}
     if family == "sdxl":
         parts["text_encoder_2"] = _open_clip_weights(_under(_OPEN_CLIP_PREFIX, tensors))
-    parts["unet"] = _under(UNET_PREFIX, tensors, _unet_name)
-    parts["vae_decoder"] = decoder_weights(_under(_VAE_PREFIX, tensors, _vae_name))
+    parts["unet"] = _under(UNET_PREFIX, tensors, unet_name)
+    parts["vae_decoder"] = any_decoder_weights(_under(_VAE_PREFIX, tensors) or _under("vae.", tensors))
     return parts
 
 
@@ -85,6 +85,13 @@ def decoder_weights(vae: Weights) -> Weights:
     }
 
 
+def any_decoder_weights(tensors: Weights) -> Weights:
+    """From a VAE under Stability's names or diffusers', on its own or inside a checkpoint."""
+    vae = _under(_VAE_PREFIX, tensors) or _under("vae.", tensors) or tensors
+    levels = len({name.split(".")[2] for name in vae if name.startswith("decoder.up.")})
+    return decoder_weights({_vae_name(name, levels): tensor for name, tensor in vae.items()})
+
+
 def _under(prefix: str, tensors: Weights, rename: Callable[[str], str] = str) -> Weights:
     return {rename(name.removeprefix(prefix)): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
@@ -93,7 +100,9 @@ def _renamed(name: str, prefixes: dict[str, str]) -> str:
     return next((new + name.removeprefix(old) for old, new in prefixes.items() if name.startswith(old)), name)
 
 
-def _unet_name(name: str) -> str:
+def unet_name(name: str, blocks_per_level: int = _BLOCKS_PER_LEVEL) -> str:
+    if name.endswith("cond_proj.weight"):  # Stability's UNet has no such layer, so converters name it freely
+        return GUIDANCE_LAYER
     found = re.fullmatch(r"(?:(input|output)_blocks\.(\d\d?)|middle_block)\.(\d)\.(.+)", name)
     if not found or name.startswith("input_blocks.0."):
         return _renamed(name, _UNET_ENDS)
@@ -101,7 +110,7 @@ def _unet_name(name: str) -> str:
     if side is None:
         block, layer = "mid_block", int(slot) // 2
     else:
-        level, layer = divmod(int(number) - (side == "input"), _BLOCKS_PER_LEVEL)
+        level, layer = divmod(int(number) - (side == "input"), blocks_per_level)
         block = f"{'down' if side == 'input' else 'up'}_blocks.{level}"
     if rest.startswith("op."):
         return f"{block}.downsamplers.0.conv.{rest.removeprefix('op.')}"
@@ -112,10 +121,10 @@ def _unet_name(name: str) -> str:
     return f"{block}.attentions.{layer}.{rest}"
 
 
-def _vae_name(name: str) -> str:
+def _vae_name(name: str, levels: int) -> str:
     if found := re.fullmatch(r"decoder\.up\.(\d)\.(.+)", name):
         rest = _renamed(found[2], {"block.": "resnets.", "upsample.": "upsamplers.0."})
-        return f"decoder.up_blocks.{_VAE_LEVELS - 1 - int(found[1])}.{rest.replace('nin_shortcut', 'conv_shortcut')}"
+        return f"decoder.up_blocks.{levels - 1 - int(found[1])}.{rest.replace('nin_shortcut', 'conv_shortcut')}"
     return _renamed(name, _VAE_MIDDLE)
 
 

@@ -1,15 +1,17 @@
 """A model that can be exported, and the refusal of one that cannot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import ModelFacts
-from sdkiln_backends.protocol.model import Family, Network, Role, Size, Weights
+from sdkiln_backends.protocol.model import Family, LoraFile, Network, Role, Size, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json
 
-PICK_A_CHECKPOINT = "Choose a whole SD 1.5 or SDXL checkpoint: a .safetensors file of 2 GB or more, or its folder."
+PICK_A_CHECKPOINT = "Choose a whole SD 1.5 or SDXL checkpoint: a file of 2 GB or more, or its folder."
 DOWNLOAD_AGAIN = "Download it again, and compare its size with the one on the download page."
+ITEM_BYTES = {"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "I16": 2}
+ITEM_BYTES |= dict.fromkeys(("F8_E4M3", "F8_E5M2", "I8", "U8", "BOOL"), 1)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Model:
     parts: dict[Role, Part]
     tokenizer_files: dict[str, Path]  # by their names in an export
     files: list[str]  # all that it uses, by their names in its source
+    notes: list[Finding] = field(default_factory=list)  # on how it is read
+    loras: list[LoraFile] = field(default_factory=list)
+
+    def noting(self, note: Finding) -> "Model":
+        return replace(self, notes=[*self.notes, note])
+
+    @property
+    def pieces(self) -> list[StoredTensor]:
+        return [piece for part in self.parts.values() for tensor in part.weights.values() for piece in tensor.pieces]
 
     def networks(self, sizes: list[Size]) -> list[Network]:
         """In the order that txt2img uses them. Text encoders serve every size."""

@@ -1,9 +1,11 @@
 """From what the user typed to a Model: a file, a folder, a Hugging Face id, or the practice model."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from sdkiln.models.adjusting import adjusted
+from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.configs import INDEX_NAME, inside
 from sdkiln.models.folder import read_folder
 from sdkiln.models.hub import HubName, HubRepository, download_folder, hub_name, open_repository
@@ -35,10 +37,21 @@ class Location:
     entry: str  # the file, or the folder, inside the root or the download
     root: Path | None = None
     download: Download | None = None
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
 
-def find_model(typed: str) -> tuple[Location, Model]:
+def find_model(typed: str, adjustments: Adjustments | None = None) -> tuple[Location, Model]:
     """Reads headers and configs only. Raises KilnError, and UnusableModelError where it knows what the file is."""
+    location, model = find_as_stored(typed)
+    location = replace(location, adjustments=adjustments or Adjustments())
+    return location, _adjust(model, location)
+
+
+def open_model(location: Location, downloaded: Path | None = None) -> Model:
+    return _adjust(_open_as_stored(location, downloaded), location)
+
+
+def find_as_stored(typed: str) -> tuple[Location, Model]:
     text, path = unquoted(typed), typed_path(typed)
     if not text:
         raise failure("model-not-found", "model-access", "No model was given", fix=PICK_A_CHECKPOINT)
@@ -50,10 +63,17 @@ def find_model(typed: str) -> tuple[Location, Model]:
         return _find_on_hub(text, named)
     else:
         raise _not_found(path, text)
-    return location, open_model(location)
+    return location, _open_as_stored(location)
 
 
-def open_model(location: Location, downloaded: Path | None = None) -> Model:
+def _adjust(model: Model, location: Location) -> Model:
+    try:
+        return adjusted(model, location.adjustments)
+    except OSError as error:
+        raise _unreadable(Path(error.filename or location.name).name, error) from error
+
+
+def _open_as_stored(location: Location, downloaded: Path | None = None) -> Model:
     root = downloaded or location.root
     assert root
     try:
@@ -101,14 +121,15 @@ def _read(source: Source, location: Location) -> Model:
         if location.text == PRACTICE:
             model = replace(model, facts=replace(model.facts, practice=True, guidance=3.0, check_prompt="a red circle"))
         return model
-    candidates = [name for name in names if name.lower().endswith(".safetensors")]
+    by_format = ([name for name in names if name.lower().endswith(suffix)] for suffix in (".safetensors", ".ckpt"))
+    candidates = next(filter(None, by_format), [])
     if len(candidates) == 1:
         return read_single_file(source, inside(location.entry, candidates[0]))
     if candidates:
         title, evidence = f"{location.name} holds {len(candidates)} model files", ", ".join(candidates[:12])
         fix = f"Name the one that you want, as in {location.text}/{candidates[0]}"
         raise UnusableModelError("folder", "model-ambiguous", title, f"Among them: {evidence}.", fix)
-    evidence = f"It has neither {INDEX_NAME} nor a .safetensors file."
+    evidence = f"It has neither {INDEX_NAME} nor a .safetensors or .ckpt file."
     raise UnusableModelError("folder", "model-unknown", f"{location.name} holds no model", evidence, PICK_A_CHECKPOINT)
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from sdkiln.models.header import Header
 from sdkiln.models.ldm_names import UNET_PREFIX
 from sdkiln.models.model import (
     PICK_A_CHECKPOINT,
@@ -12,15 +13,16 @@ from sdkiln.models.model import (
 )
 from sdkiln_backends.protocol.model import Family, Weights
 
-_FAMILY_BY_CONTEXT_WIDTH: dict[int, Family] = {768: "sd15", 2048: "sdxl"}
+FAMILY_BY_CONTEXT_WIDTH: dict[int, Family] = {768: "sd15", 2048: "sdxl"}
 _OTHER_FAMILIES = (
     (r"joint_blocks\.\d|pos_embed\.proj\.weight", "an SD 3 model"),
     (r"double_blocks\.\d+\.img_attn|single_transformer_blocks\.\d", "a Flux model"),
     (r"clip_txt_mapper|effnet_mapper", "a Stable Cascade model"),
     (r"\.time_stack\.", "a Stable Video Diffusion model"),
 )
-_LORA = r"\.lora[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)"
-_LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for."
+_FIRST_LAYER = f"{UNET_PREFIX}input_blocks.0.0.weight"
+_LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)|^lycoris_"
+_LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for, and add this with --lora."
 # Pattern in a tensor's name, kind, what it is. The first that fits counts.
 _OTHER_KINDS = (
     (r"^control_model\.|input_hint_block|controlnet_cond_embedding", "controlnet", "a ControlNet"),
@@ -31,20 +33,35 @@ _OTHER_KINDS = (
 )
 
 
-def checkpoint_family(name: str, tensors: Weights) -> Family:
+class LoraGivenError(UnusableModelError):
+    """Where a checkpoint was wanted."""
+
+    def __init__(self, name: str, header: Header) -> None:
+        evidence = f"It holds {lora_marker(header.tensors)}."
+        super().__init__("lora", "model-lora", f"{name} is a LoRA, not a checkpoint", evidence, _LORA_FIX)
+        self.name, self.header = name, header
+
+
+def lora_marker(tensors: Weights) -> str | None:
+    """Merged checkpoints can carry leftovers of a LoRA, so a UNet counts for more."""
+    return None if _FIRST_LAYER in tensors else _find(_LORA, tensors)
+
+
+def checkpoint_family(name: str, header: Header) -> Family:
     """Raises UnusableModelError for anything but an SD 1.5 or SDXL txt2img checkpoint."""
-    first_layer = tensors.get(f"{UNET_PREFIX}input_blocks.0.0.weight")
-    # Merged checkpoints can carry leftovers of a LoRA, so a UNet counts for more.
-    if not first_layer and (marker := _find(_LORA, tensors)):
-        family = _FAMILY_BY_CONTEXT_WIDTH.get(_context_width(tensors, r"attn2.*to_k.*(down|lora_A)\b"))
-        title = f"{name} is a LoRA, not a checkpoint"
-        raise UnusableModelError("lora", "model-lora", title, f"It holds {marker}.", _LORA_FIX, family)
+    tensors = header.tensors
+    first_layer = tensors.get(_FIRST_LAYER)
+    if lora_marker(tensors):
+        raise LoraGivenError(name, header)
     for pattern, what in _OTHER_FAMILIES:
         if marker := _find(pattern, tensors):
             raise other_family(name, what, f"It holds {marker}.")
     if first_layer and len(first_layer.shape) == 4:
         family = _unet_family(name, tensors)
         require_txt2img_channels(name, first_layer.shape[1], family)
+        if marker := _find(r"^edm_(vpred\.|mean$)", tensors):
+            what = "a model with an EDM noise schedule, like CosXL or Playground 2.5"
+            raise other_variant(name, what, f"It holds {marker}.", family)
         return family
     for pattern, kind, what in _OTHER_KINDS:
         if marker := _find(pattern, tensors):
@@ -64,7 +81,7 @@ def _unet_family(name: str, tensors: Weights) -> Family:
         raise other_variant(name, "an SDXL refiner", f"{evidence}. A refiner only finishes pictures.", "sdxl")
     if (width, sizes_width) not in ((768, None), (2048, 2816)):
         raise _unknown(name, evidence)
-    return _FAMILY_BY_CONTEXT_WIDTH[width]
+    return FAMILY_BY_CONTEXT_WIDTH[width]
 
 
 def _context_width(tensors: Weights, pattern: str) -> int:
@@ -77,5 +94,5 @@ def _find(pattern: str, tensors: Weights) -> str | None:
 
 
 def _unknown(name: str, evidence: str) -> UnusableModelError:
-    title = f"{name} is a safetensors file, but no model that SD Kiln knows"
+    title = f"{name} holds tensors, but no model that SD Kiln knows"
     return UnusableModelError("unknown", "model-unknown", title, f"{evidence}.", PICK_A_CHECKPOINT)

@@ -26,7 +26,11 @@ def costed(step_id: str, title: str, kind: str, cost: Cost) -> CostedStep:
 
 
 def load_of(network: Network, part: Part, precision: Precision) -> Load:
-    converted = (t.elements for t in part.weights.values() if t.transposed or t.dtype != _STORED_AS[precision])
+    converted = (
+        tensor.elements
+        for tensor in part.weights.values()
+        if tensor.transposed or tensor.strides or tensor.changes or tensor.dtype != _STORED_AS[precision]
+    )
     return Load(network, precision, part.parameters, sum(converted))
 
 
@@ -35,7 +39,7 @@ def download_cost(size: int) -> Cost:
 
 
 def hash_cost(model: Model) -> Cost:
-    size = sum(tensor.length for part in model.parts.values() for tensor in part.weights.values())
+    size = sum(piece.length for piece in model.pieces)
     return Cost(0.3 + size / _HASH_BYTES_PER_SECOND, _PYTHON_MEMORY)
 
 

@@ -28,7 +28,7 @@ def plan_export(
     toolchain: Toolchain | None = None,
 ) -> tuple[ExportPlan, Model]:
     sizes, host = parse_sizes(options.sizes), with_device(host, options.device)
-    location, model = find_model(typed_model) if isinstance(typed_model, str) else typed_model
+    location, model = find_model(typed_model, options.adjustments) if isinstance(typed_model, str) else typed_model
     choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))
     precisions = backends()[choice.target.backend].precisions(choice.target)
     for wanted in (options.precision, options.vae_precision):
@@ -37,12 +37,14 @@ def plan_export(
             raise failure("precision-unsupported", "configuration", title, fix=fix)
     sizes = sizes or usual_sizes(model.facts.family, model.facts.practice)[:1]
     precision = options.precision or precisions[0]
-    recipe = Recipe(location.text, str(choice.target), sizes, precision, options.vae_precision, options.check)
+    recipe = Recipe(
+        location.text, str(choice.target), sizes, precision, options.vae_precision, options.check, location.adjustments
+    )
     require_writable(home())
-    name = export_name(model.facts.name, sizes, choice.target)
+    name = export_name("-".join([model.facts.name, *(lora.name for lora in model.facts.loras)]), sizes, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
-    findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), reason]
+    findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), *model.notes, reason]
     location, record = replace(location, name=model.facts.name), environment_record(choice.toolchain, host)
     return ExportPlan(recipe, location, choice.target, host, destination, findings, choice.toolchain, record), model
 

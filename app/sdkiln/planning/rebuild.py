@@ -14,14 +14,18 @@ from sdkiln_backends.protocol.manifest import Manifest, damaged_export
 from sdkiln_backends.protocol.records import RecordError, from_json
 
 
+def recipe_of(folder: Path, manifest: Manifest) -> Recipe:
+    try:
+        return from_json(Recipe, manifest.recipe)
+    except RecordError as error:
+        raise damaged_export(folder, f"Its recipe cannot be read: {error}.") from error
+
+
 def options_to_rebuild(
     folder: Path, manifest: Manifest, given: ExportOptions, model: str | None, host: Host
 ) -> tuple[str, ExportOptions]:
     """The model and the options. What `given` sets wins over the recipe, and the new export goes beside the old."""
-    try:
-        recipe = from_json(Recipe, manifest.recipe)
-    except RecordError as error:
-        raise damaged_export(folder, f"Its recipe cannot be read: {error}.") from error
+    recipe = recipe_of(folder, manifest)
     model = model or recipe.model
     if model != PRACTICE and model == recipe.model and not (os.path.lexists(model) or hub_name(model)):
         title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
@@ -37,6 +41,7 @@ def options_to_rebuild(
         vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
         check=given.check and recipe.check,
         out=given.out or folder.parent,
+        adjustments=given.adjustments.over(recipe.adjustments),
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.exports.placement import Destination
+from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.opening import Location
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.host import Host, Target
@@ -29,6 +30,7 @@ class ExportOptions:
     python: str | None = None
     force: bool = False
     on: str | None = None  # the address of another machine, which `device`, `environment` and `python` then belong to
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Recipe:
     precision: Precision
     vae_precision: Precision | None
     check: bool
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class PictureOptions:
     prompt: str
     negative_prompt: str | None = None
     seed: int | None = None
-    steps: int = DEFAULT_STEPS
+    steps: int | None = None
     guidance: float | None = None
     size: str | None = None
     sampler: str | None = None
@@ -116,12 +116,13 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     size = parse_size(options.size) if options.size else manifest.sizes[0]
     manifest.component("unet", size)
     guidance = manifest.model.guidance if options.guidance is None else options.guidance
+    steps = (manifest.model.steps or DEFAULT_STEPS) if options.steps is None else options.steps
     # -1 asks for a random seed in most front ends.
     seed = secrets.randbits(32) if options.seed in (None, -1) else options.seed
     assert seed is not None
     prompts = [options.prompt, options.negative_prompt or ""]
     for name, value, lowest, highest in (
-        ("The number of steps", options.steps, 1, MOST_STEPS),
+        ("The number of steps", steps, 1, MOST_STEPS),
         ("The guidance", guidance, 0, MOST_GUIDANCE),
         ("The seed", seed, 0, 2**64 - 1),
         ("A prompt's length", max(map(len, prompts)), 0, LONGEST_PROMPT),
@@ -133,4 +134,4 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     prompt, negative = (text.encode(errors="replace").decode() for text in prompts)
     sampler = sampler_named(options.sampler) if options.sampler else None
     given_negative = None if options.negative_prompt is None else negative
-    return PictureSettings(prompt, given_negative, seed, options.steps, guidance, size, sampler)
+    return PictureSettings(prompt, given_negative, seed, steps, guidance, size, sampler)

@@ -60,7 +60,8 @@ class Tasks:
         title = f"Run the {network.title} in PyTorch"
         step = estimates.costed(f"evidence-{network.name}", title, "evidence", estimates.evidence_cost(network, part))
         key = cache_key("evidence", steps.EVIDENCE_REVISION, self._versions(_MODEL_LIBRARIES), network, weights_hash)
-        return Task(step, key, steps.Evidence, steps.RecordEvidence(network, part.weights), self._tracer.launch())
+        request = steps.RecordEvidence(network, part.weights, self.model.loras)
+        return Task(step, key, steps.Evidence, request, self._tracer.launch())
 
     def graph(self, wanted: Wanted) -> Task[steps.Graph]:
         network, precision = wanted.network, wanted.precision
@@ -127,7 +128,7 @@ class Tasks:
 
     def stamp_files(self) -> dict[str, list[int]]:
         """The change time is included because tools can put a file's modification time back."""
-        files = {tensor.file for part in self.model.parts.values() for tensor in part.weights.values()}
+        files = {piece.file for piece in self.model.pieces}
         stats = {file: Path(file).stat() for file in files if Path(file).exists()}
         return {file: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino] for file, stat in stats.items()}
 

@@ -20,7 +20,10 @@ _VARIABLES: dict[str, Kind] = {
     **dict.fromkeys(("HOSTNAME", "COMPUTERNAME", "USERDOMAIN", "USERDNSDOMAIN"), "HOST"),
     **dict.fromkeys(("HOME", "USERPROFILE"), "HOME"),
 }
-_MODEL_KEYS = ("model", "models", "location", "download", "lora", "loras", "export", "exports", "destination")
+_MODEL_KEYS = (
+    *("model", "models", "location", "download", "export", "exports", "destination"),
+    *("lora", "loras", "vae", "vae_name"),
+)
 _NAMING_KEYS = (*_MODEL_KEYS, "text", "name", "entry", "path", "file", "folder", "repository")
 _HOST_KEYS = ("host", "hostname", "on", "remote", "address", "server", "ssh")
 _FOLDER_KEYS = ("folder", "root", "out", "cache", "home")

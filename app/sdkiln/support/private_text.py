@@ -14,7 +14,9 @@ Kind = Literal["USER", "HOST", "HOME", "FOLDER", "ADDRESS", "EMAIL", "SECRET", "
 SECRET_NAME = (
     r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|cookie|(?:api|access|private)key|[-_](?:key|pass|pwd|auth))"
 )
-MODEL_OPTION = r"--(?:[\w-]*model(?:[-_](?:id|name|dir|or|path))*|ckpt\w*|checkpoint|lora\w*)"
+MODEL_OPTION = (
+    r"--(?:[\w-]*model(?:[-_](?:id|name|dir|or|path))*|ckpt\w*|checkpoint|lora\w*|vae(?:[-_](?:path|file|dir))?)"
+)
 _QUOTED = r""""((?:[^"\\\n]|\\.)*)"?|'((?:[^'\\\n]|\\.)*)'?"""
 _SET_TO = r"""\\?["']?[\t ]*[:=][\t ]*"""
 _NAME = r"""[^\s/\\:"'<>|*?,;()\[\]=]+"""

@@ -13,6 +13,7 @@ from sdkiln.exports.staging import staging_beside
 from sdkiln.jobs.history import CostedStep
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
+from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.model import Model
 from sdkiln.models.opening import open_model
 from sdkiln.planning.precision import choose_precision, may_raise_precision, raised_to_fp32
@@ -126,7 +127,8 @@ class Export:
             name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in model.tokenizer_files.items()
         }
         keys = [task.key for task in self._tasks.all_for(self._wanted)]
-        return cache_key("export", replace(self._recipe, model=""), model.facts, tokenizers, keys)
+        recipe = replace(self._recipe, model="", adjustments=Adjustments())  # the facts and the keys cover both
+        return cache_key("export", recipe, model.facts, tokenizers, keys)
 
     def _with_precision(self, network: Network) -> Wanted:
         peak = self._maker.make(self._tasks.evidence(network)).peak_activation if self._recipe.check else None

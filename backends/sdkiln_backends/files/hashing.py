@@ -39,16 +39,18 @@ def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
 
 
 def hash_weights(request: HashWeights, reporter: Reporter) -> WeightHashes:
-    """A part's hash covers its tensors' names, types, shapes and bytes, but not the file that holds them."""
-    total = sum(tensor.length for weights in request.parts.values() for tensor in weights.values())
+    """A part's hash covers its tensors' names, types, shapes, bytes and LoRAs, but not the files that hold them."""
+    total = sum(each.length for part in request.parts.values() for tensor in part.values() for each in tensor.pieces)
     done, hashes = 0, {}
     for role, weights in request.parts.items():
         digest = hashlib.sha256()
         for name, tensor in sorted(weights.items()):
-            digest.update(repr((name, tensor.dtype, tensor.shape, tensor.transposed)).encode())
-            for piece in read_pieces(Path(tensor.file), tensor.offset, tensor.length):
-                digest.update(piece)
-                done += len(piece)
-                reporter.progress(done / total, "Hashing the weights")
+            for each in tensor.pieces:
+                scales = [change.scale for change in each.changes]
+                digest.update(repr((name, each.dtype, each.shape, each.transposed, *each.strides, *scales)).encode())
+                for piece in read_pieces(Path(each.file), each.offset, each.length):
+                    digest.update(piece)
+                    done += len(piece)
+                    reporter.progress(done / total, "Hashing the weights")
         hashes[role] = digest.hexdigest()
     return WeightHashes(hashes)

@@ -1,7 +1,8 @@
 """Gives a weightless graph the weights of one checkpoint."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,22 @@ class BoundGraph:
             for tensor in self.model.graph.initializer
             if tensor.data_location == onnx.TensorProto.EXTERNAL
         }
-        self._stored = {name: reader.read(name, tensor.dims) for name, tensor in self._wanted.items()}
+        self._stored = {name: reader.stored(name, tensor.dims) for name, tensor in self._wanted.items()}
+        # LoRAs are merged as each weight is written, so that only one is ever in memory.
+        self._merged: dict[str, Callable[[], NDArray[Any]]] = {
+            name: functools.partial(reader.read, name, array.shape)
+            for name, array in self._stored.items()
+            if reader.is_changed(name)
+        }
 
     def in_memory(self, spill: Path, progress: Progress) -> dict[str, NDArray[Any]]:
         """Every weight as mapped memory: the user's own file where it can serve, else a converted copy in `spill`."""
         changed = [
             name
             for name, array in self._stored.items()
-            if array.dtype != self._dtype(name) or not (array.flags.c_contiguous and array.flags.aligned)
+            if name in self._merged
+            or array.dtype != self._dtype(name)
+            or not (array.flags.c_contiguous and array.flags.aligned)
         ]
         arrays = dict(self._stored)
         if changed:
@@ -62,7 +71,10 @@ class BoundGraph:
             node = graph.node[index]
             if node.op_type == "Transpose" and node.input[0] in self._wanted and uses[node.input[0]] == 1:
                 tensor, array = self._wanted.pop(node.input[0]), self._stored.pop(node.input[0])
-                array = array.transpose(list(node.attribute[0].ints) if node.attribute else None)
+                axes = list(node.attribute[0].ints) if node.attribute else None
+                array = array.transpose(axes)
+                if merge := self._merged.pop(tensor.name, None):
+                    self._merged[node.output[0]] = functools.partial(_transposed, merge, axes)
                 tensor.name, tensor.dims[:] = node.output[0], array.shape
                 self._wanted[tensor.name], self._stored[tensor.name] = tensor, array
                 del graph.node[index]
@@ -78,7 +90,12 @@ class BoundGraph:
             for name in offsets:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 offsets[name] = file.tell()
-                file.write(np.ascontiguousarray(self._stored[name], self._dtype(name)).view(np.uint8).data)
+                array = self._merged[name]() if name in self._merged else self._stored[name]
+                file.write(np.ascontiguousarray(array, self._dtype(name)).view(np.uint8).data)
                 done += self._stored[name].size
                 progress(done / total, "Writing the weights")
         return offsets
+
+
+def _transposed(read: Callable[[], NDArray[Any]], axes: list[int] | None) -> NDArray[Any]:
+    return read().transpose(axes)

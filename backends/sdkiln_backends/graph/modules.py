@@ -1,6 +1,7 @@
 """diffusers' and transformers' own classes, built from a config with no weights."""
 
 import itertools
+import math
 import warnings
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from ..protocol.events import Progress
 from ..protocol.findings import failure
-from ..protocol.model import Network
+from ..protocol.model import EMBEDDED_GUIDANCE, Network
 
 
 def empty_module(network: Network) -> Any:
@@ -50,12 +51,23 @@ def _diffusers_module(network: Network) -> Any:
     if network.role == "unet":
         from diffusers import UNet2DConditionModel
 
-        return UNet2DConditionModel.from_config(network.config)
+        unet = UNet2DConditionModel.from_config(network.config)
+        if unet.config.time_cond_proj_dim:  # with its guidance fixed, an LCM has the inputs of any other UNet
+            unet.time_embedding.register_forward_pre_hook(_embed_guidance)
+            unet.register_to_config(time_cond_proj_dim=None)
+        return unet
     from diffusers import AutoencoderKL
 
     vae = AutoencoderKL.from_config(network.config)
     vae.encoder = vae.quant_conv = None  # txt2img never encodes
     return vae
+
+
+def _embed_guidance(embedding: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    times, half = inputs[0], embedding.cond_proj.in_features // 2
+    steps = torch.arange(half, dtype=torch.float32, device=times.device)
+    angles = 1000 * (EMBEDDED_GUIDANCE - 1) * torch.exp(steps * (-math.log(10_000) / (half - 1)))
+    return times, torch.cat([angles.sin(), angles.cos()])[None].to(times.dtype)
 
 
 def _text_encoder(network: Network) -> Any:

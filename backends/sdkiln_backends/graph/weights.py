@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.findings import KilnError, failure
-from ..protocol.model import Weights
+from ..protocol.model import StoredTensor, Weights
 
-_NUMPY_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16}
+_NUMPY_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "I64": np.int64, "I32": np.int32}
 _OTHER_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
@@ -29,21 +29,47 @@ def map_file(path: Path) -> mmap.mmap:
 class WeightReader:
     def __init__(self, weights: Weights, title: str) -> None:
         self._weights, self._title = weights, title
-        self._maps = {file: map_file(Path(file)) for file in {tensor.file for tensor in weights.values()}}
+        files = {piece.file for tensor in weights.values() for piece in tensor.pieces}
+        self._maps = {file: map_file(Path(file)) for file in files}
 
     def read(self, name: str, shape: Sequence[int]) -> NDArray[Any]:
-        """A view in the stored type. Nothing is read from disk until it is used."""
+        """With its LoRAs merged in, as a new fp32 array. One that has none is the view that `stored` gives."""
+        array = self.stored(name, shape)
+        if not self.is_changed(name):
+            return array
+        merged = array.astype(np.float32, order="C")
+        for change in self._weights[name].changes:
+            down, *middle, up = (self._view(name, factor).astype(np.float32) for factor in change.factors)
+            down, up = down.reshape(len(down), -1), up.reshape(len(up), -1)
+            if middle:
+                down = np.einsum("rshw,si->rihw", middle[0], down, optimize=True).reshape(len(down), -1)
+            merged += ((up * np.float32(change.scale)) @ down).reshape(shape)
+        return merged
+
+    def is_changed(self, name: str) -> bool:
+        return bool(self._weights[name].changes)
+
+    def stored(self, name: str, shape: Sequence[int] | None = None) -> NDArray[Any]:
+        """A view in the stored type. Nothing is read from disk until it is used. A weight comes with its `shape`."""
         stored = self._weights.get(name)
         if stored is None:
             raise self._mismatch(f"It has no tensor {name}.")
-        if stored.dtype not in (*_NUMPY_TYPES, *_OTHER_TYPES):
-            raise self._mismatch(f"{name} is stored as {stored.dtype}, which is not a floating-point type.")
-        flat = np.frombuffer(self._maps[stored.file], _stored_type(stored.dtype), stored.elements, stored.offset)
-        array = flat.reshape(stored.shape).T if stored.transposed else flat.reshape(stored.shape)
+        if shape is None:
+            return self._view(name, stored, whole_numbers=True)
+        array = self._view(name, stored)
         # A 1x1 convolution and a linear layer are the same numbers, and files hold either.
         if _without_unit_kernel(array.shape) != _without_unit_kernel(shape):
             raise self._mismatch(f"{name} has the shape {list(array.shape)}, and {list(shape)} is needed.")
         return array.reshape(shape)
+
+    def _view(self, name: str, stored: StoredTensor, whole_numbers: bool = False) -> NDArray[Any]:
+        if stored.dtype not in (*_NUMPY_TYPES, *_OTHER_TYPES) or (stored.dtype.startswith("I") and not whole_numbers):
+            raise self._mismatch(f"{name} is stored as {stored.dtype}, which is not a floating-point type.")
+        dtype = np.dtype(_stored_type(stored.dtype))
+        data = np.frombuffer(self._maps[stored.file], np.uint8, stored.length, stored.offset)
+        strides = [stride * dtype.itemsize for stride in stored.strides] or None
+        array: NDArray[Any] = np.ndarray(stored.shape, dtype, data, strides=strides)
+        return array.T if stored.transposed else array
 
     def _mismatch(self, evidence: str) -> KilnError:
         return failure(

@@ -71,6 +71,13 @@ class Component:
 
 
 @dataclass(frozen=True)
+class BakedLora:
+    name: str
+    strength: float
+    layers: dict[str, int]  # how many matched, by part
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     """What txt2img needs to know about the model, besides its engines."""
 
@@ -85,6 +92,15 @@ class ModelFacts:
     zero_negative_prompt: bool
     guidance: float
     check_prompt: str
+    steps: int | None = None  # for a model that was made to draw in few
+    guidance_built_in: bool = False
+    clip_skip: int | None = None
+    vae_name: str | None = None  # where it is not the model's own
+    loras: list[BakedLora] = field(default_factory=list)
+
+    @property
+    def zero_snr(self) -> bool:
+        return bool(self.scheduler.get("rescale_betas_zero_snr"))
 
 
 @dataclass(frozen=True)

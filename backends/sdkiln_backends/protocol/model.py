@@ -21,6 +21,7 @@ ROLE_TITLES: dict[Role, str] = {
 PROMPT_TOKENS = 77
 GUIDANCE_BATCH = 2
 FP16_LIMIT = 65504.0
+EMBEDDED_GUIDANCE = 8.0  # for an LCM whose UNet takes its guidance as an input
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,43 @@ class StoredTensor:
     dtype: str
     shape: tuple[int, ...]
     transposed: bool = False
+    strides: tuple[int, ...] = ()  # in values, where they do not lie row by row
+    changes: "tuple[LowRank, ...]" = ()  # to be added to it
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def pieces(self) -> "list[StoredTensor]":
+        """All that is read for its values."""
+        return [self, *(factor for change in self.changes for factor in change.factors)]
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """One layer of a LoRA: `scale` times the product of its factors."""
+
+    down: StoredTensor
+    up: StoredTensor
+    scale: float
+    middle: StoredTensor | None = None  # some LoCons keep the kernel here
+
+    @property
+    def factors(self) -> list[StoredTensor]:
+        return [self.down, *filter(None, [self.middle]), self.up]
+
 
 Weights = dict[str, StoredTensor]
+
+
+@dataclass(frozen=True)
+class LoraFile:
+    """A LoRA under its own names, for the check."""
+
+    tensors: Weights
+    strength: float
+    settings: dict[str, Json]  # PEFT's, by part, or under "" for all
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What a worker can be asked to do. A request goes in as JSON, and its answer comes back as an event."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from .host import Target
 from .manifest import FileRecord, TensorSpec
-from .model import Network, Precision, Size, Weights
+from .model import LoraFile, Network, Precision, Size, Weights
 from .records import Json
 
 # Raise these when a change alters what the step writes, so that cached results are made again.
@@ -55,6 +55,7 @@ class RecordEvidence(Request):
     action = "sdkiln_backends.txt2img.reference:record_evidence"
     network: Network
     weights: Weights
+    loras: list[LoraFile] = field(default_factory=list)  # PyTorch runs these, and not the changes in `weights`
 
 
 @dataclass(frozen=True)

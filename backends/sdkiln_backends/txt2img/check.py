@@ -90,8 +90,9 @@ class _Checker:
 
     def _draw(self, size: Size, progress: Progress) -> None:
         model = self._manifest.model
-        steps = min(backend.check_steps for backend in self._engines.backends.values())
-        settings = PictureSettings(model.check_prompt, None, _SEED, steps, model.guidance, size, _SAMPLER)
+        steps = model.steps or min(backend.check_steps for backend in self._engines.backends.values())
+        sampler = None if model.steps or model.zero_snr else _SAMPLER  # these need a schedule of their own
+        settings = PictureSettings(model.check_prompt, None, _SEED, steps, model.guidance, size, sampler)
         picture = draw(self._engines, settings, self._request.pictures / f"{size}.png", progress, self._findings.append)
         self._pictures.append(picture)
         with Image.open(picture.path) as image:

@@ -21,6 +21,7 @@ from .prompts import PromptEncoder
 from .schedulers import make_scheduler
 
 StepCallback = Callable[["Pipeline", int, Any, dict[str, Any]], dict[str, Any] | None]
+_DIFFUSERS_STEPS = 50
 _DEFAULT_LATENT_SCALE = 0.18215  # AutoencoderKL's own, for configs that leave it out
 
 
@@ -38,7 +39,7 @@ class Pipeline:
     def __init__(
         self, engines: Engines, sampler: str | None = None, warn: Callable[[Finding], None] = _warn_in_python
     ) -> None:
-        self._engines, self._manifest = engines, engines.manifest
+        self._engines, self._manifest, self._warn = engines, engines.manifest, warn
         self._prompts = PromptEncoder(engines, warn)
         self.scheduler = make_scheduler(self._manifest.model, sampler, warn)
 
@@ -49,7 +50,7 @@ class Pipeline:
         negative_prompt: str | Sequence[str] | None = None,
         height: int | None = None,
         width: int | None = None,
-        num_inference_steps: int = 50,
+        num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
         num_images_per_prompt: int = 1,
         generator: torch.Generator | list[torch.Generator] | None = None,
@@ -59,6 +60,8 @@ class Pipeline:
         callback_on_step_end: StepCallback | None = None,
     ) -> Output:
         """The result is a named tuple, so it serves for either value of `return_dict`."""
+        if num_inference_steps is None:
+            num_inference_steps = self._manifest.model.steps or _DIFFUSERS_STEPS
         prompts = [prompt] if isinstance(prompt, str) else list(prompt)
         one_negative = negative_prompt is None or isinstance(negative_prompt, str)
         negatives: Any = [negative_prompt] * len(prompts) if one_negative else negative_prompt
@@ -74,7 +77,7 @@ class Pipeline:
         shape = (len(conditions), *unet.inputs[0].shape[1:])
         noise = randn_tensor(shape, generator, dtype=torch.float32) if latents is None else latents.float().cpu()
         _require(tuple(noise.shape) == shape, f"latents must have the shape {shape}")
-        guidance = self._manifest.model.guidance if guidance_scale is None else guidance_scale
+        guidance = self._guidance(guidance_scale)
 
         self.scheduler.set_timesteps(num_inference_steps)
         takes_generator = "generator" in inspect.signature(self.scheduler.step).parameters
@@ -98,6 +101,16 @@ class Pipeline:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _guidance(self, asked: float | None) -> float:
+        model = self._manifest.model
+        if not model.guidance_built_in:
+            return model.guidance if asked is None else asked
+        if asked not in (None, model.guidance):
+            title = f"The guidance is {model.guidance:g}, not {asked:g}"
+            evidence = "This model takes it as an input, which is built into the engine."
+            self._warn(Finding("guidance-built-in", "configuration", title, evidence, "Leave it out.", "warning"))
+        return 1
 
     def _size(self, width: int | None, height: int | None) -> Size:
         sizes = self._manifest.sizes

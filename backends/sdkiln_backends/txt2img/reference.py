@@ -18,6 +18,7 @@ from ..protocol.findings import failure
 from ..protocol.model import PROMPT_TOKENS, Network
 from ..protocol.steps import EVIDENCE_NAME, Evidence, RecordEvidence
 from .conditioning import embed_sizes, size_values
+from .lora_branches import attach_loras
 
 Tensors = dict[str, torch.Tensor]
 _SEED = 1
@@ -27,6 +28,7 @@ def record_evidence(request: RecordEvidence, reporter: Reporter) -> Evidence:
     network = request.network
     module = empty_module(network)
     _stream_weights(module, network, WeightReader(request.weights, network.title))
+    attach_loras(module, network, request.loras, request.weights)
     peaks = _watch_activations(module)
     report_layers(module, reporter.progress, "Running PyTorch")
     torch.manual_seed(_SEED)
@@ -39,7 +41,7 @@ def record_evidence(request: RecordEvidence, reporter: Reporter) -> Evidence:
             "bad-model-file",
             f"The model's {network.title} gives NaN even in PyTorch at full precision",
             "Its weights are damaged, which a bad merge or conversion can do.",
-            "Download the model again, or choose another version of it.",
+            "Try it without its LoRAs. " * bool(request.loras) + "Download the model again, or choose another version.",
         )
     arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in (inputs | outputs).items()}
     np.savez(EVIDENCE_NAME, **arrays)
@@ -49,7 +51,7 @@ def record_evidence(request: RecordEvidence, reporter: Reporter) -> Evidence:
 def _stream_weights(module: Any, network: Network, reader: WeightReader) -> None:
     """Each layer holds its weights only while it runs, so SDXL's UNet needs no 10 GB."""
     stored = {
-        parameter: reader.read(weight_name(network, name), parameter.shape)
+        parameter: reader.stored(weight_name(network, name), parameter.shape)
         for name, parameter in module.named_parameters()
     }
     placeholders = {layer: dict(layer.named_parameters(recurse=False)) for layer in layers_of(module)}

@@ -1,0 +1,54 @@
+"""From a model as its files have it to the one that is built."""
+
+from dataclasses import replace
+
+from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.distilled import with_distillation
+from sdkiln.models.lora import with_lora
+from sdkiln.models.model import Model, UnusableModelError
+from sdkiln.models.prediction import with_chosen_prediction
+from sdkiln.models.vae import USUAL_VAES, with_vae
+from sdkiln_backends.protocol.findings import Finding, failure
+from sdkiln_backends.protocol.model import FAMILY_TITLES
+
+
+def adjusted(model: Model, chosen: Adjustments) -> Model:
+    if chosen.vae:
+        model = with_vae(model, chosen.vae)
+    if problem := missing_vae(model):
+        raise problem
+    for lora in chosen.loras:
+        model = with_lora(model, lora)
+    if chosen.prediction:
+        model = with_chosen_prediction(model, chosen.prediction)
+    if chosen.clip_skip is not None:
+        model = _with_clip_skip(model, chosen.clip_skip)
+    return with_distillation(model, chosen.distilled)
+
+
+def missing_vae(model: Model) -> UnusableModelError | None:
+    if "decoder.conv_out.weight" in model.parts["vae_decoder"].weights:
+        return None
+    family = model.facts.family
+    evidence = f"It is an {FAMILY_TITLES[family]} checkpoint that was published without one."
+    fix = f'Give it one with --vae, such as {USUAL_VAES[family]}, or download its version marked "baked VAE".'
+    return UnusableModelError(
+        "checkpoint", "model-part-missing", f"{model.facts.name} has no VAE", evidence, fix, family
+    )
+
+
+def _with_clip_skip(model: Model, skip: int) -> Model:
+    """Counted as A1111 and model pages do: 1 is the last layer, and 2 the one before."""
+    encoder, is_xl = model.parts["text_encoder"], model.facts.family == "sdxl"
+    layers = encoder.config.get("num_hidden_layers", 12)
+    if not 1 <= skip <= (2 if is_xl else layers):
+        fix = "Leave it out: SDXL always reads the last layer but one." if is_xl else f"Give 1 to {layers}; 2 is usual."
+        raise failure("argument-invalid", "configuration", f"The clip skip cannot be {skip}", fix=fix)
+    if is_xl:
+        title, evidence = (
+            "The clip skip changes nothing for SDXL",
+            "It always reads the last layer but one, which is 2.",
+        )
+        return model.noting(Finding("clip-skip-fixed", "harmless", title, evidence, severity="info"))
+    shorter = replace(encoder, config=encoder.config | {"num_hidden_layers": layers - skip + 1})
+    return replace(model, facts=replace(model.facts, clip_skip=skip), parts=model.parts | {"text_encoder": shorter})

@@ -1,0 +1,174 @@
+"""What a LoRA file holds, whichever trainer named its tensors."""
+
+import math
+import re
+import struct
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.models.header import Header
+from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
+from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH
+from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
+from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+
+_KEY = re.compile(
+    r"(?P<stem>.+?)(?:\.(?P<alpha>alpha)|\.lora_(?P<kohya>down|up|mid|A|B)(?:\.default)?\.weight"
+    r"|[._]lora(?:_linear_layer)?\.(?P<diffusers>down|up)\.weight)"
+)
+_OWNERS: dict[Role, str] = {
+    "text_encoder_2": r"lora_te2_|text_encoder_2\.",
+    "text_encoder": r"lora_te1?_|text_encoder\.|(?=(base_model\.model\.)?text_model\.)",
+    "unet": r"lora_unet_|lycoris_|unet\.|diffusion_model\.|",
+}
+_OTHER_KINDS = (
+    (r"dora_scale|lora_magnitude_vector", "a DoRA"),
+    (r"\.hada_", "a LoHa"),
+    (r"\.lokr_", "a LoKr"),
+    (r"\.oft_", "an OFT"),
+    (r"\.on_input$", "an (IA)³ adapter"),
+    (r"\.[ab][12]\.weight$", "a GLoRA"),
+    (r"\.(diff|diff_b|[wb]_norm)$", "a LyCORIS with whole-layer differences"),
+    (r"^bundle_emb\.", "a LoRA with embeddings bundled in"),
+    (r"^lora_controlnet|input_hint_block", "a Control-LoRA"),
+)
+_OTHER_FAMILIES = (
+    (r"double_blocks|single_blocks|single_transformer_blocks", "Flux"),
+    (r"joint_blocks|add_[qkv]_proj", "SD 3 or a model like it"),
+    (r"^(transformer\.|lora_transformer_|(lora_unet_|diffusion_model\.)(blocks|layers)[._])", "a transformer model"),
+    (r"motion_modules|temporal_transformer", "AnimateDiff"),
+)
+# Layers that only one of the families has.
+_SIGNS: dict[Family, str] = {
+    "sdxl": r"^lora_te[12]_|^text_encoder_2\.|transformer_blocks[._][1-9]|add_embedding|label_emb",
+    "sd15": r"^lora_te_|down_blocks[._]0[._]attentions|(up|down)_blocks[._]3|input_blocks[._][12][._]1[._]",
+}
+_NUMBER_FORMATS = {"F64": "<d", "F32": "<f", "F16": "<e", "I64": "<q", "I32": "<i"}
+
+
+@dataclass(frozen=True)
+class LoraLayer:
+    stem: str  # as the file names it
+    role: Role
+    path: str  # inside its part, with underscores for dots, since kohya's names do not tell them apart
+    down: StoredTensor
+    up: StoredTensor
+    middle: StoredTensor | None
+    alpha: StoredTensor | None
+
+    @property
+    def rank(self) -> int:
+        return self.down.shape[0]
+
+
+@dataclass(frozen=True)
+class LoraContents:
+    family: Family | None  # None where nothing in it tells
+    layers: list[LoraLayer]
+
+    @property
+    def layers_by_part(self) -> dict[str, int]:
+        return dict(Counter(layer.role for layer in self.layers))
+
+
+def read_lora(name: str, header: Header) -> LoraContents:
+    """From the header alone. Raises UnusableModelError unless every tensor in it can be applied."""
+    tensors = header.tensors
+    family = _family(name, header)
+    grouped: dict[str, Weights] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        if not (found := _KEY.fullmatch(key)):
+            raise _other_kind(name, key, tensors, family)
+        factor = found["alpha"] or found["kohya"] or found["diffusers"]
+        grouped[found["stem"]][{"A": "down", "B": "up"}.get(factor, factor)] = tensor
+    return LoraContents(family, [_layer(name, stem, factors) for stem, factors in grouped.items()])
+
+
+def peft_settings(name: str, header: Header, config: bytes | None) -> dict[str, Json]:
+    """PEFT keeps alpha out of the tensors: by part in the header, or under "" for a config that lies beside them."""
+    settings: dict[str, Json] = defaultdict(dict)
+    try:
+        if stored := header.metadata.get("lora_adapter_metadata"):
+            for key, value in parse_json(stored.encode()).items():
+                owner, _, setting = key.rpartition(".")
+                settings[owner][setting] = value
+        elif config:
+            settings[""] = dict(parse_json(config))
+        for each in settings.values():
+            if not all(map(math.isfinite, [each.get("lora_alpha", 1), *(each.get("alpha_pattern") or {}).values()])):
+                raise RecordError("an alpha is not a number")
+    except (ValueError, TypeError, AttributeError) as error:
+        raise _damaged(name, f"Its PEFT settings cannot be read: {error}.") from error
+    wanted = ("lora_alpha", "alpha_pattern", "use_rslora")
+    return {owner: {key: each[key] for key in wanted if key in each} for owner, each in settings.items()}
+
+
+def layer_scale(name: str, layer: LoraLayer, settings: dict[str, Json]) -> float:
+    """Alpha over the rank. With no alpha, or kohya's 0, it is 1."""
+    if layer.alpha:
+        if not math.isfinite(alpha := _number(layer.alpha)):
+            raise _damaged(name, f"The alpha of {layer.stem} is {alpha}.")
+        return alpha / layer.rank or 1.0
+    own = settings.get(layer.role) or settings.get("", {})
+    pattern = own.get("alpha_pattern") or {}
+    exceptions = (value for end, value in pattern.items() if layer.stem == end or layer.stem.endswith(f".{end}"))
+    alpha = next(exceptions, own.get("lora_alpha", layer.rank))
+    return float(alpha / (math.sqrt(layer.rank) if own.get("use_rslora") else layer.rank))
+
+
+def _number(tensor: StoredTensor) -> float:
+    with Path(tensor.file).open("rb") as file:
+        file.seek(tensor.offset)
+        data = file.read(tensor.length)
+    # bf16 is the upper half of an fp32.
+    form, data = ("<f", b"\0\0" + data) if tensor.dtype == "BF16" else (_NUMBER_FORMATS[tensor.dtype], data)
+    return float(struct.unpack(form, data)[0])
+
+
+def _layer(name: str, stem: str, factors: Weights) -> LoraLayer:
+    down, up, middle, alpha = map(factors.get, ("down", "up", "mid", "alpha"))
+    if not (down and up):
+        raise _damaged(name, f"{stem} lacks one of its two matrices.")
+    if min(len(down.shape), len(up.shape)) < 2 or not 0 < down.shape[0] == math.prod(up.shape[1:]):
+        raise _damaged(name, f"The matrices of {stem} do not fit each other: {down.shape} and {up.shape}.")
+    if alpha and (alpha.elements != 1 or alpha.dtype not in (*_NUMBER_FORMATS, "BF16")):
+        raise _damaged(name, f"The alpha of {stem} is not one number in a type that SD Kiln reads.")
+    role, found = next((role, found) for role, owner in _OWNERS.items() if (found := re.match(owner, stem)))
+    path = stem[found.end() :].removeprefix("base_model.model.").replace(".", "_")
+    return LoraLayer(stem, role, path, down, up, middle, alpha)
+
+
+def _family(name: str, header: Header) -> Family | None:
+    tensors = header.tensors
+    for pattern, what in _OTHER_FAMILIES:
+        if marker := next(filter(re.compile(pattern).search, tensors), None):
+            raise _other_family(name, what, f"It holds {marker}.")
+    # The UNet's conditioning tells the families apart. A first text encoder is 768 wide in both of ours.
+    for pattern, known in ((r"attn2.*to_[kv]", FAMILY_BY_CONTEXT_WIDTH), (r"^(lora_te_|text_encoder\.).*k_proj", {})):
+        reads_text = re.compile(rf"{pattern}.*(down|lora_A)\b").search
+        width = next((t.shape[1] for key, t in tensors.items() if reads_text(key) and len(t.shape) > 1), 0)
+        if width == 1024:
+            raise _other_family(name, "SD 2", "It takes text conditioning 1024 wide.")
+        if width == 1280:
+            raise _other_family(name, "the SDXL refiner", "It takes text conditioning 1280 wide.")
+        if width in known:
+            return known[width]
+    return next((family for family, sign in _SIGNS.items() if any(map(re.compile(sign).search, tensors))), None)
+
+
+def _other_family(name: str, what: str, evidence: str) -> UnusableModelError:
+    title, fix = f"{name} is a LoRA for {what}", "Download its SD 1.5 or SDXL version, whichever the checkpoint is."
+    return UnusableModelError("lora", "lora-family-unsupported", title, evidence, fix)
+
+
+def _other_kind(name: str, key: str, tensors: Weights, family: Family | None) -> UnusableModelError:
+    known = ((what, each) for pattern, what in _OTHER_KINDS for each in filter(re.compile(pattern).search, tensors))
+    what, key = next(known, ("a kind of LoRA", key))
+    title = f"{name} is {what} that SD Kiln cannot bake in"
+    fix = "Use a plain LoRA or LoCon, or merge this one into the checkpoint in another program and export that."
+    return UnusableModelError("lora", "lora-kind-unsupported", title, f"It holds {key}.", fix, family)
+
+
+def _damaged(name: str, evidence: str) -> UnusableModelError:
+    return UnusableModelError("lora", "lora-damaged", f"The LoRA {name} is damaged", evidence, DOWNLOAD_AGAIN)

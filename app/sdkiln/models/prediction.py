@@ -1,0 +1,88 @@
+"""What a model predicts. Run as an ordinary one, a v-prediction model draws noise."""
+
+import codecs
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from sdkiln.models.adjustments import PredictionChoice
+from sdkiln.models.header import Header
+from sdkiln.models.model import Model
+from sdkiln.models.sources import Source
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.model import Prediction
+
+YAML_LIMIT = 64 * 1024  # real ones have 2 to 4 KB
+_ZERO_SNR = {"_class_name": "EulerDiscreteScheduler", "rescale_betas_zero_snr": True, "timestep_spacing": "trailing"}
+_ZERO_SNR_KEYS = ("ztsnr", "zero_terminal_snr", "rescale_betas_zero_snr")
+_CODE = "prediction-set"
+_OVERRIDE = "If its pictures are noise, set --prediction."
+
+
+def with_stated_prediction(model: Model, header: Header, source: Source, file: str) -> Model:
+    """As the file's marker tensors, its metadata, or a YAML file of its name have it."""
+    marked, zero_snr = "v_pred" in header.tensors, "ztsnr" in header.tensors
+    is_v = marked or header.metadata.get("modelspec.prediction_type") in ("v", "v_prediction")
+    reason = "The file is marked so."
+    beside = (str(PurePosixPath(file).with_suffix(suffix)) for suffix in (".yaml", ".yml", ".YAML", ".YML"))
+    if config := next(filter(source.is_file, beside), None):
+        model, name = replace(model, files=[*model.files, config]), PurePosixPath(config).name
+        try:
+            yaml_v, yaml_zero_snr = read_yaml(source.head(config, YAML_LIMIT + 1))
+        except ValueError as error:
+            title = f"{name} cannot be read, so it is passed over"
+            model = model.noting(Finding("yaml-unreadable", "bad-model-file", title, f"{error}.", _OVERRIDE, "warning"))
+        else:
+            reason = reason if is_v else f"{name} says so."
+            is_v, zero_snr = is_v or yaml_v, zero_snr or yaml_zero_snr
+    # Zero terminal SNR leaves an epsilon model nothing to predict at its first step, so it counts only with v.
+    return _predicting(model, "v_prediction", zero_snr, reason) if is_v else model
+
+
+def with_chosen_prediction(model: Model, choice: PredictionChoice) -> Model:
+    zero_snr = choice == "v_prediction_ztsnr" or (choice == "v_prediction" and model.facts.zero_snr)
+    model = replace(model, notes=[note for note in model.notes if note.code not in (_CODE, "yaml-unreadable")])
+    return _predicting(model, "epsilon" if choice == "epsilon" else "v_prediction", zero_snr, "You chose that.")
+
+
+def read_yaml(data: bytes) -> tuple[bool, bool]:
+    """Whether a config of Stability's says v-prediction, and zero terminal SNR. Raises ValueError."""
+    import yaml
+
+    if len(data) > YAML_LIMIT:
+        raise ValueError(f"It is larger than {YAML_LIMIT // 1024} KB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\xa0", " ").rstrip("\0\x1a")
+    try:
+        config = yaml.load(text.expandtabs(2), yaml.BaseLoader)  # it makes nothing but text, lists and maps
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(" ".join(str(error).split())[:300]) from error
+    if not isinstance(settings := _at(config, "model", "params"), dict):
+        raise ValueError("It has no `params` under `model`")
+    stated, denoiser = _text(settings, "parameterization"), _at(settings, "denoiser_config", "params")
+    if stated not in ("", "eps", "v"):
+        raise ValueError(f"Its parameterization is {stated!r:.40}, and only `eps` and `v` are known")
+    is_v = stated == "v" or _text(denoiser, "scaling_config", "target").endswith(".vscaling")
+    zero_snr = any(_text(settings, key) in ("true", "yes", "on", "1") for key in _ZERO_SNR_KEYS)
+    return is_v, zero_snr or "zerosnr" in _text(denoiser, "discretization_config", "target")
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: Any, *keys: str) -> str:
+    found = _at(value, *keys)
+    return found.strip(" '\"\u2018\u2019\u201c\u201d").lower() if isinstance(found, str) else ""
+
+
+def _predicting(model: Model, prediction: Prediction, zero_snr: bool, reason: str) -> Model:
+    scheduler = model.facts.scheduler | {"prediction_type": prediction}
+    if zero_snr != model.facts.zero_snr:
+        scheduler |= _ZERO_SNR if zero_snr else {"rescale_betas_zero_snr": False}
+    what = "epsilon prediction" if prediction == "epsilon" else "v-prediction"
+    title = f"The model is run with {what}" + " and zero terminal SNR" * zero_snr
+    facts = replace(model.facts, prediction=prediction, scheduler=scheduler)
+    return replace(model, facts=facts).noting(Finding(_CODE, "harmless", title, reason, severity="info"))
