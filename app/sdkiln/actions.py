@@ -71,6 +71,8 @@ def start_rebuild(
     if options.on:
         return start_export(model, options, limits, host)
     plan = cleared_plan(model, options, limits, host)
+    if given.adjustments.loras or given.adjustments.vae:  # other weights are what was asked for
+        return queue_export(plan, limits)
     weights: dict[str, str] = {part.role: part.weights_sha256 for part in manifest.components}
     return queue_export(replace(plan, former_weights=weights), limits)
 
@@ -192,7 +194,7 @@ def _new_file(out: Path, usual_name: str, suffixes: tuple[str, ...]) -> Path:
 
 def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one_of_several: bool) -> Job:
     assert options.on
-    machine, (location, found) = parse_machine(options.on), find_model(model)
+    machine, (location, found) = parse_machine(options.on), find_model(model, options.adjustments)
     parse_sizes(options.sizes)
     require_writable(options.out or home())
     try:

@@ -71,12 +71,28 @@ class Agent:
                     return str(path.parent)
         return None
 
-    def start(self, job: str, order: Json, limits: Json, subject: str, key: str | None, again: bool) -> Json:
-        """Safe to repeat. `subject` is the model or export, inside the upload called `key` if there is one."""
+    def start(
+        self,
+        job: str,
+        order: Json,
+        limits: Json,
+        subject: str,
+        key: str | None,
+        companions: dict[str, list[str]],
+        again: bool,
+    ) -> Json:
+        """Safe to repeat. `subject` is the model or export, inside the upload called `key` if there is one.
+
+        `companions` has the upload's key and the name in it for each LoRA and VAE, by the caller's path.
+        """
         bounds = from_json(Limits, limits)
         if not self.knows(job):
             path = str(store.received_folder(key) / subject) if key else subject
-            started = _start(from_json(RemoteOrder, order), path, bounds)
+            places = {
+                place: str(inside_folder(store.received_folder(upload), name))
+                for place, (upload, name) in companions.items()
+            }
+            started = _start(from_json(RemoteOrder, order), path, places, bounds)
             self._note(job).parent.mkdir(parents=True, exist_ok=True)
             self._note(job).write_text(started.id)
         elif again:
@@ -155,7 +171,7 @@ class Agent:
         return Job(jobs_folder() / self._note(job).read_text())
 
 
-def _start(order: RemoteOrder, subject: str, limits: Limits) -> Job:
+def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Limits) -> Job:
     options = order.options
     if order.errand == "install":
         return actions.start_install(plan_install(options.target, detect_host()), limits)
@@ -166,9 +182,12 @@ def _start(order: RemoteOrder, subject: str, limits: Limits) -> Job:
     if order.picture:
         return actions.start_generate(subject, order.picture, limits, None, options.device, options.python)
     assert order.location
-    plan = actions.cleared_plan(subject, options, limits, detect_host())
-    # The recipe names the model as the caller knows it, so that the export can be made again there.
-    return actions.queue_export(replace(plan, recipe=replace(plan.recipe, model=order.location.text)), limits)
+    plan = actions.cleared_plan(
+        subject, replace(options, adjustments=options.adjustments.moved(places)), limits, detect_host()
+    )
+    # The recipe names the files as the caller knows them, so that the export can be made again there.
+    recipe = replace(plan.recipe, model=order.location.text, adjustments=options.adjustments)
+    return actions.queue_export(replace(plan, recipe=recipe), limits)
 
 
 def _attempt_start(journal: Path) -> int:

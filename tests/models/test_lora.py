@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from sdkiln.models.adjustments import Adjustments, Lora, parse_lora
 from sdkiln.models.inspection import inspect_model
@@ -68,6 +68,7 @@ def assert_both_routes_give(model, pipeline):
         ("sd15", "diffusers", ATTENTION),
         ("sd15", "processors", ATTENTION),
     ],
+    ids=lambda value: "" if "|" in value else value,
 )
 def test_two_loras_match_diffusers(tmp_path, tiny_folders, family, naming, layers):
     pipeline = tiny_pipeline(family)

@@ -43,7 +43,6 @@ def write_lora(path, pipeline, naming="kohya", layers=TRANSFORMER, seed=1, dtype
     for role in ("unet", "text_encoder", "text_encoder_2"):
         for name, layer in getattr(pipeline, role, torch.nn.Module()).named_modules():
             if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and re.search(layers, name):
-                name = name if role == "unet" else "text_model." + name.removeprefix("text_model.")
                 outputs, *rest = layer.weight.shape
                 rank = 2 if "resnets" in name else 4
                 down, up, alpha = _keys(naming, role, name, hasattr(pipeline, "text_encoder_2"))
@@ -55,6 +54,7 @@ def write_lora(path, pipeline, naming="kohya", layers=TRANSFORMER, seed=1, dtype
 
 
 def _keys(naming, role, name, is_xl):
+    name = name if role == "unet" else "text_model." + name.removeprefix("text_model.")
     if naming.startswith("kohya"):
         for ours, theirs in _ORIGINAL.items() if naming == "kohya-original" else ():
             name = name.replace(ours, theirs)
@@ -88,7 +88,7 @@ def assert_same_weights(model, pipeline, roles=("text_encoder", "text_encoder_2"
         module = getattr(pipeline, network.role.removesuffix("_decoder"))
         theirs = {weight_name(network, name): tensor for name, tensor in module.state_dict().items()}
         reader = WeightReader(model.parts[network.role].weights, network.title)
-        for name, parameter in empty_module(network).named_parameters():
-            name = weight_name(network, name)
+        for path, parameter in empty_module(network).named_parameters():
+            name = weight_name(network, path)
             ours = torch.from_numpy(reader.read(name, parameter.shape).astype("float32"))
             torch.testing.assert_close(ours, theirs[name].float(), msg=name)

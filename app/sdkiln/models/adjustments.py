@@ -39,6 +39,11 @@ class Adjustments:
         chosen = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) not in (None, [])}
         return replace(earlier, **chosen)
 
+    def moved(self, places: dict[str, str]) -> "Adjustments":
+        """With each file where `places` says that it is now."""
+        loras = [replace(lora, file=places[lora.file]) for lora in self.loras]
+        return replace(self, loras=loras, vae=self.vae and places[self.vae])
+
     def as_options(self) -> list[str]:
         """The same choices, as words of a command."""
         values: list[tuple[str, object]] = [("--lora", lora) for lora in self.loras]

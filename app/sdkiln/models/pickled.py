@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, UnusableModelError
 from sdkiln_backends.protocol.model import StoredTensor, Weights
@@ -68,6 +68,11 @@ def _view(storage: Any, start: Any, shape: Any, strides: Any, *rest: Any) -> _Vi
 
 
 class _Reader(pickle._Unpickler):  # the one in C sets aside as much memory as a damaged file asks for
+    # torch.save writes no byte arrays, and this one would be filled before its length is checked.
+    dispatch: ClassVar = {
+        code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]
+    }
+
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin-1")
         self.item_bytes: dict[str, int] = {}

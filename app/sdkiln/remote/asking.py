@@ -19,7 +19,7 @@ def remote_survey(address: str, device: str | None = None) -> Survey:
 
 def remote_preflight(address: str, model: str, options: ExportOptions, memory_limit: int | None = None) -> PlanReport:
     """Only the model's header goes there."""
-    location, found = find_model(model)
+    location, found = find_model(model, options.adjustments)
     given = {"location": location, "model": found, "options": options_for_far_side(options), "limit": memory_limit}
     return from_json(PlanReport, _ask(address, "preflight", **given))
 

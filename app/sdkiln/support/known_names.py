@@ -21,9 +21,8 @@ _VARIABLES: dict[str, Kind] = {
     **dict.fromkeys(("HOME", "USERPROFILE"), "HOME"),
 }
 _MODEL_KEYS = (
-    *("model", "models", "location", "download", "export", "exports", "destination"),
-    *("lora", "loras", "vae", "vae_name"),
-)
+    "model", "models", "location", "download", "export", "exports", "destination", "lora", "loras", "vae", "vae_name",
+)  # fmt: skip
 _NAMING_KEYS = (*_MODEL_KEYS, "text", "name", "entry", "path", "file", "folder", "repository")
 _HOST_KEYS = ("host", "hostname", "on", "remote", "address", "server", "ssh")
 _FOLDER_KEYS = ("folder", "root", "out", "cache", "home")

@@ -16,6 +16,7 @@ from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, Step
+from sdkiln.models.companions import companion_files
 from sdkiln.models.opening import PRACTICE, open_model
 from sdkiln.planning import estimates
 from sdkiln.planning.running import CannotRunError, runnable_export
@@ -38,6 +39,7 @@ from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.units import bytes_text
 
 _POLL_SECONDS = 0.4
+_SUBJECT = ""  # among the uploads, the model or export
 
 
 def remote_job(session: Session, work: Json) -> Result:
@@ -66,8 +68,9 @@ class _RemoteJob:
                 return Result(export, stored_check(export))
 
     def _run(self) -> Result:
-        connect, sources = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect"), self._sources()
-        size = sum(path.stat().st_size for path in sources.values())
+        connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
+        uploads = {place: files for place, files in {_SUBJECT: self._sources(), **self._companions()}.items() if files}
+        size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
         upload = Step(
             "upload", f"Send {bytes_text(size)} to {self._name}", estimates.download_cost(size).seconds, "upload"
         )
@@ -75,14 +78,14 @@ class _RemoteJob:
         back = [Step("bring-back", "Bring the export back", upload.seconds, "bring-back")] * (
             self._order.errand == "export"
         )
-        self._session.plan([connect, *[upload] * bool(sources), *[wait] * (self._order.errand != "add"), *back])
+        self._session.plan([connect, *[upload] * bool(uploads), *[wait] * (self._order.errand != "add"), *back])
         with self._doing(connect):
             self._connection.do(lambda link: None)
         keep_machine(self._order.machine)
         if self._order.errand == "add":
             return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
-        subject, key = self._send(upload, sources)
-        self._mirror = mirror = Mirror(self._session, self._start(subject, key), wait, back)
+        subject, keys = self._send(upload, uploads, size)
+        self._mirror = mirror = Mirror(self._session, self._start(subject, keys), wait, back)
         while not mirror.ending:
             self._connection.pause(_POLL_SECONDS)
             self._connection.do(mirror.refresh)
@@ -99,35 +102,55 @@ class _RemoteJob:
             return {}
         return {f"{location.name}/{name}": location.root / name for name in open_model(location).files}
 
-    def _send(self, step: Step, sources: dict[str, Path]) -> tuple[str, str | None]:
-        """Returns what the far side calls the model or export, and the key of the upload that holds it."""
+    def _companions(self) -> dict[str, dict[str, Path]]:
+        """Each LoRA and VAE is an upload of its own, so that trying another does not send the model again."""
+        named = companion_files(self._order.options.adjustments)
+        return {
+            place: {path.relative_to(Path(place).parent).as_posix(): path for path in paths}
+            for place, paths in named.items()
+        }
+
+    def _send(self, step: Step, uploads: dict[str, dict[str, Path]], total: int) -> tuple[str, dict[str, str]]:
+        """Returns what the far side calls the model or export, and the key of each upload."""
         order, do = self._order, self._connection.do
-        if not sources:
-            return order.location.text if order.location else "", None
+        named_there = order.location.text if order.location else ""
+        if not uploads:
+            return named_there, {}
         manifest = (order.export / MANIFEST_NAME).read_text("utf-8") if order.export else None
         there = do(lambda link: link.ask("export_with", manifest=manifest)) if manifest else None
         if there or do(lambda link: link.ask("knows", job=self._job.id)):
             self._session.reuse(step)
-            return there or "", None
-        total = max(1, sum(path.stat().st_size for path in sources.values()))
+            return there or "", {}
+        keys, before = {}, 0
         with self._doing(step):
-            files = {
-                name: transfer.file_record(path, lambda done: self._moved("Read", done, total, weight=0))
-                for name, path in sources.items()
-            }
-            do(lambda link: transfer.upload(link, files, sources, lambda done: self._moved("Sent", done, total)))
-        subject = f"{order.location.name}/{order.location.entry}" if order.location else "export"
-        return subject, transfer.folder_key(files)
+            for place, sources in uploads.items():
+                keys[place] = self._upload(sources, before, max(1, total))
+                before += sum(path.stat().st_size for path in sources.values())
+        if _SUBJECT not in uploads:
+            return named_there, keys
+        return f"{order.location.name}/{order.location.entry}" if order.location else "export", keys
 
-    def _start(self, subject: str, key: str | None) -> int:
+    def _upload(self, sources: dict[str, Path], before: int, total: int) -> str:
+        files = {
+            name: transfer.file_record(path, lambda done: self._moved("Read", before + done, total, weight=0))
+            for name, path in sources.items()
+        }
+        self._connection.do(
+            lambda link: transfer.upload(link, files, sources, lambda done: self._moved("Sent", before + done, total))
+        )
+        return transfer.folder_key(files)
+
+    def _start(self, subject: str, keys: dict[str, str]) -> int:
         """Returns where the far journal's latest attempt begins."""
         order, tries = self._job.order(), itertools.count()
         sent = replace(self._order, options=options_for_far_side(self._order.options))
 
+        companions = {place: [key, Path(place).name] for place, key in keys.items() if place != _SUBJECT}
+
         def start(link: Link) -> Json:
-            given = {"order": sent, "limits": order.limits, "subject": subject, "key": key}
+            given = {"order": sent, "limits": order.limits, "subject": subject, "key": keys.get(_SUBJECT)}
             # A job that ended while the link was down is not run again.
-            answer: Json = link.ask("start", job=self._job.id, again=not next(tries), **given)
+            answer: Json = link.ask("start", job=self._job.id, companions=companions, again=not next(tries), **given)
             return answer
 
         started = self._connection.do(start)
