@@ -20,12 +20,15 @@ from PySide6.QtWidgets import QApplication, QDialog, QMenu, QWidget
 from sdkiln.gui.application import open_window
 from sdkiln.gui.export.size_tiles import CustomSize
 from sdkiln.gui.unexpected import UnexpectedErrors
+from sdkiln.jobs.listing import list_jobs
+from sdkiln.support.making import make_bundle, save_bundle
 from sdkiln.system.processes import command_line
 from sdkiln.system.settings import Appearance
 from sdkiln_resources import PRACTICE_MODEL
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 IN_DOCS = {"export-light": "window", "job-running-dark": "job", "drawn-light": "library", "compared-dark": "compare"}
+FAILED_BUILD = "Exporting the UNet\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB\n"
 PROMPTS = ("a yellow triangle", "a green circle", "a purple square", "a blue triangle")
 STALLING = (
     "import time; print('Compiling the UNet'); print('FutureWarning: `torch_dtype` is deprecated'); time.sleep(600)"
@@ -165,6 +168,16 @@ class Tour:
         library.search.setText("nothing")
         self.shot("library-no-match")
 
+    def support_page(self) -> None:
+        log, bundle = self._home / "build.log", self._home / "bundle.zip"
+        log.write_text(FAILED_BUILD)
+        save_bundle(make_bundle(list_jobs()[1].job), bundle)
+        self.window.show_page("support")
+        for name, paths in (("log", [log]), ("bundle", [bundle]), ("two-bundles", [bundle, bundle])):
+            self.window.support.open_paths(paths)
+            pause(1500)
+            self.shot(f"support-{name}")
+
     def the_rest(self) -> None:
         machine = self.window.machine
         self.window.show_page("machine")
@@ -197,6 +210,7 @@ def main() -> None:
             tour.export_page,
             tour.jobs_page,
             tour.library_page,
+            tour.support_page,
             tour.the_rest,
         )
         for part in every if review else [tour.main_journey]:

@@ -22,7 +22,13 @@ _COLLECTING_MS, _PREPARING_MS = 2000, 100
 
 def run_window() -> int:
     application, window = open_window()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's event loop would swallow Ctrl-C
+
+    def end(*_: object) -> None:
+        window.close()
+        application.exit()
+
+    for number in (signal.SIGINT, signal.SIGTERM):  # an orderly end, which the next start does not take for a crash
+        signal.signal(number, end)
     UnexpectedErrors(window).install()
     window.offer_bundle_after_a_crash()
     with watch_window():

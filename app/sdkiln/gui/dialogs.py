@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QGuiApplication, QShowEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QPushButton, QWidget
 
@@ -23,6 +23,12 @@ class Dialog(QDialog):
         if not self.testAttribute(Qt.WidgetAttribute.WA_Resized) and self.hasHeightForWidth():
             self.resize(self.width(), self.heightForWidth(self.width()))  # Qt measures wrapped text at a narrower width
         super().showEvent(event)
+
+    def event(self, event: QEvent) -> bool:
+        handled = super().event(event)
+        if event.type() == QEvent.Type.LayoutRequest and self.isVisible():  # as when a refusal appears in it
+            self.resize(self.width(), max(self.height(), self.body.minimumHeightForWidth(self.width())))
+        return handled
 
     def add_buttons(self, *buttons: QWidget) -> None:
         """At the bottom right. A primary one answers to Enter."""

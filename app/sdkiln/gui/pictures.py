@@ -107,3 +107,4 @@ class PictureView(QWidget):
             place = QRect(self.rect().topLeft(), self.image.size().scaled(room, Qt.AspectRatioMode.KeepAspectRatio))
             place.moveCenter(self.rect().center())
             paint_cover(painter, place, self.image)
+            paint_box(painter, place, "", "line", radius=7)

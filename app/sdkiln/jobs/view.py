@@ -26,6 +26,12 @@ _STATE_TEXTS: dict[State, str] = {
 _OUTCOMES = {"hang": "stuck", "host-memory": "out-of-memory"}
 
 
+def rounded_time(seconds: float) -> str:
+    """No finer than an estimate deserves."""
+    coarseness = 5 if seconds < 90 else 60
+    return duration_text(max(1, round(seconds / coarseness)) * coarseness).replace(".0", "").removesuffix(" 0 s")
+
+
 @dataclass(frozen=True)
 class Step:
     id: str
@@ -125,9 +131,7 @@ class JobView:
         left = self.seconds_left
         if left is None:
             return f"{self.overall:.0%}"
-        coarseness = 5 if left < 90 else 60
-        rounded = duration_text(max(1, round(left / coarseness)) * coarseness).replace(".0", "").removesuffix(" 0 s")
-        return f"{self.overall:.0%}, about {rounded} left"
+        return f"{self.overall:.0%}, about {rounded_time(left)} left"
 
     @property
     def resources(self) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from sdkiln.gui.widgets import PAGE_MARGIN, Frame, Line, Text, button, column, plain_tip, row, stack
+from sdkiln.jobs.view import rounded_time
 from sdkiln.planning.preflight import PlanReport
-from sdkiln_backends.protocol.units import bytes_text, duration_text
+from sdkiln_backends.protocol.units import bytes_text
 
 _FIGURES = {"seconds": "Time", "memory_bytes": "Memory", "device_memory_bytes": "Device memory", "disk_bytes": "Disk"}
 _ROUGH = "A rough figure: it rests on public reports, until this machine has run the steps."
@@ -40,8 +41,3 @@ class Footer(Frame):
             self._cells[name].setVisible(bool(amount))
         self._estimates.show()
         self.note.say("")
-
-
-def rounded_time(seconds: float) -> str:
-    coarseness = 5 if seconds < 90 else 60
-    return duration_text(max(1, round(seconds / coarseness)) * coarseness).replace(".0", "").removesuffix(" 0 s")

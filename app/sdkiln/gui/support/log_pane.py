@@ -2,22 +2,20 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QMimeData, QTimer, Signal
+from PySide6.QtCore import QMimeData, Qt, QTimer, Signal
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from sdkiln.diagnosis.explain import Explanation, explain_text
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.theme import fixed_font
-from sdkiln.gui.widgets import Text, button, column, scrolling
+from sdkiln.gui.theme import fixed_font, font
+from sdkiln.gui.widgets import EmptyState, Text, button, column, scrolling
 from sdkiln_backends.protocol.findings import Finding
 
 _LONGEST_SHOWN = 300_000
 _TYPING_PAUSE_MS = 200
-_INVITATION = (
-    "Paste a log here, or drop a log or a bundle.\n\nIt can be from TensorRT, the A1111 or ComfyUI add-ons, Neuron, "
-    "torch.compile, TVM or an ONNX export. It stays on this machine."
-)
+_INVITATION = "Paste a log here, or drop a log or a bundle"
+_SOURCES = "From TensorRT, the A1111 or ComfyUI add-ons, Neuron, torch.compile, TVM or ONNX. It stays on this machine."
 
 
 def local_files(data: QMimeData) -> list[Path]:
@@ -29,9 +27,16 @@ class PasteBox(QPlainTextEdit):
     too_long_to_show = Signal(str)
 
     def __init__(self) -> None:
-        super().__init__(placeholderText=_INVITATION, tabChangesFocus=True)
+        super().__init__(tabChangesFocus=True)
         self.setAccessibleName("A log to explain")
         self.setFont(fixed_font())
+        invitation = EmptyState("file", _INVITATION, _SOURCES)
+        for label in (invitation.title, invitation.text):
+            label.setFont(font())
+        invitation.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.viewport().setLayout(column(invitation))
+        self.setAccessibleDescription(_INVITATION)
+        self.textChanged.connect(lambda: invitation.setVisible(self.document().isEmpty()))
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
         return source.hasUrls() or source.hasText()
