@@ -7,7 +7,7 @@ from typing import NoReturn
 from sdkiln.cli.output import Answer
 from sdkiln_backends.protocol.findings import failure
 
-MODEL_HELP = "a .safetensors file, a diffusers folder, a Hugging Face id or link, or `practice`"
+MODEL_HELP = "a .safetensors or .ckpt file, a diffusers folder, a Hugging Face id or link, or `practice`"
 EXPORT_HELP = "the export's folder"
 JOB_HELP = "its id, or the end of it"
 
