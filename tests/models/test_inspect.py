@@ -82,6 +82,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content, kind, words):
         ({FIRST: [320, 9, 3, 3], TO_K: [640, 768]}, "checkpoint", "sd15", "inpainting"),
         ({FIRST: [384, 4, 3, 3], TO_K: [640, 1280], SIZES: [8, 2560]}, "checkpoint", "sdxl", "refiner"),
         ({FIRST: [320, 4, 3, 3], TO_K: [640, 2048], SIZES: [8, 2816], "edm_mean": [4]}, "checkpoint", "sdxl", "EDM"),
+        ({FIRST: [320, 4, 3, 3], TO_K: [640, 768], f"{UNET}a.scale_weight": []}, "checkpoint", "sd15", "scales"),
         ({FIRST: [320, 4, 3, 3], TO_K: [640, 4096]}, "unknown", None, "4096 wide"),
         ({FIRST: [320, 4, 3, 3], TO_K: [640, 2048], SIZES: [8, 5632]}, "unknown", None, "no model that SD Kiln knows"),
         ({"bert.pooler.dense.weight": [8, 8]}, "unknown", None, "bert.pooler"),

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from sdkiln.models.adjustments import Adjustments, Lora, parse_lora
 from sdkiln.models.inspection import inspect_model
@@ -157,6 +157,12 @@ def test_what_cannot_be_applied_whole_is_refused_by_name(tmp_path, tiny_folders,
         baked(tiny_folders["sd15"], (path, 1))
     assert refusal.value.finding.code == code
     assert bool(inspect_model(str(path)).layers) == (code in ("lora-family-different", "lora-misfit"))
+
+
+def test_a_quantised_lora_is_refused(tmp_path):
+    tensors = {name: torch.zeros(shape, dtype=torch.int8) for name, shape in pair(TO_Q).items()}
+    save_file(tensors, tmp_path / "small.safetensors")
+    assert "quantised" in inspect_model(str(tmp_path / "small.safetensors")).findings[0].evidence
 
 
 @needs_real_layouts

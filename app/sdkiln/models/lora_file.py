@@ -132,6 +132,8 @@ def _layer(name: str, stem: str, factors: Weights) -> LoraLayer:
         raise _damaged(name, f"{stem} lacks one of its two matrices.")
     if min(len(down.shape), len(up.shape)) < 2 or not 0 < down.shape[0] == math.prod(up.shape[1:]):
         raise _damaged(name, f"The matrices of {stem} do not fit each other: {down.shape} and {up.shape}.")
+    if not all("F" in factor.dtype for factor in (down, middle or down, up)):
+        raise _other_kind(name, f"{stem}, which is quantised", {}, None)
     if alpha and (alpha.elements != 1 or alpha.dtype not in (*_NUMBER_FORMATS, "BF16")):
         raise _damaged(name, f"The alpha of {stem} is not one number in a type that SD Kiln reads.")
     role, found = next((role, found) for role, owner in _OWNERS.items() if (found := re.match(owner, stem)))

@@ -20,6 +20,11 @@ _OTHER_FAMILIES = (
     (r"clip_txt_mapper|effnet_mapper", "a Stable Cascade model"),
     (r"\.time_stack\.", "a Stable Video Diffusion model"),
 )
+# Read as ordinary ones, these would load and draw noise.
+_OTHER_VARIANTS = (
+    (r"^edm_(vpred\.|mean$)", "a model with an EDM noise schedule, like CosXL or Playground 2.5"),
+    (r"\.(scale_weight|weight_scale|absmax)$", "a quantised model whose weights have separate scales"),
+)
 _FIRST_LAYER = f"{UNET_PREFIX}input_blocks.0.0.weight"
 _LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)|^lycoris_"
 _LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for, and add this with --lora."
@@ -59,9 +64,9 @@ def checkpoint_family(name: str, header: Header) -> Family:
     if first_layer and len(first_layer.shape) == 4:
         family = _unet_family(name, tensors)
         require_txt2img_channels(name, first_layer.shape[1], family)
-        if marker := _find(r"^edm_(vpred\.|mean$)", tensors):
-            what = "a model with an EDM noise schedule, like CosXL or Playground 2.5"
-            raise other_variant(name, what, f"It holds {marker}.", family)
+        for pattern, what in _OTHER_VARIANTS:
+            if marker := _find(pattern, tensors):
+                raise other_variant(name, what, f"It holds {marker}.", family)
         return family
     for pattern, kind, what in _OTHER_KINDS:
         if marker := _find(pattern, tensors):
