@@ -1,0 +1,91 @@
+"""Under the model: its LoRAs, and the choices that its own files usually make."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from sdkiln.gui.export.lora_list import LoraList
+from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
+from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.inspection import Inspection
+from sdkiln.system.paths import typed_path
+
+_TITLE = "VAE, clip skip and prediction"
+_WEIGHTS = "Weights (*.safetensors *.ckpt *.pt *.bin);;All files (*)"
+_PREDICTIONS: dict[str, object] = {
+    "As its files say": None,
+    "Epsilon": "epsilon",
+    "v-prediction": "v_prediction",
+    "v-prediction, zero terminal SNR": "v_prediction_ztsnr",
+}
+_DISTILLATIONS: dict[str, object] = {
+    "As its name says": None,
+    "No": "none",
+    "Turbo": "turbo",
+    "Lightning": "lightning",
+    "LCM": "lcm",
+}
+_CLIP_SKIPS: dict[str, object] = {"The usual": None, **{str(skip): skip for skip in range(1, 13)}}
+
+
+class AdjustmentPanel(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own")
+        self.clip_skip, self.prediction = combo("Clip skip", _CLIP_SKIPS), combo("Prediction", _PREDICTIONS)
+        self.distilled = combo("Few-step model", _DISTILLATIONS)
+        self._boxes = (self.clip_skip, self.prediction, self.distilled)
+        self.toggle = button(_TITLE, lambda: self.unfold(self._fields.isHidden()), icon="closed", look="quiet")
+        vae = labelled(row(self.vae, button("Choose…", self._browse_vae), stretched=0), "VAE")
+        self._fields = card(vae, row(*map(labelled, self._boxes), even=True, spacing=12), spacing=10)
+        self._fields.hide()
+        add = button("Add LoRA…", self._browse_loras, icon="plus", look="quiet")
+        self.setLayout(column(self.loras, row(add, self.toggle), self._fields, spacing=4))
+        for signal in (self.loras.changed, self.vae.textChanged, *(box.currentIndexChanged for box in self._boxes)):
+            signal.connect(self._changed)
+
+    @property
+    def chosen(self) -> Adjustments:
+        return Adjustments(
+            loras=self.loras.loras,
+            vae=str(typed_path(self.vae.text())) if self.vae.text().strip() else None,
+            prediction=self.prediction.currentData(),
+            clip_skip=self.clip_skip.currentData(),
+            distilled=self.distilled.currentData(),
+        )
+
+    def follow(self, model: str, found: Inspection | None) -> None:
+        usable = found is not None and found.usable
+        self.loras.match(model if usable else None)
+        if found and usable and "vae_decoder" not in found.parts:
+            self.unfold(True)
+
+    def take(self, path: Path, found: Inspection) -> bool:
+        """False for a file that is neither a LoRA nor a VAE."""
+        if found.kind == "lora":
+            self.loras.add(path)
+        elif found.kind == "vae":
+            self.vae.setText(str(path))
+            self.unfold(True)
+        return found.kind in ("lora", "vae")
+
+    def unfold(self, shown: bool) -> None:
+        self._fields.setVisible(shown)
+        self.toggle.relabel(self.toggle.accessibleName(), "open" if shown else "closed")
+
+    def _changed(self) -> None:
+        count = sum(box.currentIndex() > 0 for box in self._boxes) + bool(self.vae.text().strip())
+        self.toggle.relabel(f"{_TITLE} ({count} set)" if count else _TITLE)
+        self.changed.emit()
+
+    def _browse_loras(self) -> None:
+        start = str(self.loras.rows[-1].file.parent) if self.loras.rows else ""
+        for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", start, _WEIGHTS)[0]:
+            self.loras.add(Path(chosen))
+
+    def _browse_vae(self) -> None:
+        if chosen := QFileDialog.getOpenFileName(self, "Choose a VAE", self.vae.text(), _WEIGHTS)[0]:
+            self.vae.setText(str(Path(chosen)))
