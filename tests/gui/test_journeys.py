@@ -7,7 +7,6 @@ from sdkiln.gui.library import stage
 from sdkiln.jobs.listing import job_state
 from sdkiln.system.processes import command_line
 from tests.gui.driving import centre_colour, codes, drop, named, words
-from tests.support.checkpoints import write_header
 from tests.support.drills import command
 from tests.support.pictures import psnr, subject_colour
 
@@ -69,11 +68,12 @@ def test_first_export_to_picture_then_prompts_and_a_comparison(demo, app, window
 
 def test_a_bad_file_is_named_at_once_and_its_name_stays_text(window, click, until, tmp_path):
     page = window.export
-    drop(window, write_header(tmp_path / "&lt;b&gt;bold.safetensors", {"lora_unet_x.lora_down.weight": [4, 4]}))
+    (saved := tmp_path / "&lt;b&gt;bold.safetensors").write_text("<html><b>Sign in</b></html>")
+    drop(window, saved)
     until(lambda: page.model.inspection)
-    assert page.model.name.text() == "&lt;b&gt;bold.safetensors is a LoRA, not a checkpoint"
+    assert page.model.name.text() == "&lt;b&gt;bold.safetensors is a web page saved under the model's name"
     assert page.model.name.textFormat() == Qt.TextFormat.PlainText
-    assert "Choose the checkpoint" in page.model.note.text()
+    assert "<b>Sign in</b>" in page.model.note.text()
     assert not page.footer.export.isEnabled()
     click(page.model.practice)
     until(page.footer.export.isEnabled)
