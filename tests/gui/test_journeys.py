@@ -70,7 +70,7 @@ def test_a_bad_file_is_named_at_once_and_its_name_stays_text(window, click, unti
     page = window.export
     (saved := tmp_path / "&lt;b&gt;bold.safetensors").write_text("<html><b>Sign in</b></html>")
     drop(window, saved)
-    until(lambda: page.model.inspection)
+    until(lambda: page.model.inspection and not page.model.usable)
     assert page.model.name.text() == "&lt;b&gt;bold.safetensors is a web page saved under the model's name"
     assert page.model.name.textFormat() == Qt.TextFormat.PlainText
     assert "<b>Sign in</b>" in page.model.note.text()

@@ -77,6 +77,12 @@ def test_a_rebuild_keeps_the_choices(app, baked):
     assert [lora["strength"] for lora in manifest_of(baked.export)["model"]["loras"]] == [0.4, -0.1]
 
 
+@pytest.mark.slow
+def test_compare_gives_pytorch_the_same_choices(app, baked):
+    both = app("compare", baked.export, "--steps", 2, "--seed", 1).ok().json
+    assert psnr(both["engines"]["picture"]["path"], both["pytorch"]["picture"]["path"]) >= 50
+
+
 def test_a_bundle_names_neither_file(app, baked, tmp_path):
     app("bundle", baked.json["job"], "--out", tmp_path / "b.zip").ok()
     text = "".join(map(str, members((tmp_path / "b.zip").read_bytes()).values())).lower()

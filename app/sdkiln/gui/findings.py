@@ -18,6 +18,10 @@ _FIELDS = {
     "--on HOST": "Add a machine",
     "--precision": "the precision",
     "--vae-precision": "the VAE precision",
+    "--vae": "the VAE field",
+    "--lora": "Add LoRA",
+    "--prediction": "the prediction",
+    "--distilled none": "Few-step model to No",
 }
 
 
@@ -53,7 +57,7 @@ class Notice(Frame):
         return self
 
     def show_finding(self, finding: Finding) -> "Notice":
-        fix = "\n".join(map(_in_the_windows_words, finding.fix.split("\n")))
+        fix = "\n".join(map(in_the_windows_words, finding.fix.split("\n")))
         fix = f"What to do: {fix}" if fix and finding.severity == "error" else fix
         return self.say(finding.severity, finding.title, finding.evidence, fix)
 
@@ -87,7 +91,7 @@ class FindingList(QWidget):
         self.show_findings([])
 
 
-def _in_the_windows_words(advice: str) -> str:
+def in_the_windows_words(advice: str) -> str:
     """An option becomes the name of its field, unless the line gives a command to type."""
     for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
         advice = advice.replace(f" ({option})", "").replace(option, field)

@@ -156,7 +156,12 @@ class MainWindow(QMainWindow):
             self.show_export(folder)
         else:
             self.show_page("export")
-            self.export.model.choose(str(path or (url.toString() if url else event.mimeData().text())))
+            if path:
+                self.export.take_files(
+                    [Path(each.toLocalFile()) for each in event.mimeData().urls() if each.isLocalFile()]
+                )
+            else:
+                self.export.model.choose(url.toString() if url else event.mimeData().text())
 
     def _connect(self) -> None:
         self.sidebar.page_chosen.connect(self.show_page)

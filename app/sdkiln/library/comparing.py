@@ -9,13 +9,12 @@ from sdkiln.hardware.detect import detect_host
 from sdkiln.jobs.job import Job, create_job
 from sdkiln.jobs.queue import submit
 from sdkiln.models.opening import find_model
-from sdkiln.planning.recipe import Recipe
+from sdkiln.planning.rebuild import recipe_of
 from sdkiln.planning.running import PictureOptions, picture_settings, runnable_export
 from sdkiln.supervision.limits import Limits
 from sdkiln.work.compare import ComparePlan
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.manifest import read_manifest, require_files
-from sdkiln_backends.protocol.records import from_json
 
 _FEWEST_STEPS = 2  # the first step also warms up, so it is not timed
 
@@ -32,10 +31,13 @@ def start_compare(
     if settings.steps < _FEWEST_STEPS:
         title, fix = "A speed cannot be measured in one step", f"Choose {_FEWEST_STEPS} steps or more."
         raise failure("argument-invalid", "configuration", title, fix=fix)
-    recipe = from_json(Recipe, manifest.recipe)
+    recipe = recipe_of(folder, manifest)
     try:
         location, _ = find_model(model or recipe.model, recipe.adjustments)
     except KilnError as error:
+        if error.finding.code in ("lora-not-found", "vae-not-found"):
+            fix = "PyTorch needs it, since the export was made with it. Put it back there."
+            raise KilnError(replace(error.finding, fix=fix)) from error
         if model or error.finding.code != "model-not-found":
             raise
         title = f"PyTorch needs the model {manifest.model.name}, which is no longer where it was"

@@ -65,7 +65,9 @@ def _walk(folder: Path, source: str, seen: set[object], depth: int = 0) -> Itera
         with contextlib.suppress(OSError):
             if child.is_dir():
                 yield from _walk(Path(child.path), source, seen, depth + 1)
-            elif (stem := name.removesuffix(".safetensors")) != name and not stem.endswith(".vae"):
+            elif (stem := name.removesuffix(".safetensors").removesuffix(".ckpt")) != name and not stem.endswith(
+                ".vae"
+            ):
                 target = os.path.realpath(child.path) if child.is_symlink() else os.path.join(real, child.name)  # noqa: PTH118
                 if os.path.normcase(target) not in seen:
                     seen.add(os.path.normcase(target))

@@ -36,7 +36,7 @@ def read_companion(path: Path) -> Header:
 def _weights(place: Path, what: str, usual_names: tuple[str, ...]) -> Path:
     if found := next(filter(os.path.isfile, (place, *(place / name for name in usual_names))), None):
         return found
-    fix = f"Give --{what.lower()} the path of a file on this machine, with quotes around one that has spaces."
+    fix = f"It must be a file on this machine. Check the path, or name it again with --{what.lower()}."
     raise failure(f"{what.lower()}-not-found", "model-access", f"There is no {what} at {place}", fix=fix)
 
 

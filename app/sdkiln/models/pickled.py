@@ -168,4 +168,6 @@ def _stored(view: _View, places: _Places, path: Path) -> StoredTensor:
         raise ValueError("A tensor is larger than its storage")
     in_order = all(side < 2 or step == math.prod(view.shape[axis + 1 :]) for axis, (side, step) in enumerate(sides))
     strides = () if in_order else view.strides
-    return StoredTensor(str(path), offset + view.start * item_bytes, length, view.dtype, view.shape, strides=strides)
+    return StoredTensor(
+        str(path), offset + view.start * item_bytes, length, str(view.dtype), view.shape, strides=strides
+    )

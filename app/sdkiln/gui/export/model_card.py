@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.export.gallery import Gallery
+from sdkiln.gui.findings import in_the_windows_words
 from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, row, stack
@@ -70,7 +71,7 @@ class ModelCard(QWidget):
         self._inspect()
 
     def browse_file(self) -> None:
-        kinds = "Checkpoints (*.safetensors);;All files (*)"
+        kinds = "Checkpoints (*.safetensors *.ckpt);;All files (*)"
         if chosen := QFileDialog.getOpenFileName(self, "Choose a checkpoint", self.field.text(), kinds)[0]:
             self.choose(str(Path(chosen)))
 
@@ -129,7 +130,10 @@ class ModelCard(QWidget):
 
     def _refuse(self, finding: Finding) -> None:
         self._say(
-            finding.title, "Cannot be exported", "error", "\n".join(filter(None, (finding.evidence, finding.fix)))
+            finding.title,
+            "Cannot be exported",
+            "error",
+            "\n".join(filter(None, (finding.evidence, in_the_windows_words(finding.fix)))),
         )
 
     def _say(self, name: str, label: str, tone: str, note: str) -> None:
@@ -141,4 +145,4 @@ class ModelCard(QWidget):
 
 def _short_name(text: str) -> str:
     last = unquoted(text).replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return last.removesuffix(".safetensors").removeprefix("models--").replace("--", "/")
+    return last.removesuffix(".safetensors").removesuffix(".ckpt").removeprefix("models--").replace("--", "/")

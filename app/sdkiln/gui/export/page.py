@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
@@ -11,6 +12,7 @@ from PySide6.QtWidgets import QWidget
 
 from sdkiln.exports.cache_limit import clear_cache
 from sdkiln.gui.background import Background
+from sdkiln.gui.export.adjustment_panel import AdjustmentPanel
 from sdkiln.gui.export.advanced import Advanced
 from sdkiln.gui.export.footer import Footer
 from sdkiln.gui.export.model_card import ModelCard
@@ -25,6 +27,7 @@ from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import PAGE_MARGIN, Text, button, column, page_header, row, scrolling, stack
 from sdkiln.jobs.job import Job
+from sdkiln.models.inspection import Inspection, inspect_model
 from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.preflight import PlanReport, Remedy
 from sdkiln.planning.recipe import ExportOptions
@@ -33,7 +36,7 @@ from sdkiln_backends.protocol.findings import Finding, KilnError
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
 _GUTTER = 104
-_ALREADY_SHOWN = ("practice-model", "target-chosen")  # by the cards
+_ALREADY_SHOWN = ("practice-model", "target-chosen", "lora-applied", "vae-replaced")  # by the cards
 
 
 class ExportPage(QWidget):
@@ -41,13 +44,15 @@ class ExportPage(QWidget):
         super().__init__()
         self._shell, self._knowledge = shell, knowledge
         self._planning, self._starting = Background(self), Background(self)
+        self._sorting = Background(self)
         self._remembered_sizes, self._submitting = remembered.get("sizes", ""), False
         self.plan: PlanReport | None = None
         self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
         self.place, self.findings, self.advanced = PlaceBar(shell, knowledge), FindingList(), Advanced()
+        self.adjustments = AdjustmentPanel()
         self.footer = Footer(self._start, self._copy, self._show_steps)
         self._scroll = scrolling(
-            _section("1", "Model", "SD 1.5 or SDXL", self.model),
+            _section("1", "Model", "SD 1.5 or SDXL", stack(self.model, self.adjustments, spacing=4)),
             _section("2", "Size", "One or several", self.sizes),
             _section("3", "Target", "Where it runs", stack(self.targets, self.place, spacing=6)),
             _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
@@ -65,7 +70,7 @@ class ExportPage(QWidget):
         self.targets.picked = remembered.get("target", "")
         self.advanced.out.setText(remembered.get("out", ""))
         self.model.changed.connect(self._model_changed)
-        for part in (self.sizes, self.targets, self.advanced):
+        for part in (self.adjustments, self.sizes, self.targets, self.advanced):
             part.changed.connect(self._replan)
         self.advanced.unfolded.connect(lambda: self._bring_into_sight(self.advanced))
         self.place.changed.connect(self._place_changed)
@@ -85,9 +90,23 @@ class ExportPage(QWidget):
         options = ExportOptions(
             target, list(map(str, self.sizes.chosen)), device=self.place.device, on=self.place.address
         )
+        options = replace(options, adjustments=self.adjustments.chosen)
         return ExportRequest(self.model.text, self.advanced.added_to(options), self.advanced.limits.texts())
 
+    def take_files(self, paths: list[Path]) -> None:
+        """LoRAs and VAEs join the model. Of anything else, the first becomes the model."""
+
+        def place(inspected: list[Inspection]) -> None:
+            others = [
+                path for path, found in zip(paths, inspected, strict=True) if not self.adjustments.take(path, found)
+            ]
+            if others:
+                self.model.choose(str(others[0]))
+
+        self._sorting.run(lambda: [inspect_model(str(path)) for path in paths], place, self._shell.refused.emit)
+
     def _model_changed(self) -> None:
+        self.adjustments.follow(self.model.text, self.model.inspection)
         if (found := self.model.inspection) and found.usable and found.family:
             self.sizes.offer(usual_sizes(found.family, found.practice))
             with contextlib.suppress(KilnError):
@@ -156,7 +175,9 @@ class ExportPage(QWidget):
         self, findings: list[Finding], buttons: Callable[[Finding], list[QWidget]], blocked: bool
     ) -> None:
         self.findings.show_findings(findings, buttons)
-        if blocked and not self.advanced.isAncestorOf(self.focusWidget() or self):
+        if blocked and not any(
+            part.isAncestorOf(self.focusWidget() or self) for part in (self.advanced, self.adjustments)
+        ):
             self._bring_into_sight(self.findings)
 
     def _bring_into_sight(self, widget: QWidget) -> None:

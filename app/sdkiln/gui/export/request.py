@@ -47,6 +47,7 @@ class ExportRequest:
             **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
         }
         words = [word for flag, value in values.items() if value for word in (flag, value)]
+        words += options.adjustments.as_options()
         words += ["--no-check"] * (not options.check) + ["--force"] * options.force
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *words)

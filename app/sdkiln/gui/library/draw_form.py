@@ -36,6 +36,7 @@ class DrawForm(QWidget):
 
     def prepare(self, manifest: Manifest) -> None:
         self.prompt.setPlainText(manifest.model.check_prompt)
+        self.steps.setValue(manifest.model.steps or DEFAULT_STEPS)
         self.guidance.setValue(manifest.model.guidance)
         self.sizes.clear()
         self.sizes.addItems(list(map(str, manifest.sizes)))
