@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from sdkiln.cli.output import Answer
 from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 
 MODEL_HELP = "a .safetensors or .ckpt file, a diffusers folder, a Hugging Face id or link, or `practice`"
 EXPORT_HELP = "the export's folder"
@@ -41,3 +42,22 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
     add("--stall-after", metavar="SECONDS", help="no progress and no activity for this long is stuck; by default 120")
     add("--give-up-after", metavar="TIME", help="stop even a busy step after this long without progress, as in 45m")
     add("--memory-limit", metavar="SIZE", help="stop a step that needs more, as in 12G")
+
+
+def add_picture_options(parser: argparse.ArgumentParser) -> None:
+    """The export, and all about the picture but its prompt."""
+    add = parser.add_argument
+    add("export", metavar="EXPORT", help=EXPORT_HELP)
+    add("--negative-prompt", help="what to avoid")
+    add("--seed", type=int, help="by default a random one")
+    add("--steps", type=int, help=f"by default {DEFAULT_STEPS}, or fewer for Turbo, Lightning and LCM")
+    add("--guidance", type=_decimal, help="by default the model's own")
+    add("--size", metavar="WxH", help="one of the export's sizes; by default its first")
+    add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
+
+
+def _decimal(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 7.5") from None

@@ -3,12 +3,11 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits
+from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits, add_picture_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, Answer, table
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.records import to_json
-from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 from sdkiln_backends.protocol.units import bytes_text
 
 _WORDS_HELP = "only those that match all of these"
@@ -30,21 +29,11 @@ def add_commands(commands: Commands) -> None:
 
     comparing = commands.add("compare", compare, "Draw one picture with an export and with PyTorch, and time both")
     add = comparing.add_argument
-    add("export", metavar="EXPORT", help=EXPORT_HELP)
+    add_picture_options(comparing)
     add("--prompt", help="by default the check's")
-    add("--negative-prompt", help="what to avoid")
-    add("--seed", type=int, help="by default a random one")
-    add("--steps", type=int, default=DEFAULT_STEPS, help=f"by default {DEFAULT_STEPS}")
-    add("--guidance", type=decimal, help="by default the model's own")
-    add("--size", metavar="WxH", help="one of the export's sizes; by default its first")
-    add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
     add("--model", metavar="MODEL", help="where the export's model is now, if it has moved")
     add("--device", help="which GPU: its number, its UUID or a part of its name")
     add_limits(comparing)
-
-
-def decimal(text: str) -> float:
-    return float(text.replace(",", "."))
 
 
 def library(arguments: Namespace) -> Answer:

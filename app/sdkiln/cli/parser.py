@@ -13,8 +13,16 @@ from sdkiln.cli import (
     support_commands,
 )
 from sdkiln.cli.export_options import add_export_options, add_place_options
-from sdkiln.cli.grammar import EXPORT_HELP, JOB_HELP, MODEL_HELP, Commands, Parser, add_json, add_limits
-from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+from sdkiln.cli.grammar import (
+    EXPORT_HELP,
+    JOB_HELP,
+    MODEL_HELP,
+    Commands,
+    Parser,
+    add_json,
+    add_limits,
+    add_picture_options,
+)
 
 _PIECE_OF_A_SIZE = re.compile(r"(?i)(?:[\d\s,x×✕х*]|px|by)+")
 
@@ -42,7 +50,9 @@ def build_parser() -> Parser:
     check = command("check", commands.check, "Compare an export with PyTorch, and draw a picture with it")
     check.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
     generate = command("generate", commands.generate, "Draw a picture with an export")
-    _add_generate_options(generate)
+    add_picture_options(generate)
+    generate.add_argument("--prompt", required=True, help="what to draw")
+    generate.add_argument("--out", required=True, metavar="FILE.png", help="where to save the picture")
     for running in (check, generate):
         add_place_options(running)
     rebuild = command(
@@ -89,23 +99,3 @@ def join_sizes(words: list[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
-
-
-def _add_generate_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("export", metavar="EXPORT", help=EXPORT_HELP)
-    add("--prompt", required=True, help="what to draw")
-    add("--negative-prompt", help="what to avoid")
-    add("--seed", type=int, help="by default a random one")
-    add("--steps", type=int, help=f"by default {DEFAULT_STEPS}, or fewer for Turbo, Lightning and LCM")
-    add("--guidance", type=_decimal, help="by default the model's own")
-    add("--size", metavar="WxH", help="one of the export's sizes; by default its first")
-    add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
-    add("--out", required=True, metavar="FILE.png", help="where to save the picture")
-
-
-def _decimal(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 7.5") from None

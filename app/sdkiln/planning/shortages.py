@@ -12,14 +12,13 @@ from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.units import GIB, bytes_text
 
 _CROWDED_SHARE = 0.5
-_ELSEWHERE = "or build on a larger machine with --on HOST"
 # Beneath the cache: a key, its files folder and the longest name in it. Beneath an export: its longest file.
 _LONGEST_IN_CACHE, _LONGEST_IN_EXPORT = 75, 55
 
 
 def _least(step: CostedStep, amount: int) -> float:
-    """Our measured estimates are good to a fifth, and public reports to a half."""
-    return amount * (0.5 if step.rough else 0.8)
+    """Our measured estimates are good to a tenth, and public reports to a half."""
+    return amount * (0.5 if step.rough else 0.9)
 
 
 def _about(step: CostedStep, amount: int) -> str:
@@ -41,7 +40,10 @@ def memory_shortage(tasks: Tasks, expected: Forecast, limit: int | None = None) 
     lack = max(GIB, needed * 1.2 - computer.memory_available - computer.swap_free)
     more = "Raise the container's limit by" if computer.memory_limited else "Add swap (on Windows, page file) of"
     more = "In .wslconfig, raise WSL2's memory or swap by" if computer.wsl2 else more
-    fix = f"{more} {bytes_text(lack)}, {_ELSEWHERE}."
+    elsewhere = "or build on a larger machine with --on HOST"
+    if tasks.backend.architectures():  # left to itself, that machine would build for its own hardware
+        elsewhere += f", for the target {tasks.plan.target}"
+    fix = f"{more} {bytes_text(lack)}, {elsewhere}."
     advice = (remark for remark in tasks.backend.remarks(tasks.builder_host) if remark.category == "host-memory")
     if _least(step, needed) > computer.memory_total + computer.swap_free:
         if own := next(advice, None):
@@ -50,7 +52,7 @@ def memory_shortage(tasks: Tasks, expected: Forecast, limit: int | None = None) 
     if needed < computer.memory_total:
         fix = f"Close other programs, to free {bytes_text(needed - computer.memory_available)}."
     elif needed < computer.memory_available + computer.swap_free:
-        fix = f"It should get through on swap, slowly. Close other programs, {_ELSEWHERE}."
+        fix = f"It should get through on swap, slowly. Close other programs, {elsewhere}."
     return Finding("memory-tight", "host-memory", f"{title}, more than is free", evidence, fix, "warning")
 
 

@@ -112,7 +112,7 @@ class NeuronBackend(Backend):
         evidence = f"It has {bytes_text(computer.memory_total)} of memory; SD 1.5 takes about 35 GB and SDXL 60."
         fix = (
             "Compile on an inf2.8xlarge, or on any Linux machine with that much memory, since it needs no device: "
-            "add --on HOST here, and the export comes back."
+            "export to neuron with --on HOST, and the export comes back here to be checked."
         )
         return [Finding("neuron-host-small", "host-memory", title, evidence, fix, "warning")]
 

@@ -96,8 +96,6 @@ def _call(component: Component, part: Any, config: dict[str, Any], inputs: dict[
         hidden = last[-2] if isinstance(last, (tuple, list)) else first
         return [hidden, first][: len(component.outputs)]
     arguments = [inputs["x"], inputs["timesteps"], inputs["context"]]
-    if width := config.get("time_cond_proj_dim"):  # zeros are the same as leaving it out
-        arguments.append(torch.zeros(len(inputs["x"]), width))
     if "y" in inputs:  # this UNet embeds the sizes itself
         assert component.size
         sizes = torch.tensor([size_values(component.size)] * len(inputs["y"]), dtype=torch.float32)
