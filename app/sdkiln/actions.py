@@ -197,18 +197,17 @@ def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one
     machine, (location, found) = parse_machine(options.on), find_model(model, options.adjustments)
     parse_sizes(options.sizes)
     require_writable(options.out or home())
+    order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
     try:
         report = remote_preflight(options.on, model, options, limits.memory_bytes)
     except KilnError as error:
-        if error.finding.code != NOT_SET_UP:  # the job sets it up, and has its preflight then
+        if error.finding.code != NOT_SET_UP:
             raise
-        title = f"Export {found.facts.name}"
-    else:
-        if report.blocked:
-            raise KilnError(*report.findings)
-        title = report.title
-    order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
-    return _start_remote(title, limits, order)
+        return _start_remote(f"Export {found.facts.name}", limits, order)  # it sets up, and has its preflight then
+    if report.blocked:
+        raise KilnError(*report.findings)
+    order = replace(order, expected_seconds=report.estimate.seconds, expected_bytes=report.estimate.export_bytes)
+    return _start_remote(report.title, limits, order)
 
 
 def _start_remote(title: str, limits: Limits, order: RemoteOrder) -> Job:

@@ -98,7 +98,7 @@ class Agent:
         elif again:
             actions.resume_job(self._job(job), bounds)
         work = self._job(job).order().work
-        record = {name: work[name] for name in ("recipe", "target", "environment") if name in work}
+        record = {name: work[name] for name in ("recipe", "target", "environment", "host") if name in work}
         return {"id": self._job(job).id, "offset": _attempt_start(self._job(job).journal), "record": record}
 
     def poll(self, job: str, offset: int, logs: dict[str, int], attended: bool, keep_waiting: bool) -> Json:

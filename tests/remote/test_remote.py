@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sdkiln.jobs.view import JobView
 from tests.doubles.gpu import Settings
 from tests.support.app import App, manifest_of, wait_until
 from tests.support.checkpoints import UNET_FILE, altered_practice_model
@@ -97,6 +98,15 @@ def test_a_checked_export_comes_back_whole_through_two_cuts(server, near, model,
     assert [step for step in near.steps_run(reply) if step not in own] == server.app.steps_begun(far_job)
     assert any("is down" in event.get("label", "") for event in near.events(reply.json["job"]))
     assert (near.home / "jobs" / reply.json["job"] / "logs").exists()
+
+
+def test_the_bar_saves_most_of_its_length_for_the_far_work(near, through_cuts):
+    view = JobView()
+    for event in near.events(through_cuts[0].json["job"]):
+        if event.get("step") == "hash":
+            break
+        view.apply(event)
+    assert 0 < view.overall < 0.5
 
 
 def test_names_stay_names(server, model, through_cuts):

@@ -11,7 +11,7 @@ from pathlib import Path
 from sdkiln.system.paths import home, nearest_existing, typed_path
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Target
-from sdkiln_backends.protocol.manifest import EXPORT_FORMAT, MANIFEST_NAME, read_manifest, require_files
+from sdkiln_backends.protocol.manifest import EXPORT_FORMAT, MANIFEST_NAME, ModelFacts, read_manifest, require_files
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.records import to_json
 
@@ -29,8 +29,9 @@ class Destination:
             yield from (self.folder.with_name(f"{self.folder.name}-{number}") for number in itertools.count(2))
 
 
-def export_name(model_name: str, sizes: list[Size], target: Target) -> str:
-    model = re.sub(r"\W+", "-", model_name)[:_LONGEST_MODEL_NAME].strip("-") or "model"
+def export_name(facts: ModelFacts, sizes: list[Size], target: Target) -> str:
+    names = " ".join([facts.name, *(lora.name for lora in facts.loras)])
+    model = re.sub(r"\W+", "-", names)[:_LONGEST_MODEL_NAME].strip("-") or "model"
     more = f"+{len(sizes) - 1}" if len(sizes) > 1 else ""
     return f"{model}-{sizes[0]}{more}-" + re.sub(r"\W+", "-", str(target))
 

@@ -41,7 +41,7 @@ def plan_export(
         location.text, str(choice.target), sizes, precision, options.vae_precision, options.check, location.adjustments
     )
     require_writable(home())
-    name = export_name("-".join([model.facts.name, *(lora.name for lora in model.facts.loras)]), sizes, choice.target)
+    name = export_name(model.facts, sizes, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), *model.notes, reason]

@@ -59,5 +59,5 @@ class Homecoming:
             remove_tree(folder)
 
     def _destination(self, manifest: Manifest) -> Destination:
-        name = export_name(manifest.model.name, manifest.sizes, manifest.components[0].target)
+        name = export_name(manifest.model, manifest.sizes, manifest.components[0].target)
         return choose_destination(self._order.options.out, name, self._order.one_of_several, manifest.recipe)

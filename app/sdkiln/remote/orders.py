@@ -21,6 +21,9 @@ class RemoteOrder:
     one_of_several: bool = False
     export: Path | None = None  # to check or draw with
     picture: PictureOptions | None = None
+    # These weigh the progress bar until the far side has announced its steps.
+    expected_seconds: float = 600
+    expected_bytes: int | None = None  # of the export
 
 
 def options_for_far_side(options: ExportOptions) -> ExportOptions:

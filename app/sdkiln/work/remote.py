@@ -46,6 +46,10 @@ def remote_job(session: Session, work: Json) -> Result:
     return _RemoteJob(session, from_json(RemoteOrder, work)).run()
 
 
+def _transfer_step(name: str, title: str, size: int) -> Step:
+    return Step(name, title, estimates.download_cost(size).seconds, name)
+
+
 class _RemoteJob:
     def __init__(self, session: Session, order: RemoteOrder) -> None:
         self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
@@ -71,14 +75,13 @@ class _RemoteJob:
         connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
         uploads = {place: files for place, files in {_SUBJECT: self._sources(), **self._companions()}.items() if files}
         size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
-        upload = Step(
-            "upload", f"Send {bytes_text(size)} to {self._name}", estimates.download_cost(size).seconds, "upload"
-        )
-        wait = Step("wait", f"Wait for its turn on {self._name}", 1 + upload.seconds, "wait")
-        back = [Step("bring-back", "Bring the export back", upload.seconds, "bring-back")] * (
-            self._order.errand == "export"
-        )
-        self._session.plan([connect, *[upload] * bool(uploads), *[wait] * (self._order.errand != "add"), *back])
+        upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
+        wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
+        rest = Step("rest", f"Do the work on {self._name}", self._order.expected_seconds, "rest")
+        bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
+        back = [bring_back] if self._order.errand == "export" else []
+        there = [] if self._order.errand == "add" else [wait, rest, *back]
+        self._session.plan([connect, *([upload] if uploads else []), *there])
         with self._doing(connect):
             self._connection.do(lambda link: None)
         keep_machine(self._order.machine)
@@ -90,7 +93,7 @@ class _RemoteJob:
             self._connection.pause(_POLL_SECONDS)
             self._connection.do(mirror.refresh)
             if mirror.built and not self._homecoming.export:
-                self._bring_back(back[0], mirror)
+                self._bring_back(bring_back, mirror)
         return self._conclude(mirror.ending)
 
     def _sources(self) -> dict[str, Path]:
