@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from sdkiln.environments.store import keep_toolchain
-from sdkiln.exports.placement import find_export, require_writable
+from sdkiln.exports.placement import choose_destination, find_export, require_writable
 from sdkiln.hardware.detect import detect_host, with_device
 from sdkiln.jobs.job import Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
@@ -206,6 +206,7 @@ def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one
         return _start_remote(f"Export {found.facts.name}", limits, order)  # it sets up, and has its preflight then
     if report.blocked:
         raise KilnError(*report.findings)
+    choose_destination(options.out, report.export.name, one_of_several, report.recipe)  # refuses one that is taken
     order = replace(order, expected_seconds=report.estimate.seconds, expected_bytes=report.estimate.export_bytes)
     return _start_remote(report.title, limits, order)
 

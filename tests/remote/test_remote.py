@@ -109,6 +109,11 @@ def test_the_bar_saves_most_of_its_length_for_the_far_work(near, through_cuts):
     assert 0 < view.overall < 0.5
 
 
+def test_a_destination_that_is_taken_is_refused_before_anything_is_built(near, through_cuts):
+    reply = near("demo", *ON, "--out", through_cuts[0].export)
+    assert (reply.status, reply.codes) == (2, ["destination-taken"])
+
+
 def test_names_stay_names(server, model, through_cuts):
     assert manifest_of(through_cuts[0].export)["model"]["name"] == AWKWARD
     assert [path.name for path in server.app.home.glob("received/*/*")] == [AWKWARD]
@@ -140,7 +145,9 @@ def test_tensorrt_engines_come_back_after_this_side_was_killed(server, near, mod
     process.communicate()
     # The record came first, so the set-up can be made again although no export has come.
     assert near("env", "recreate", job).ok().json["environment"] == "base"
+    away = model.rename(model.with_name("unplugged"))
     reply = near("resume", job).ok()
+    away.rename(model)
     assert (reply.export, reply.json["check"]["status"]) == (tmp_path / "rtx", "not-run")
     assert_whole(reply.export)
     assert (reply.export / "unet-128x192" / "engine.plan").read_bytes()[:4] == b"vtrt"

@@ -13,7 +13,7 @@ from sdkiln.models.opening import Location
 from sdkiln.planning import shortages
 from sdkiln.planning.forecast import Estimate, Forecast, forecast
 from sdkiln.planning.plan import plan_export
-from sdkiln.planning.recipe import ExportOptions, ExportPlan
+from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
 from sdkiln.planning.sizes import smaller_sizes
 from sdkiln.planning.tasks import Tasks
 from sdkiln_backends.protocol.findings import Finding, most_important_first
@@ -36,6 +36,7 @@ class PlanReport:
     """What the user is shown. It reads the same when it comes from another machine."""
 
     title: str
+    recipe: Recipe
     target: str
     environment: str
     export: Path
@@ -72,6 +73,7 @@ def preflight(
     findings = most_important_first(findings)
     report = PlanReport(
         title=plan.title,
+        recipe=plan.recipe,
         target=str(plan.target),
         environment=plan.toolchain.name,
         export=plan.destination.folder,

@@ -73,20 +73,22 @@ class _RemoteJob:
 
     def _run(self) -> Result:
         connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
-        uploads = {place: files for place, files in {_SUBJECT: self._sources(), **self._companions()}.items() if files}
-        size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
-        upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
-        wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
         rest = Step("rest", f"Do the work on {self._name}", self._order.expected_seconds, "rest")
-        bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
-        back = [bring_back] if self._order.errand == "export" else []
-        there = [] if self._order.errand == "add" else [wait, rest, *back]
-        self._session.plan([connect, *([upload] if uploads else []), *there])
+        self._session.plan([connect] if self._order.errand == "add" else [connect, rest])
         with self._doing(connect):
-            self._connection.do(lambda link: None)
+            begun = self._connection.do(lambda link: link.ask("knows", job=self._job.id))
         keep_machine(self._order.machine)
         if self._order.errand == "add":
             return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
+        # A job that has begun there is rejoined even if its model is no longer here.
+        uploads = {} if begun else {_SUBJECT: self._sources(), **self._companions()}
+        uploads = {place: files for place, files in uploads.items() if files}
+        size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
+        upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
+        wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
+        bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
+        back = [bring_back] if self._order.errand == "export" else []
+        self._session.plan([*([upload] if uploads else []), wait, rest, *back])
         subject, keys = self._send(upload, uploads, size)
         self._mirror = mirror = Mirror(self._session, self._start(subject, keys), wait, back)
         while not mirror.ending:
@@ -115,15 +117,14 @@ class _RemoteJob:
 
     def _send(self, step: Step, uploads: dict[str, dict[str, Path]], total: int) -> tuple[str, dict[str, str]]:
         """Returns what the far side calls the model or export, and the key of each upload."""
-        order, do = self._order, self._connection.do
+        order = self._order
         named_there = order.location.text if order.location else ""
         if not uploads:
             return named_there, {}
         manifest = (order.export / MANIFEST_NAME).read_text("utf-8") if order.export else None
-        there = do(lambda link: link.ask("export_with", manifest=manifest)) if manifest else None
-        if there or do(lambda link: link.ask("knows", job=self._job.id)):
+        if manifest and (there := self._connection.do(lambda link: link.ask("export_with", manifest=manifest))):
             self._session.reuse(step)
-            return there or "", {}
+            return there, {}
         keys, before = {}, 0
         with self._doing(step):
             for place, sources in uploads.items():
