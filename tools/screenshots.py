@@ -158,6 +158,7 @@ class Tour:
             pause(700)
             self.shot(f"library-{name}")
         self.window.show_export(original)
+        pause(700)
         for index, name in ((1, "library-check"), (2, "library-usage")):
             library.view.tabs.setCurrentIndex(index)
             self.shot(name)

@@ -47,7 +47,7 @@ class HardwareView(QWidget):
         elif report.status in ("builds-and-runs", "runs-only"):
             ends.append(button("Selftest", functools.partial(self._selftest, report.target)))
         ends[-1].setAccessibleDescription(report.title)
-        advice = report.fix if report.status != "builds-only" and not report.download_bytes else ""
+        advice = report.fix if report.status in ("needs-setup", "runs-only") and not report.download_bytes else ""
         title = f"{report.title}, the best here" if report.best else report.title
         return entry(icon_of(report.target), title, f"{report.reason} {advice}".strip(), *ends)
 
