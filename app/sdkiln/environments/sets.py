@@ -1,7 +1,6 @@
 """The pinned sets of packages that SD Kiln can install."""
 
 import functools
-import importlib.resources
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import version_numbers
 from sdkiln_backends.protocol.records import Json
+from sdkiln_resources import VERSION_SETS
 
 CUDA_TORCH = "torch-cuda"
 _MEGABYTE = 10**6
@@ -52,8 +52,8 @@ def has_cuda_torch(host: Host) -> bool:
 
 @functools.cache
 def _definitions() -> dict[str, Json]:
-    files = (importlib.resources.files("sdkiln_resources") / "version_sets").iterdir()
-    return dict(sorted((file.name.removesuffix(".toml"), tomllib.loads(file.read_text("utf-8"))) for file in files))
+    files = VERSION_SETS.glob("*.toml")
+    return dict(sorted((file.stem, tomllib.loads(file.read_text("utf-8"))) for file in files))
 
 
 def installable_targets() -> list[str]:

@@ -1,7 +1,7 @@
 """NVIDIA's cards by name, for when no driver is there to give one."""
 
 from sdkiln.hardware.pci import PciDevice
-from sdkiln_backends.protocol.packages import version_numbers
+from sdkiln_backends.protocol.host import capability
 
 _BY_PCI_ID = {
     0x1EB8: "T4",
@@ -28,10 +28,6 @@ _GENERATIONS = {100: "Blackwell", 90: "Hopper", 89: "Ada", 80: "Ampere", 75: "Tu
 
 def card_name(card: PciDevice) -> str:
     return f"NVIDIA {_BY_PCI_ID.get(card.device, f'card 10de:{card.device:04x}')}"
-
-
-def capability(architecture: str) -> int:
-    return sum(version_numbers(architecture.removeprefix("sm_")))
 
 
 def generation_name(architecture: str) -> str:

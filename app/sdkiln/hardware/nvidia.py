@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from sdkiln.hardware.cards import capability, card_name
+from sdkiln.hardware.cards import card_name
 from sdkiln.hardware.pci import PciDevice
 from sdkiln.system.processes import apart, app_command
 from sdkiln_backends.protocol.findings import Finding
-from sdkiln_backends.protocol.host import Gpu, GpuUser, Host
+from sdkiln_backends.protocol.host import Gpu, GpuUser, Host, capability
 from sdkiln_backends.protocol.records import RecordError, from_json, parse_json
 
 _NO_PERMISSION, _NOT_LOADED, _NO_LIBRARY, _MISMATCH = 4, 9, 12, 18

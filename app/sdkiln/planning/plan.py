@@ -17,8 +17,6 @@ from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, failure
 from sdkiln_backends.protocol.host import Host
 
-__all__ = ["ExportOptions", "ExportPlan", "named_toolchain", "plan_export", "replanned"]
-
 
 def plan_export(
     typed_model: str | tuple[Location, Model],

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from sdkiln.supervision.output_progress import COLOUR_CODE
 from sdkiln_backends.protocol.units import MIB
 
 SEGMENT_BYTES = 16 * MIB
@@ -85,10 +84,3 @@ class OutputReader:
             self._number, self._offset = later[0], 0
             if tidy:
                 _drop_middle(self._log, self._number)
-
-
-def latest_output(log: Path) -> str:
-    """The last lines as a terminal would show them."""
-    data = b"".join(OutputReader(log, from_start=False).new_output(tidy=False))
-    text = COLOUR_CODE.sub("", data[-_TAIL_BYTES:].decode(errors="replace"))
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")).rstrip()

@@ -6,6 +6,11 @@ from .findings import Finding
 from .packages import version_numbers
 
 
+def capability(architecture: str | None) -> int:
+    """89 for "sm_89"."""
+    return int((architecture or "0").removeprefix("sm_"))
+
+
 @dataclass(frozen=True)
 class GpuUser:
     pid: int

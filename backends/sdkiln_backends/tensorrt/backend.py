@@ -11,7 +11,7 @@ from ..protocol.backend import Backend, Runtime
 from ..protocol.costs import BYTES_PER_VALUE, Cost, Load
 from ..protocol.events import Progress
 from ..protocol.findings import Finding, KilnError, failure
-from ..protocol.host import Choice, Gpu, Host, Target
+from ..protocol.host import Choice, Gpu, Host, Target, capability
 from ..protocol.model import Precision
 from ..protocol.packages import version_numbers
 from ..protocol.steps import Build
@@ -32,10 +32,6 @@ _OLDEST_CLASSIC = (10, 1)  # earlier releases have no strong typing or progress 
 _CUDA_CONTEXT = 400 * MIB
 # Working memory in copies of the widest layer. The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
 _ACTIVATION_COPIES = {"unet": 150, "vae_decoder": 4}
-
-
-def capability(architecture: str | None) -> int:
-    return int((architecture or "0").removeprefix("sm_"))
 
 
 class TensorRtBackend(Backend):

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 from ..graph.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
 from ..protocol.events import Progress, share
 from ..protocol.findings import KilnError, failure
+from ..protocol.host import capability
 from ..protocol.packages import version_numbers
 from ..protocol.steps import Build
-from .backend import capability
 from .loading import import_tensorrt
 from .log import DRIVER_ADVICE, TensorRtLog
 from .phases import progress_monitor
