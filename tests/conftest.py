@@ -10,6 +10,7 @@ from tests.support.checkpoints import tiny_pipeline
 # Only the hardware tests see a real GPU, and no test sees the real Hugging Face unless it asks to.
 _REAL_VARIABLES = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "HF_HUB_OFFLINE")}
 os.environ.update(CUDA_VISIBLE_DEVICES="-1", HF_HUB_OFFLINE="1", ORT_DISABLE_TELEMETRY="1", QT_QPA_PLATFORM="offscreen")
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or the idle threads of two tests' workers spin against each other
 _WINDOW_PROBLEM = None if os.environ.get("CI") else window_problem()
 pytest_plugins = [] if _WINDOW_PROBLEM else ["pytestqt.plugin"]
 collect_ignore = ["gui"] if _WINDOW_PROBLEM else []

@@ -83,7 +83,8 @@ def test_a_smaller_size_is_offered_only_where_it_helps(machine, full_size):
     reply = app("plan", full_size("sd15"), *RTX, "--size", "1360x2048")
     assert (reply.status, reply.codes[0]) == (2, "memory-short")
     (remedy,) = reply.json["remedies"]
-    assert app("plan", full_size("sd15"), *RTX, "--size", *remedy["changes"]["sizes"]).ok().codes == ["target-chosen"]
+    smaller = app("plan", full_size("sd15"), *RTX, "--size", *remedy["changes"]["sizes"]).ok()
+    assert {finding["severity"] for finding in smaller.json["findings"]} == {"info"}
     assert app("plan", full_size("sdxl"), *RTX).json["remedies"] == []  # there it is the weights
 
 
