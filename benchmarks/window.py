@@ -161,7 +161,9 @@ class Bench:
         self.do(
             "choosing", lambda: page.model.choose(self._model), lambda: page.plan and page.footer.export.isEnabled()
         )
-        self.do("choosing", page.targets.cards["tensorrt-rtx"].click, lambda: page.plan and "rtx" in page.plan.target)
+        self.do(
+            "choosing", page.targets.cards["tensorrt-rtx"].click, lambda: page.plan and "rtx" in page.plan.recipe.target
+        )
         self.do("starting", page.footer.export.click, lambda: display.shown and not display.shown.view.ended)
         self._doing = "building"
         window.jobs.panel.ended.connect(lambda: setattr(self, "_doing", "opening the export"))

@@ -15,13 +15,13 @@ from sdkiln.jobs.job import Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import start_beside_queue, submit
 from sdkiln.models.opening import PRACTICE, find_model
+from sdkiln.planning.coverage import require_readable
 from sdkiln.planning.installs import InstallPlan
 from sdkiln.planning.plan import named_toolchain, replanned
 from sdkiln.planning.preflight import preflight
 from sdkiln.planning.rebuild import options_to_rebuild
 from sdkiln.planning.recipe import AUTO, ExportOptions, ExportPlan
 from sdkiln.planning.running import PictureOptions, picture_settings, runnable_export
-from sdkiln.planning.sizes import parse_sizes
 from sdkiln.planning.targets import backends
 from sdkiln.remote.asking import remote_preflight
 from sdkiln.remote.link import NOT_SET_UP
@@ -195,7 +195,7 @@ def _new_file(out: Path, usual_name: str, suffixes: tuple[str, ...]) -> Path:
 def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one_of_several: bool) -> Job:
     assert options.on
     machine, (location, found) = parse_machine(options.on), find_model(model, options.adjustments)
-    parse_sizes(options.sizes)
+    require_readable(options)
     require_writable(options.out or home())
     order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
     try:

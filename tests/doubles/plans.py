@@ -11,7 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 HEADER_SIZE = 64
 
 
-def pack(model, release, capability):
+def pack(model, release, capability, profile=None):
+    helper.set_model_props(model, {"profile": json.dumps(profile or {})})
     body = model.SerializeToString()
     return json.dumps([release, capability]).encode().ljust(HEADER_SIZE) + struct.pack("<Q", len(body)) + body
 
@@ -28,6 +29,34 @@ def read_header(plan):
 def unpack(plan):
     (length,) = struct.unpack("<Q", plan[HEADER_SIZE : HEADER_SIZE + 8])
     return onnx.load_model_from_string(bytes(plan[HEADER_SIZE + 8 : HEADER_SIZE + 8 + length]))
+
+
+def input_ranges(model):
+    """The least, the favourite and the greatest shape of each input."""
+    varying = json.loads(model.metadata_props[0].value)
+    fixed = {
+        value.name: [[side.dim_value for side in value.type.tensor_type.shape.dim]] * 3 for value in model.graph.input
+    }
+    return {name: list(map(tuple, shapes)) for name, shapes in (fixed | varying).items()}
+
+
+def output_shapes(model, inputs):
+    """Worked out without the weights, which would be slow to copy."""
+    graph = helper.make_graph(model.graph.node, "shapes", model.graph.input, [])
+    for value in graph.input:
+        for side, length in zip(value.type.tensor_type.shape.dim, inputs[value.name], strict=True):
+            side.dim_value = length
+    for tensor in model.graph.initializer:
+        if tensor.name.startswith("constant"):
+            graph.initializer.append(tensor)
+        else:
+            graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    bare = helper.make_model(graph, opset_imports=model.opset_import)
+    found = {value.name: value for value in onnx.shape_inference.infer_shapes(bare, data_prop=True).graph.value_info}
+    return {
+        value.name: tuple(side.dim_value for side in found[value.name].type.tensor_type.shape.dim)
+        for value in model.graph.output
+    }
 
 
 def session_for(model):

@@ -77,8 +77,25 @@ class OnnxParser11(OnnxParser10):
         return self._model
 
 
+class OptimizationProfile:
+    def __init__(self):
+        self._shapes = {}
+
+    def set_shape(self, input, min, opt, max):  # noqa: A002 - the vendor's names
+        if not all(a <= b <= c for a, b, c in zip(min, opt, max, strict=True)):
+            raise RuntimeError("Shape provided for max is inconsistent with other shapes.")
+        self._shapes[input] = min, opt, max
+
+
 class ClassicConfig:
-    __slots__ = ("progress_monitor",)
+    __slots__ = ("_profiles", "progress_monitor")
+
+    def __init__(self):
+        self._profiles = []
+
+    def add_optimization_profile(self, profile):
+        self._profiles.append(profile._shapes)
+        return len(self._profiles) - 1
 
 
 class RtxConfig(ClassicConfig):
@@ -107,6 +124,9 @@ class Builder10:
     def create_builder_config(self):
         return self._config_class()
 
+    def create_optimization_profile(self):
+        return OptimizationProfile()
+
     def build_serialized_network(self, network, config):
         monitor = config.progress_monitor
         assert isinstance(monitor, IProgressMonitor)
@@ -120,7 +140,11 @@ class Builder10:
         monitor.phase_finish("Building engine")
         if message := self._settings.fail.get("build"):
             return self._fail(message)
-        return memoryview(plans.pack(network.finish_model(), self._release, self._built_for(config)))
+        model, profile = network.finish_model(), next(iter(config._profiles), {})
+        for value in model.graph.input:
+            if value.name not in profile and not all(side.dim_value for side in value.type.tensor_type.shape.dim):
+                return self._fail(f"{value.name}: dynamic input is missing dimensions in profile 0")
+        return memoryview(plans.pack(model, self._release, self._built_for(config), profile))
 
     def _built_for(self, config):
         return self._settings.capability

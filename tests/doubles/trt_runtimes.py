@@ -81,7 +81,8 @@ class ClassicEngine(_Object):
         self._inputs = [value.name for value in model.graph.input]
         self._outputs = [value.name for value in model.graph.output]
         types = {value.name: value.type.tensor_type for value in (*model.graph.input, *model.graph.output)}
-        self._shapes = {name: tuple(side.dim_value for side in kind.shape.dim) for name, kind in types.items()}
+        self._model, self._ranges = model, plans.input_ranges(model)
+        self._shapes = {name: tuple(side.dim_value or -1 for side in kind.shape.dim) for name, kind in types.items()}
         self._dtypes = {name: helper.tensor_dtype_to_np_dtype(kind.elem_type) for name, kind in types.items()}
 
     @property
@@ -97,6 +98,12 @@ class ClassicEngine(_Object):
 
     def get_tensor_mode(self, name):
         return TensorIOMode.INPUT if name in self._inputs else TensorIOMode.OUTPUT
+
+    def get_tensor_shape(self, name):
+        return self._shapes[name]
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        return [self._ranges[name]][profile_index]
 
     def get_tensor_dtype(self, name):
         return _DATA_TYPES[self._dtypes[name].name]
@@ -156,21 +163,26 @@ class ExecutionContext(_Object):
     def __init__(self, engine):
         super().__init__(engine._gpu, engine._logger)
         self._engine = engine
-        self._needs, self._addresses, self._shaped, self._memory = [], {}, set(), None
+        self._needs, self._addresses, self._shaped, self._memory = [], {}, {}, None
 
     def set_input_shape(self, name, shape):
         if self._told_to_fail("set_input_shape"):
             return False
-        if name not in self._engine._inputs or tuple(shape) != self._engine._shapes[name]:
-            return self._refuse(f"Static dimension mismatch while setting input shape for {name}: {shape}", False)
-        self._shaped.add(name)
+        least, _, most = self._engine._ranges.get(name, [()] * 3)
+        if len(shape) != len(least) or not all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True)):
+            return self._refuse(
+                f"Set dimension {shape} for tensor {name} does not satisfy any optimization profiles", False
+            )
+        self._shaped[name] = tuple(shape)
         return True
 
     def infer_shapes(self):
         return [name for name in self._engine._inputs if name not in self._shaped]
 
     def get_tensor_shape(self, name):
-        return self._engine._shapes[name]
+        if name in self._engine._outputs and not self.infer_shapes():
+            return plans.output_shapes(self._engine._model, self._shaped)[name]
+        return self._shaped.get(name, self._engine._shapes[name])
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
@@ -197,7 +209,7 @@ class ExecutionContext(_Object):
         for name in engine._inputs:
             data, shape, dtype = (
                 gpu.contents.get(self._addresses[name], b""),
-                engine._shapes[name],
+                self._shaped[name],
                 engine._dtypes[name],
             )
             if len(data) != np.prod(shape) * dtype.itemsize:

@@ -40,18 +40,36 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--env", metavar="NAME", help="use this one of the environments that `sdkiln env` lists")
     add("--force", action="store_true", help="start even if the preflight expects it to fail")
     parser.set_defaults(size=[], vae_precision=None, check=True)
+    parser.set_defaults(static=False, batch=[], tokens=None, use="sdkiln", comfyui=None)
     parser.set_defaults(lora=[], vae=None, prediction=None, clip_skip=None, distilled=None)
 
 
 def add_export_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_target_options(parser)
-    add("--size", action="append", metavar="WxH", help="one or more; by default the model's portrait size")
     add(
         "--vae-precision", type=str.lower, choices=get_args(Precision), help="by default fp32 where fp16 would overflow"
     )
     add("--no-check", dest="check", action="store_false", help="skip the check, and the PyTorch run that it needs")
     add("--out", metavar="DIR", help="a new folder to become the export, or an existing one to hold it")
+    add = parser.add_argument_group("what the engines serve").add_argument
+    add(
+        "--size",
+        action="append",
+        metavar="WxH",
+        help="one or more, the favourite first, or a range such as 512x512-1024x1024; by default the portrait size",
+    )
+    add("--batch", action="append", metavar="N", help="pictures at once: one or more, or a range such as 1-4")
+    add("--tokens", type=int, metavar="N", help="the longest prompt; by default 225, and 75 on neuron")
+    add("--static", action="store_true", help="one engine for each size and batch, in place of one for all")
+    add(
+        "--for",
+        dest="use",
+        type=str.lower,
+        choices=("sdkiln", "comfyui", "comfyui-stock"),
+        help="where they will run: here (the default), or in ComfyUI with our node or the stock TensorRT loader",
+    )
+    add("--comfyui", metavar="DIR", help="ComfyUI's folder, if it is not found by itself")
     add = parser.add_argument_group("changes to the model").add_argument
     add("--lora", action="append", metavar="FILE[:STRENGTH]", help="bake in a LoRA, by default at 1; may be repeated")
     add("--vae", metavar="FILE", help="use this VAE in place of the model's own")
@@ -80,6 +98,11 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         python=arguments.python,
         force=arguments.force,
         on=arguments.on,
+        static=arguments.static,
+        batches=arguments.batch,
+        tokens=arguments.tokens,
+        use=arguments.use,
+        comfyui=typed_path(arguments.comfyui) if arguments.comfyui else None,
         adjustments=Adjustments(
             loras=list(map(parse_lora, arguments.lora)),
             vae=str(typed_path(arguments.vae)) if arguments.vae else None,

@@ -13,7 +13,7 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import package_name, version_numbers
 
-_WORKER_LIBRARIES = ("torch", "diffusers", "transformers", "onnxscript", "onnxruntime", "ml-dtypes", "pillow")
+_WORKER_LIBRARIES = ("torch", "diffusers", "transformers", "onnx", "onnxruntime", "ml-dtypes", "pillow")
 _UNKNOWN_BYTES = 20 * 10**6
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import ModelFacts
-from sdkiln_backends.protocol.model import Family, LoraFile, Network, Role, Size, StoredTensor, Weights
+from sdkiln_backends.protocol.model import GUIDANCE_BATCH, Family, LoraFile, Network, Role, Size, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json
+from sdkiln_backends.protocol.shapes import PROMPT_TOKENS, Profile, Shape
 
 PICK_A_CHECKPOINT = "Choose a whole SD 1.5 or SDXL checkpoint: a file of 2 GB or more, or its folder."
 DOWNLOAD_AGAIN = "Download it again, and compare its size with the one on the download page."
@@ -41,11 +42,18 @@ class Model:
         return [piece for part in self.parts.values() for tensor in part.weights.values() for piece in tensor.pieces]
 
     def networks(self, sizes: list[Size]) -> list[Network]:
-        """In the order that txt2img uses them. Text encoders serve every size."""
+        """Each at one fixed shape, in the order that txt2img uses them. Text encoders serve every size."""
+
+        def shapes(role: Role) -> list[Shape]:
+            if role.startswith("text"):
+                return [Shape(1, None, None, PROMPT_TOKENS)]
+            batch, tokens = (GUIDANCE_BATCH, PROMPT_TOKENS) if role == "unet" else (1, None)
+            return [Shape(batch, size.height, size.width, tokens) for size in sizes]
+
         return [
-            Network(self.facts.family, role, part.config, size, self.facts.pixels_per_latent)
+            Network(self.facts.family, role, part.config, Profile.fixed(shape), self.facts.pixels_per_latent)
             for role, part in self.parts.items()
-            for size in ([None] if role.startswith("text") else sizes)
+            for shape in shapes(role)
         ]
 
 

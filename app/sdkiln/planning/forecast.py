@@ -10,7 +10,7 @@ from sdkiln.planning.precision import choose_precision
 from sdkiln.planning.tasks import Task, Tasks, Wanted, download_step
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.model import Network
-from sdkiln_backends.protocol.steps import LINK_FROM_BYTES, Graph
+from sdkiln_backends.protocol.steps import LINK_FROM_BYTES, Graphs
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def forecast(tasks: Tasks) -> Forecast:
     every: list[Task[Any]] = [hashing, *tasks.all_for(components)]
     known = {task.key: history.corrected(task.step) for task in every}
     cached = {task.key for task in every if cache.get(task.key, task.answer)}
-    in_export = [known[task.key].disk_bytes for task in every if task.answer is not Graph]
+    in_export = [known[task.key].disk_bytes for task in every if task.answer is not Graphs]
     output, store = volume_of("output", plan.destination.folder), volume_of("cache", cache_folder())
     copied = sum(size for size in in_export if output.id != store.id or size < LINK_FROM_BYTES)
     gather, *check = tasks.last_steps(components, copied_bytes=copied)

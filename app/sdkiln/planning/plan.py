@@ -10,8 +10,8 @@ from sdkiln.exports.placement import choose_destination, export_name, require_wr
 from sdkiln.hardware.detect import with_device
 from sdkiln.models.model import Model
 from sdkiln.models.opening import PRACTICE_NOTE, Location, find_model
+from sdkiln.planning.coverage import require_readable, with_coverage
 from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
-from sdkiln.planning.sizes import parse_sizes, usual_sizes
 from sdkiln.planning.targets import backends, choose_target
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, failure
@@ -25,21 +25,23 @@ def plan_export(
     one_of_several: bool = False,
     toolchain: Toolchain | None = None,
 ) -> tuple[ExportPlan, Model]:
-    sizes, host = parse_sizes(options.sizes), with_device(host, options.device)
+    host = with_device(host, options.device)
+    require_readable(options)
     location, model = find_model(typed_model, options.adjustments) if isinstance(typed_model, str) else typed_model
     choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))
-    precisions = backends()[choice.target.backend].precisions(choice.target)
+    backend = backends()[choice.target.backend]
+    precisions = backend.precisions(choice.target)
     for wanted in (options.precision, options.vae_precision):
         if wanted and wanted not in precisions:
             title, fix = f"The target {choice.target} has no {wanted}", f"Choose {' or '.join(precisions)}."
             raise failure("precision-unsupported", "configuration", title, fix=fix)
-    sizes = sizes or usual_sizes(model.facts.family, model.facts.practice)[:1]
     precision = options.precision or precisions[0]
     recipe = Recipe(
-        location.text, str(choice.target), sizes, precision, options.vae_precision, options.check, location.adjustments
+        location.text, str(choice.target), [], precision, options.vae_precision, options.check, location.adjustments
     )
+    recipe = with_coverage(recipe, options, model.facts, backend)
     require_writable(home())
-    name = export_name(model.facts, sizes, choice.target)
+    name = export_name(model.facts, recipe.sizes, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), *model.notes, reason]

@@ -13,10 +13,11 @@ from sdkiln.models.opening import Location
 from sdkiln.planning import shortages
 from sdkiln.planning.forecast import Estimate, Forecast, forecast
 from sdkiln.planning.plan import plan_export
+from sdkiln.planning.range_cost import range_cost
 from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
 from sdkiln.planning.sizes import smaller_sizes
 from sdkiln.planning.tasks import Tasks
-from sdkiln_backends.protocol.findings import Finding, most_important_first
+from sdkiln_backends.protocol.findings import Finding, install_advice, most_important_first
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.records import Json
 from sdkiln_backends.protocol.units import bytes_text
@@ -37,7 +38,6 @@ class PlanReport:
 
     title: str
     recipe: Recipe
-    target: str
     environment: str
     export: Path
     steps: list[CostedStep]  # those still to be done
@@ -74,7 +74,6 @@ def preflight(
     report = PlanReport(
         title=plan.title,
         recipe=plan.recipe,
-        target=str(plan.target),
         environment=plan.toolchain.name,
         export=plan.destination.folder,
         steps=expected.steps,
@@ -94,6 +93,7 @@ def _assess(plan: ExportPlan, model: Model, memory_limit: int | None) -> tuple[F
     return expected, [
         *filter(None, [shortages.memory_shortage(tasks, expected, memory_limit)]),
         *filter(None, [shortages.device_shortage(tasks, expected)]),
+        *filter(None, [range_cost(tasks, expected.components)]),
         *shortages.disk_shortages(expected),
         *shortages.path_excesses(tasks),
         *tasks.backend.known_faults(plan.target, tasks.builder_host, loads),
@@ -120,11 +120,18 @@ def _remedies(finding: Finding, plan: ExportPlan, model: Model, memory_limit: in
         if gpu := next((gpu for gpu in alike if cures(replace(plan, host=replace(host, device=gpu.uuid)))), None):
             yield Remedy(finding.code, f"Use GPU {gpu.number}, {gpu.name}", "change", {"device": gpu.uuid})
     if finding.category in ("host-memory", "device-memory", "compiler-bug"):
-        sizes = smaller_sizes(recipe.sizes, model.facts.family, model.facts.practice)
-        if size := next((size for size in sizes if cures(replace(plan, recipe=replace(recipe, sizes=[size])))), None):
+        if recipe.batches != [1] and cures(replace(plan, recipe=replace(recipe, batches=[1]))):
+            yield Remedy(finding.code, "Draw one picture at a time", "change", {"batches": ["1"]})
+        apart = replace(recipe, static=True)
+        if recipe.sizes[1:] and not (recipe.static or recipe.size_range) and cures(replace(plan, recipe=apart)):
+            yield Remedy(finding.code, "Build an engine for each size", "change", {"static": True})
+        sizes = recipe.sizes[:1] * bool(recipe.size_texts[1:])
+        sizes += smaller_sizes(recipe.sizes, model.facts.family, model.facts.practice)
+        alone = {size: replace(plan, recipe=replace(recipe, sizes=[size], size_range=None)) for size in sizes}
+        if size := next((size for size in sizes if cures(alone[size])), None):
             yield Remedy(finding.code, f"Use the size {size}", "change", {"sizes": [str(size)]})
     if finding.category == "disk-space" and (held := cache_usage().bytes):
         yield Remedy(finding.code, f"Clear the cache ({bytes_text(held)})", "clear-cache")
     for target in installable_targets():
-        if finding.fix.endswith(f"sdkiln env install {target}"):
+        if install_advice(target) in finding.fix:
             yield Remedy(finding.code, f"Set up {target}", "install", install=target)

@@ -31,12 +31,16 @@ def options_to_rebuild(
         title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
         raise failure("model-not-found", "model-access", title, f"It was at {model}.", fix)
     target = _target_here(recipe, manifest, host) if given.target == AUTO else given.target
-    # Another kind of target has other precisions.
+    # Another kind of target has other precisions and ranges.
     alike = target.partition("-")[0].partition(":")[0] == recipe.target.partition("-")[0].partition(":")[0]
     return model, replace(
         given,
         target=target,
-        sizes=given.sizes or list(map(str, recipe.sizes)),
+        sizes=given.sizes or recipe.size_texts,
+        static=given.static or (recipe.static and alike),
+        batches=given.batches or (list(map(str, recipe.batches)) if alike else []),
+        tokens=recipe.tokens if given.tokens is None and alike else given.tokens,
+        use=recipe.use if given.use == "sdkiln" and alike else given.use,
         precision=given.precision or (recipe.precision if alike else None),
         vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
         check=given.check and recipe.check,

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.exports.placement import Destination
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.opening import Location
+from sdkiln.planning.sizes import SizeRange
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.host import Host, Target
 from sdkiln_backends.protocol.manifest import Environment
 from sdkiln_backends.protocol.model import Precision, Size
+from sdkiln_backends.protocol.shapes import CHUNK_ROOM
 
 AUTO = "auto"
+Use = Literal["sdkiln", "comfyui", "comfyui-stock"]  # where the engines will run
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class ExportOptions:
     force: bool = False
     on: str | None = None  # the address of another machine, which `device`, `environment` and `python` then belong to
     adjustments: Adjustments = field(default_factory=Adjustments)
+    static: bool = False
+    batches: list[str] = field(default_factory=list)
+    tokens: int | None = None
+    use: Use = "sdkiln"
+    comfyui: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,16 @@ class Recipe:
     vae_precision: Precision | None
     check: bool
     adjustments: Adjustments = field(default_factory=Adjustments)
+    size_range: SizeRange | None = None  # `sizes` are served too, and the first of them is the favourite
+    static: bool = False
+    batches: list[int] = field(default_factory=lambda: [1])  # pictures at once, the favourite first
+    tokens: int = CHUNK_ROOM
+    use: Use = "sdkiln"
+
+    @property
+    def size_texts(self) -> list[str]:
+        """As the user would give them."""
+        return [str(each) for each in (*self.sizes, self.size_range) if each]
 
 
 @dataclass(frozen=True)
@@ -60,4 +79,4 @@ class ExportPlan:
 
     @property
     def title(self) -> str:
-        return f"Export {self.location.name} at {', '.join(map(str, self.recipe.sizes))} to {self.target}"
+        return f"Export {self.location.name} at {', '.join(self.recipe.size_texts)} to {self.target}"

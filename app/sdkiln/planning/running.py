@@ -18,6 +18,7 @@ from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host, Target
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, sampler_named
+from sdkiln_backends.protocol.shapes import MOST_PICTURES
 from sdkiln_backends.protocol.steps import PictureSettings
 
 MOST_STEPS, MOST_GUIDANCE, LONGEST_PROMPT = 500, 100, 20_000
@@ -55,6 +56,7 @@ class PictureOptions:
     guidance: float | None = None
     size: str | None = None
     sampler: str | None = None
+    batch: int = 1
 
 
 def runnable_export(typed: str | os.PathLike[str], host: Host | None = None, only: Toolchain | None = None) -> Runnable:
@@ -124,6 +126,7 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     for name, value, lowest, highest in (
         ("The number of steps", steps, 1, MOST_STEPS),
         ("The guidance", guidance, 0, MOST_GUIDANCE),
+        ("The number of pictures", options.batch, 1, MOST_PICTURES),
         ("The seed", seed, 0, 2**64 - 1),
         ("A prompt's length", max(map(len, prompts)), 0, LONGEST_PROMPT),
     ):
@@ -134,4 +137,4 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     prompt, negative = (text.encode(errors="replace").decode() for text in prompts)
     sampler = sampler_named(options.sampler) if options.sampler else None
     given_negative = None if options.negative_prompt is None else negative
-    return PictureSettings(prompt, given_negative, seed, steps, guidance, size, sampler)
+    return PictureSettings(prompt, given_negative, seed, steps, guidance, size, sampler, options.batch)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.model import Family, Size
@@ -14,7 +15,26 @@ _USUAL = {
     "sd15": "512x768 576x768 512x896 512x512 768x512",
     "sdxl": "832x1216 896x1152 768x1344 1024x1024 1216x832",
 }
+_SEPARATORS = " \t\r\n,;\"'"
 _SIZE = re.compile(r"(\d{1,9})\s*(?:px)?\s*(?:[x×✕х*]|by)\s*(\d{1,9})(?:\s*px)?")
+_RANGE = re.compile(rf"{_SIZE.pattern}\s*(?:[-\u2010-\u2015\u2212~:]|\.\.\.?|to)\s*{_SIZE.pattern}")
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    min: Size
+    max: Size
+
+    def __str__(self) -> str:
+        return f"{self.min}-{self.max}"
+
+    @staticmethod
+    def around(sizes: list[Size]) -> "SizeRange":
+        widths, heights = [size.width for size in sizes], [size.height for size in sizes]
+        return SizeRange(Size(min(widths), min(heights)), Size(max(widths), max(heights)))
+
+    def holds(self, size: Size) -> bool:
+        return SizeRange.around([self.min, self.max, size]) == self
 
 
 def usual_sizes(family: Family, practice: bool) -> list[Size]:
@@ -50,11 +70,23 @@ def parse_sizes(texts: Iterable[str]) -> list[Size]:
     for text in texts:
         plain = unicodedata.normalize("NFKC", text).lower()
         found = _SIZE.findall(plain)
-        if not found or _SIZE.sub("", plain).strip(" \t\r\n,;\"'"):
+        if not found or _SIZE.sub("", plain).strip(_SEPARATORS):
             fix = "Write it as WIDTHxHEIGHT in pixels, such as 512x768."
             raise failure("size-unreadable", "configuration", f"{text!r:.80} is not a size", fix=fix)
         sizes += [_checked(Size(int(width), int(height))) for width, height in found]
     return list(dict.fromkeys(sizes))
+
+
+def parse_sizes_and_range(texts: Iterable[str]) -> tuple[list[Size], SizeRange | None]:
+    """As `parse_sizes`, where a text may also hold a range such as 512x512-1024x1024. Several ranges become one."""
+    rest, corners = [], []
+    for text in texts:
+        plain = unicodedata.normalize("NFKC", text).lower()
+        ranges = [list(map(int, sides)) for sides in _RANGE.findall(plain)]
+        corners += [_checked(Size(*sides[start : start + 2])) for sides in ranges for start in (0, 2)]
+        if not ranges or (text := _RANGE.sub(" ", plain).strip(_SEPARATORS)):
+            rest.append(text)
+    return parse_sizes(rest), SizeRange.around(corners) if corners else None
 
 
 def parse_size(text: str) -> Size:

@@ -13,7 +13,7 @@ from sdkiln.planning.recipe import AUTO
 from sdkiln.planning.targets import Selection, backends, choose_target, select
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.backend import Backend
-from sdkiln_backends.protocol.findings import Finding, KilnError, most_important_first
+from sdkiln_backends.protocol.findings import Finding, KilnError, install_advice, most_important_first
 from sdkiln_backends.protocol.host import Computer, GpuUser, Host
 
 Status = Literal["builds-and-runs", "builds-only", "runs-only", "needs-setup", "impossible"]
@@ -96,7 +96,7 @@ def _best(host: Host) -> str | None:
 
 def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, list[Finding]]:
     def report(status: Status, reason: str, fix: str = "") -> TargetReport:
-        pinned = version_sets(backend.name, host.wheel_cuda) if fix.endswith(f"env install {backend.name}") else []
+        pinned = version_sets(backend.name, host.wheel_cuda) if install_advice(backend.name) in fix else []
         download = pinned[0].download_bytes if pinned else None
         return TargetReport(backend.name, backend.title, status, reason.strip(), fix, best, elsewhere, download)
 

@@ -9,18 +9,19 @@ from sdkiln.exports.cache import Cache, cache_key
 from sdkiln.jobs.history import CostedStep
 from sdkiln.models.model import Model
 from sdkiln.planning import estimates
+from sdkiln.planning.coverage import networks_of
 from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.targets import backend_path, backends
 from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol import steps
 from sdkiln_backends.protocol.backend import Rung
 from sdkiln_backends.protocol.costs import Load
+from sdkiln_backends.protocol.interface import interface_of
 from sdkiln_backends.protocol.model import Network, Precision
 from sdkiln_backends.protocol.records import Record
 
 CHECK_TITLE = "Check the engines"
 _MODEL_LIBRARIES = ("torch", "diffusers", "transformers")
-_EXPORTER_LIBRARIES = (*_MODEL_LIBRARIES, "onnx", "onnx-ir", "onnxscript")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Wanted:
     network: Network
     precision: Precision
     rungs: tuple[Rung, ...] = ()  # climbed so far; the last is in force
+
+    @property
+    def blueprint(self) -> steps.Blueprint:
+        part = self.network
+        return steps.Blueprint(part.family, part.role, part.config, part.pixels_per_latent, self.precision)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Task(Generic[Record]):
 class Tasks:
     def __init__(self, plan: ExportPlan, model: Model) -> None:
         self.plan, self.model, self.backend = plan, model, backends()[plan.target.backend]
-        self.networks = model.networks(plan.recipe.sizes)
+        self.networks = networks_of(model, plan.recipe)
         self.builder_host = plan.toolchain.seen_from(plan.host)
         # Tracing needs the app's own libraries, whichever Python builds.
         self._tracer = plan.toolchain if plan.toolchain.shares_app_python else BASE
@@ -57,20 +63,22 @@ class Tasks:
 
     def evidence(self, network: Network) -> Task[steps.Evidence]:
         part, weights_hash = self.model.parts[network.role], self.weight_hashes.get(network.role)
+        network = network.smallest
         title = f"Run the {network.title} in PyTorch"
         step = estimates.costed(f"evidence-{network.name}", title, "evidence", estimates.evidence_cost(network, part))
         key = cache_key("evidence", steps.EVIDENCE_REVISION, self._versions(_MODEL_LIBRARIES), network, weights_hash)
         request = steps.RecordEvidence(network, part.weights, self.model.loras)
         return Task(step, key, steps.Evidence, request, self._tracer.launch())
 
-    def graph(self, wanted: Wanted) -> Task[steps.Graph]:
-        network, precision = wanted.network, wanted.precision
-        title, cost = f"Trace the {network.title} ({precision})", estimates.trace_cost(self.model.parts[network.role])
-        step = estimates.costed(f"trace-{network.name}-{precision}", title, "trace", cost)
-        key = cache_key("graph", steps.GRAPH_REVISION, self._versions(_EXPORTER_LIBRARIES), network, precision)
-        return Task(step, key, steps.Graph, steps.Trace(network, precision), self._tracer.launch())
+    def graphs(self, components: list[Wanted]) -> Task[steps.Graphs]:
+        blueprints = list({wanted.blueprint.file_name: wanted.blueprint for wanted in components}.values())
+        cost = estimates.trace_cost([self.model.parts[blueprint.role] for blueprint in blueprints])
+        name = "-".join(["trace", *(blueprint.precision for blueprint in blueprints)])
+        step = estimates.costed(name, "Trace the graphs", "trace", cost)
+        return Task(step, self._graph_key(blueprints), steps.Graphs, steps.Trace(blueprints), self._tracer.launch())
 
-    def engine(self, wanted: Wanted) -> Task[steps.Engine]:
+    def engine(self, wanted: Wanted, graphs: Path = Path()) -> Task[steps.Engine]:
+        """To be run, it needs the folder of the `graphs`."""
         network, target, cost = wanted.network, self.plan.target, self.backend.build_cost(self.load(wanted))
         way = [wanted.precision, *(rung.name for rung in wanted.rungs[-1:])]
         name, title = "-".join(["build", network.name, *way]), f"Build the {network.title} ({', '.join(way)})"
@@ -79,8 +87,8 @@ class Tasks:
         )
         made_from: object
         if self.backend.takes_graph:
-            made_from = graph_key = self.graph(wanted).key
-            request = replace(request, graph=Cache().files(graph_key) / steps.GRAPH_NAME)
+            made_from = [self._graph_key([wanted.blueprint]), network.profile]
+            request = replace(request, graph=graphs / wanted.blueprint.file_name, inputs=_input_ranges(network))
         else:
             options = wanted.rungs[-1].options if wanted.rungs else {}
             siblings = self.model.networks([network.size or self.plan.recipe.sizes[0]])
@@ -108,11 +116,8 @@ class Tasks:
 
     def all_for(self, components: list[Wanted]) -> list[Task[Any]]:
         tasks: list[Task[Any]] = [self.evidence(network) for network in self.networks if self.plan.recipe.check]
-        return tasks + [task for wanted in components for task in self.to_build(wanted)]
-
-    def to_build(self, wanted: Wanted) -> list[Task[Any]]:
-        """The engine's own comes last."""
-        return [self.graph(wanted), self.engine(wanted)] if self.backend.takes_graph else [self.engine(wanted)]
+        tasks += [self.graphs(components)] if components and self.backend.takes_graph else []
+        return list({task.key: task for task in (*tasks, *map(self.engine, components))}.values())
 
     def last_steps(self, components: list[Wanted], number: int = 1, copied_bytes: int = 0) -> list[CostedStep]:
         """Putting the export together, and then the check if there will be one."""
@@ -132,8 +137,16 @@ class Tasks:
         stats = {file: Path(file).stat() for file in files if Path(file).exists()}
         return {file: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino] for file, stat in stats.items()}
 
+    def _graph_key(self, blueprints: list[steps.Blueprint]) -> str:
+        return cache_key("graph", steps.GRAPH_REVISION, self._versions(_MODEL_LIBRARIES), blueprints)
+
     def _versions(self, libraries: tuple[str, ...]) -> list[str | None]:
         return [self._tracer_packages.get(library) for library in libraries]
+
+
+def _input_ranges(network: Network) -> dict[str, steps.InputRange]:
+    corners = (interface_of(each)[0] for each in (network.smallest, network, network.largest))
+    return {specs[0].name: steps.InputRange(*(spec.shape for spec in specs)) for specs in zip(*corners, strict=True)}
 
 
 def download_step(plan: ExportPlan) -> CostedStep | None:

@@ -11,7 +11,6 @@ from sdkiln.planning.tasks import Wanted
 from sdkiln.work.parts import PartMaker
 from sdkiln_backends.protocol import manifest, steps
 from sdkiln_backends.protocol.interface import interface_of
-from sdkiln_backends.protocol.model import PROMPT_TOKENS
 from sdkiln_backends.protocol.records import to_json, write_record
 
 
@@ -22,21 +21,15 @@ class Assembly:
         self._files: dict[str, manifest.FileRecord] = {}
         self._components: list[manifest.Component] = []
 
-    def add(self, wanted: Wanted) -> None:
-        """Its tasks must have been made."""
+    def add(self, wanted: Wanted, engine: steps.Engine, graph_hash: str) -> None:
         network, maker, tasks = wanted.network, self._maker, self._tasks
-        graph = (
-            maker.make(tasks.graph(wanted)) if tasks.backend.takes_graph else steps.Graph("", *interface_of(network))
-        )
-        engine, files = maker.make(tasks.engine(wanted)), maker.files(tasks.engine(wanted))
+        files, (inputs, outputs) = maker.files(tasks.engine(wanted)), interface_of(network)
         folders, evidence_name = tasks.backend.folders(network, self._plan.recipe.sizes), None
         for folder, (name, record) in itertools.product(folders, engine.files.items()):
             self._include(f"{folder}/{name}", files / name, record)
         if self._plan.recipe.check:
             task, evidence_name = tasks.evidence(network), f"{folders[0]}/{steps.EVIDENCE_NAME}"
             self._include(evidence_name, maker.files(task) / steps.EVIDENCE_NAME, maker.make(task).file)
-        height, width = (network.size.height, network.size.width) if network.size else (None, None)
-        shape = manifest.Shape(network.batch, height, width, None if network.role == "vae_decoder" else PROMPT_TOKENS)
         self._components.append(
             manifest.Component(
                 name=network.name,
@@ -44,14 +37,15 @@ class Assembly:
                 target=self._plan.target,
                 precision=wanted.precision,
                 weights_sha256=self._tasks.weight_hashes[network.role],
-                graph_sha256=graph.sha256,
-                profile=manifest.Profile(shape, shape, shape),
-                inputs=graph.inputs,
-                outputs=graph.outputs,
+                graph_sha256=graph_hash,
+                profile=network.profile,
+                inputs=inputs,
+                outputs=outputs,
                 engine=f"{folders[0]}/{engine.entry}",
                 evidence=evidence_name,
                 notes=[rung.note for rung in wanted.rungs],
                 on_cpu=any(rung.options.get("on_cpu") for rung in wanted.rungs),
+                sizes=network.sizes,
             )
         )
 

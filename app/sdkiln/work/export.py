@@ -16,6 +16,7 @@ from sdkiln.jobs.view import Result, Step
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.model import Model
 from sdkiln.models.opening import open_model
+from sdkiln.planning.plan import replanned
 from sdkiln.planning.precision import choose_precision, may_raise_precision, raised_to_fp32
 from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.running import CannotRunError, runnable_export
@@ -34,13 +35,11 @@ from sdkiln_backends.protocol.steps import Downloaded
 
 
 def export_job(session: Session, work: Json) -> Result:
-    return run_export(session, from_json(ExportPlan, work))
-
-
-def run_export(session: Session, plan: ExportPlan) -> Result:
+    plan = from_json(ExportPlan, work)
     for finding in plan.findings:
         session.note(finding)
-    usable(plan.toolchain)
+    if usable(plan.toolchain) != plan.toolchain:  # its packages changed while the job was queued
+        plan = replanned(plan, plan.host)
     with using_cache(), staging_beside(plan.destination.folder, session.job.id) as staging:
         return Export(session, Tasks(plan, _fetch_model(session, plan))).run(staging)
 
@@ -76,7 +75,7 @@ class Export:
             self._maker.reuse_cached(self._tasks.all_for(self._wanted))
             assembly = Assembly(self._maker)
             for index in range(len(self._wanted)):
-                assembly.add(self._build(index))
+                self._build(index, assembly)
             assembly.write(self._session, self._last_steps()[0], staging, identity)
             check = self._check(staging, self._plan.destination.folder)
             if not self._raise_precision(check):
@@ -89,20 +88,18 @@ class Export:
             return Result(export, keep_check(export, self._check(export, export)))
         return Result(export, stored_check(export))
 
-    def _build(self, index: int) -> Wanted:
-        """As it was built in the end."""
+    def _build(self, index: int, assembly: Assembly) -> None:
         while True:
             wanted = self._wanted[index]
             try:
-                for task in self._tasks.to_build(wanted):
-                    self._maker.make(task)
+                built = self._maker.build(wanted, self._wanted)
             except KilnError as error:
                 self._wanted[index] = climbed(self._tasks, wanted, error)
                 next_try = self._wanted[index].rungs[-1].note
                 self._session.note(replace(error.finding, fix=next_try, severity="warning"))
                 self._announce()
             else:
-                return wanted
+                return assembly.add(wanted, *built)
 
     def _note_rungs(self, export: Path) -> None:
         for finding in rung_findings(read_manifest(export)):

@@ -88,11 +88,12 @@ def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
         Wanted(tasks.networks[-1 if tasks.backend.takes_graph else 0], export.recipe.precision),
         toolchain.folder / "proof" / "files",
     )
-    *before, engine = tasks.to_build(wanted)
-    session.plan([*(task.step for task in before), _PROOF])
+    maker, tracing = PartMaker(session, tasks), tasks.graphs([wanted])
+    session.plan([tracing.step, _PROOF] if tasks.backend.takes_graph else [_PROOF])
     with using_cache():
-        for task in before:
-            PartMaker(session, tasks).make(task)
+        if tasks.backend.takes_graph:
+            maker.make(tracing)
+        engine = tasks.engine(wanted, maker.files(tracing))
         folder.mkdir(parents=True)
         session.run(_PROOF, engine.request, engine.answer, folder, engine.launch)
     remove_tree(folder.parent)

@@ -5,9 +5,10 @@ from typing import Any
 
 from sdkiln.exports.cache import Cache
 from sdkiln.jobs.session import Session
-from sdkiln.planning.tasks import Task, Tasks
+from sdkiln.planning.tasks import Task, Tasks, Wanted
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Record
+from sdkiln_backends.protocol.steps import Engine
 
 
 class PartMaker:
@@ -36,6 +37,14 @@ class PartMaker:
             self._made[task.key] = result
         made: Record = self._made[task.key]
         return made
+
+    def build(self, wanted: Wanted, components: list[Wanted]) -> tuple[Engine, str]:
+        """One of the `components`. Also gives the hash of its graph, which is empty if the backend takes none."""
+        if not self.tasks.backend.takes_graph:
+            return self.make(self.tasks.engine(wanted)), ""
+        graphs = self.tasks.graphs(components)
+        graph_hash = self.make(graphs).hashes[wanted.blueprint.file_name]
+        return self.make(self.tasks.engine(wanted, self.files(graphs))), graph_hash
 
     def _require_unchanged_files(self) -> None:
         if self.tasks.stamp_files() != self.tasks.file_stamps:

@@ -91,8 +91,8 @@ class _TrialTasks(Tasks):
         self._true.weight_hashes = self.weight_hashes
         return self._true.evidence(network)
 
-    def engine(self, wanted: Wanted) -> Task[Engine]:
-        task, wrong = super().engine(wanted), self._is_control and wanted.network.role == "unet"
+    def engine(self, wanted: Wanted, graphs: Path = Path()) -> Task[Engine]:
+        task, wrong = super().engine(wanted, graphs), self._is_control and wanted.network.role == "unet"
         step = replace(task.step, id=f"{task.step.id}-control", title="Build a UNet that is wrong on purpose")
         return replace(task, key=cache_key("trial", task.key, self._trial, wrong), step=step if wrong else task.step)
 

@@ -1,6 +1,5 @@
 """The light description of the `cpu` target."""
 
-import math
 import os
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ..protocol.units import MIB
 _NOT_INSTALLED = Finding(
     "onnxruntime-missing", "missing-dependency", "ONNX Runtime is not installed", fix="Install SD Kiln again."
 )
+_ACTIVATION_COPIES = 4
 
 
 class CpuBackend(Backend):
@@ -45,12 +45,14 @@ class CpuBackend(Backend):
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
         weights = {load.network.role: load.weight_bytes for load in loads}  # one size is loaded at a time
-        return sum(weights.values()) + max(map(_working_bytes, loads)), 0
+        return sum(weights.values()) + 4 * _ACTIVATION_COPIES * max(load.activation_values for load in loads), 0
 
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
         from ..graph.binding import MODEL_NAME, BoundGraph
+        from .attention import fuse_attention
 
         graph = BoundGraph(request)
+        fuse_attention(graph.model)
         graph.transpose_weights_in_advance()
         graph.save_with_weights(folder, progress)
         return MODEL_NAME
@@ -64,18 +66,3 @@ class CpuBackend(Backend):
 
 def _version(host: Host) -> str | None:
     return next((version for name, version in host.packages.items() if name.startswith("onnxruntime")), None)
-
-
-def _working_bytes(load: Load) -> int:
-    """ONNX Runtime holds each attention matrix whole, twice over."""
-    network = load.network
-    if network.size is None:
-        return 0
-    config, positions = network.config, math.prod(network.latent_sides)
-    scores = positions**2 * bool(config.get("mid_block_add_attention", True))
-    if network.role == "unet":  # the finest level that has attention, where each level has a quarter of the positions
-        blocks = config.get("down_block_types") or ["CrossAttn"]
-        level = next((index for index, block in enumerate(blocks) if "Attn" in block), len(blocks) - 1)
-        heads = config.get("attention_head_dim", 8)  # despite its name
-        scores = (heads[level] if isinstance(heads, list) else heads) * (positions // 4**level) ** 2
-    return int(4 * max(4 * load.activation_values, 2 * network.batch * scores))

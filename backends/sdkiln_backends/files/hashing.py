@@ -3,12 +3,16 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..protocol.events import Progress, Reporter
 from ..protocol.manifest import FileRecord
+from ..protocol.model import StoredTensor
 from ..protocol.steps import HashWeights, WeightHashes
 from ..protocol.units import MIB
+
+_MOST_READERS = 4  # more would only make a hard disk seek
 
 
 def read_pieces(path: Path, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
@@ -32,25 +36,35 @@ def record_file(path: Path, progress: Progress | None = None) -> FileRecord:
 
 def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
     """For a file that a step has made: once it is recorded, a power cut cannot take it back."""
-    record = record_file(path, progress)
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+    with path.open("rb+") as file, ThreadPoolExecutor(1) as disk:
+        flushed = disk.submit(os.fsync, file.fileno())
+        record = record_file(path, progress)
+        flushed.result()
     return record
 
 
 def hash_weights(request: HashWeights, reporter: Reporter) -> WeightHashes:
     """A part's hash covers its tensors' names, types, shapes, bytes and LoRAs, but not the files that hold them."""
-    total = sum(each.length for part in request.parts.values() for tensor in part.values() for each in tensor.pieces)
-    done, hashes = 0, {}
-    for role, weights in request.parts.items():
-        digest = hashlib.sha256()
-        for name, tensor in sorted(weights.items()):
-            for each in tensor.pieces:
-                scales = [change.scale for change in each.changes]
-                digest.update(repr((name, each.dtype, each.shape, each.transposed, *each.strides, *scales)).encode())
-                for piece in read_pieces(Path(each.file), each.offset, each.length):
-                    digest.update(piece)
-                    done += len(piece)
-                    reporter.progress(done / total, "Hashing the weights")
-        hashes[role] = digest.hexdigest()
-    return WeightHashes(hashes)
+    pieces = [
+        (role, name, piece)
+        for role, weights in request.parts.items()
+        for name, tensor in sorted(weights.items())
+        for piece in tensor.pieces
+    ]
+    total, done = sum(piece.length for *_, piece in pieces), 0
+    digests = {role: hashlib.sha256() for role in request.parts}
+    with ThreadPoolExecutor(min(_MOST_READERS, os.cpu_count() or 1)) as readers:
+        for (role, name, piece), digest in zip(pieces, readers.map(_hash_bytes, (p for *_, p in pieces)), strict=True):
+            scales = [change.scale for change in piece.changes]
+            form = repr((name, piece.dtype, piece.shape, piece.transposed, *piece.strides, *scales))
+            digests[role].update(form.encode() + digest)
+            done += piece.length
+            reporter.progress(done / total, "Hashing the weights")
+    return WeightHashes({role: digest.hexdigest() for role, digest in digests.items()})
+
+
+def _hash_bytes(tensor: StoredTensor) -> bytes:
+    digest = hashlib.sha256()
+    for piece in read_pieces(Path(tensor.file), tensor.offset, tensor.length):
+        digest.update(piece)
+    return digest.digest()

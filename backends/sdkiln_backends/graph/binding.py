@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from ..protocol.costs import CONVERTED_IN_MEMORY
 from ..protocol.events import Progress
-from ..protocol.steps import Build
+from ..protocol.steps import Build, InputRange
 from .weights import WeightReader, map_file
 
 # Where a weightless graph says that its weights are. No such file exists until `save_with_weights`.
@@ -39,7 +40,10 @@ class BoundGraph:
         }
 
     def in_memory(self, spill: Path, progress: Progress) -> dict[str, NDArray[Any]]:
-        """Every weight as mapped memory: the user's own file where it can serve, else a converted copy in `spill`."""
+        """Every weight as memory: the user's own file where it can serve, else a converted copy.
+
+        Unless they are small, the copies lie in `spill`.
+        """
         changed = [
             name
             for name, array in self._stored.items()
@@ -48,7 +52,9 @@ class BoundGraph:
             or not (array.flags.c_contiguous and array.flags.aligned)
         ]
         arrays = dict(self._stored)
-        if changed:
+        if sum(arrays[name].size * self._dtype(name).itemsize for name in changed) <= CONVERTED_IN_MEMORY:
+            arrays |= {name: np.require(self._values(name), self._dtype(name), ["C", "A"]) for name in changed}
+        else:
             offsets = self._write(changed, spill, progress)
             converted = map_file(spill)
             for name, offset in offsets.items():
@@ -79,6 +85,17 @@ class BoundGraph:
                 self._wanted[tensor.name], self._stored[tensor.name] = tensor, array
                 del graph.node[index]
 
+    def fix_axes(self, ranges: dict[str, InputRange]) -> None:
+        """Gives each input's axes that never vary their length, so that the builder can count on it."""
+        for declared in self.model.graph.input:
+            wanted = ranges[declared.name]
+            for axis, least, most in zip(declared.type.tensor_type.shape.dim, wanted.min, wanted.max, strict=True):
+                if least == most:
+                    axis.dim_value = least
+
+    def _values(self, name: str) -> NDArray[Any]:
+        return self._merged[name]() if name in self._merged else self._stored[name]
+
     def _dtype(self, name: str) -> np.dtype[Any]:
         return onnx.helper.tensor_dtype_to_np_dtype(self._wanted[name].data_type)
 
@@ -90,8 +107,7 @@ class BoundGraph:
             for name in offsets:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 offsets[name] = file.tell()
-                array = self._merged[name]() if name in self._merged else self._stored[name]
-                file.write(np.ascontiguousarray(array, self._dtype(name)).view(np.uint8).data)
+                file.write(np.ascontiguousarray(self._values(name), self._dtype(name)).view(np.uint8).data)
                 done += self._stored[name].size
                 progress(done / total, "Writing the weights")
         return offsets

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..protocol.model import PROMPT_TOKENS, Network
+from ..protocol.model import Network
+from ..protocol.shapes import PROMPT_TOKENS
 
 
 class Interface(torch.nn.Module):
@@ -20,19 +21,9 @@ class Interface(torch.nn.Module):
         self.network, self.dtype = network, dtype
         self.inner: Any = torch.nn.Module.to(inner, dtype)
 
-    def example_inputs(self) -> dict[str, Tensor]:
-        raise NotImplementedError
-
-
-def _meta(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="meta")
-
 
 class TextEncoder(Interface):
     outputs: tuple[str, ...] = ("hidden",)
-
-    def example_inputs(self) -> dict[str, Tensor]:
-        return {"tokens": _meta(self.network.batch, PROMPT_TOKENS, dtype=torch.int32)}
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, ...]:
         _, last = self.encode(self.inner, tokens)
@@ -73,17 +64,6 @@ class UNet(Interface):
         if network.family == "sdxl":  # `y` arrives with the sizes already embedded
             inner.get_aug_embed = lambda added_cond_kwargs, **_: inner.add_embedding(added_cond_kwargs["y"])
 
-    def example_inputs(self) -> dict[str, Tensor]:
-        config, batch = self.inner.config, self.network.batch
-        inputs = {
-            "x": _meta(batch, config.in_channels, *self.network.latent_sides),
-            "timesteps": _meta(batch),
-            "context": _meta(batch, PROMPT_TOKENS, config.cross_attention_dim),
-        }
-        if self.network.family == "sdxl":
-            inputs["y"] = _meta(batch, config.projection_class_embeddings_input_dim)
-        return inputs
-
     def forward(self, x: Tensor, timesteps: Tensor, context: Tensor, y: Tensor | None = None) -> tuple[Tensor, ...]:
         added = None if y is None else {"y": y.to(self.dtype)}
         output = self.inner(x.to(self.dtype), timesteps, context.to(self.dtype), added_cond_kwargs=added)
@@ -92,9 +72,6 @@ class UNet(Interface):
 
 class VaeDecoder(Interface):
     outputs = ("image",)
-
-    def example_inputs(self) -> dict[str, Tensor]:
-        return {"latent": _meta(self.network.batch, self.inner.config.latent_channels, *self.network.latent_sides)}
 
     def forward(self, latent: Tensor) -> tuple[Tensor, ...]:
         return (self.inner.decode(latent.to(self.dtype)).sample.float(),)

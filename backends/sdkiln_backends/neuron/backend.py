@@ -6,7 +6,7 @@ from typing import ClassVar
 from ..protocol.backend import Backend, Rung, Runtime
 from ..protocol.costs import Cost, Load
 from ..protocol.events import Progress
-from ..protocol.findings import Finding, failure
+from ..protocol.findings import Finding, failure, install_advice
 from ..protocol.host import Choice, Host, Target
 from ..protocol.manifest import ModelFacts
 from ..protocol.model import Network, Precision, Size
@@ -16,7 +16,7 @@ from ..protocol.steps import Build
 from ..protocol.units import GIB, bytes_text
 from . import layout
 
-_INSTALL = "Run: sdkiln env install neuron"
+_INSTALL = install_advice("neuron")
 _COMPILES_WITHOUT_DEVICE = (0, 4)
 _LEAST_MEMORY_TO_COMPILE = 30 * GIB
 _SD15_UNET, _VAE_DECODER = 860e6, 49e6  # parameters

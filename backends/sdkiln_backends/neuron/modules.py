@@ -13,7 +13,8 @@ from transformers import CLIPTokenizer
 from ..graph.modules import empty_module, weight_name
 from ..graph.weights import WeightReader
 from ..protocol.events import Progress
-from ..protocol.model import PROMPT_TOKENS, Network, Weights
+from ..protocol.model import Network, Weights
+from ..protocol.shapes import PROMPT_TOKENS
 from ..protocol.steps import Source
 
 

@@ -34,7 +34,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def run(self, component: Component, inputs: Arrays) -> Arrays:
-        """The inputs are contiguous and have the component's own types and shapes."""
+        """The inputs are contiguous and have the component's own types, at a shape within its profile."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -45,7 +45,7 @@ class Backend(ABC):
     title: ClassVar[str]
     check_steps: ClassVar[int]
     speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
-    takes_graph: ClassVar[bool] = True  # or else a Source
+    takes_graph: ClassVar[bool] = True  # or else a Source, and then each engine has one fixed shape
     needs: ClassVar[dict[str, str]] = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}  # to build, at least
     revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
 

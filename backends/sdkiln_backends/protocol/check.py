@@ -18,6 +18,7 @@ class Comparison:
     component: str
     error: float | None
     seconds: float
+    shape: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Picture:
     size: str
     seconds: float
     steps_per_second: float
+    others: list[Path] = field(default_factory=list)  # of the same batch, with the seeds that follow
 
     @property
     def facts(self) -> str:
@@ -48,3 +50,7 @@ class Check:
     not_finite: list[str] = field(default_factory=list)  # the components that gave NaN or infinity
     device: str | None = None
     version: int = CHECK_VERSION
+
+
+def batch_paths(first: Path, count: int) -> list[Path]:
+    return [first, *(first.with_stem(f"{first.stem}-{number}") for number in range(2, count + 1))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .model import Network, Precision
 
 BYTES_PER_VALUE: dict[Precision, int] = {"fp16": 2, "bf16": 2, "fp32": 4}
+CONVERTED_IN_MEMORY = 256 << 20  # room for a VAE in fp32; more goes to a temporary file
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Load:
 
     @property
     def activation_values(self) -> int:
-        """The values of the widest layer at full resolution, which working memory grows with."""
-        network = self.network
+        """The values of the widest layer at the largest shape, which working memory grows with."""
+        network = self.network.largest
         if network.size is None:
             return 0
         channels: list[int] = network.config.get("block_out_channels", [0])
@@ -41,3 +42,8 @@ class Load:
             return channels[:2][-1] * network.size.width * network.size.height
         height, width = network.latent_sides
         return network.batch * channels[0] * height * width
+
+    @property
+    def spilled_bytes(self) -> int:
+        converted = self.converted * BYTES_PER_VALUE[self.precision]
+        return converted if converted > CONVERTED_IN_MEMORY else 0

@@ -89,3 +89,8 @@ def explain_exception(error: BaseException) -> Finding:
         return Finding("path-unusable", "configuration", "A file or folder could not be used", evidence, fix)
     fix = "Try again. If it happens again, report it with this text and the job's logs."
     return Finding("unexpected-error", "unknown", "SD Kiln met an error that it does not know", evidence, fix)
+
+
+def install_advice(target: str) -> str:
+    """A fix that holds this gets a set-up button."""
+    return f"Run: sdkiln env install {target}"

@@ -1,12 +1,16 @@
-"""An export's manifest. It is written once and never changes; docs/formats.md describes it."""
+"""An export's manifest. It is written once, and only `benchmarks` is ever added to; docs/formats.md describes it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from .findings import KilnError, failure
 from .host import Target
+from .interface import TensorSpec, reshaped
 from .model import Family, Precision, Prediction, Role, Size, component_title
 from .records import Json, RecordError, from_json, parse_json
+from .shapes import Profile, Shape
 from .units import bytes_text
 
 MANIFEST_NAME = "manifest.json"
@@ -18,30 +22,6 @@ EXPORT_VERSION = 1
 class FileRecord:
     size: int
     sha256: str
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """Height and width are in pixels. What a component does not depend on is None."""
-
-    batch: int
-    height: int | None
-    width: int | None
-    tokens: int | None
-
-
-@dataclass(frozen=True)
-class Profile:
-    min: Shape
-    opt: Shape
-    max: Shape
 
 
 @dataclass(frozen=True)
@@ -59,15 +39,28 @@ class Component:
     evidence: str | None
     notes: list[str] = field(default_factory=list)  # each way in which it was built other than first planned
     on_cpu: bool = False  # though its target is a device
+    sizes: list[Size] = field(default_factory=list)  # those that were asked for by name, the favourite first
 
     @property
     def size(self) -> Size | None:
-        shape = self.profile.opt
-        return Size(shape.width, shape.height) if shape.width and shape.height else None
+        return self.profile.opt.size
 
     @property
     def title(self) -> str:
-        return component_title(self.role, self.size)
+        return component_title(self.role, self.profile)
+
+    def tensors_at(self, shape: Shape) -> tuple[list[TensorSpec], list[TensorSpec]]:
+        """`inputs` and `outputs` are at the favourite shape. These are at another."""
+        return reshaped(self.inputs, self.profile.opt, shape), reshaped(self.outputs, self.profile.opt, shape)
+
+    def shape_of(self, inputs: Mapping[str, Any]) -> Shape:
+        """What these arrays ask of the engine."""
+        first, known, usual = inputs[self.inputs[0].name].shape, self.inputs[0].shape, self.profile.opt
+        tokens = inputs["context"].shape[1] if "context" in inputs else usual.tokens
+        if not usual.size:
+            return Shape(first[0], None, None, tokens)
+        scale = usual.size.height // known[-2]
+        return Shape(first[0], first[-2] * scale, first[-1] * scale, tokens)
 
 
 @dataclass(frozen=True)
@@ -125,21 +118,38 @@ class Manifest:
     components: list[Component]
     files: dict[str, FileRecord]
     environment: Environment
+    benchmarks: list[Json] = field(default_factory=list)
+
+    @property
+    def unets(self) -> list[Component]:
+        return [part for part in self.components if part.role == "unet"]
 
     @property
     def sizes(self) -> list[Size]:
-        return [part.size for part in self.components if part.role == "unet" and part.size]
+        """Those that were asked for by name, the favourite first."""
+        return list(dict.fromkeys(size for part in self.unets for size in (*part.sizes, part.size) if size))
 
-    def component(self, role: Role, size: Size) -> Component:
-        for part in self.components:
-            if part.role == role and part.size in (None, size):
-                return part
+    @property
+    def sizes_text(self) -> str:
+        """All that it can draw."""
+        return ", ".join(dict.fromkeys(part.profile.sizes_text for part in self.unets))
+
+    def sizes_with(self, size: Size) -> list[str]:
+        """The values of --size that would make it again, with one more."""
+        texts = list(map(str, dict.fromkeys([*self.sizes, size])))
+        return texts + [text.replace(" to ", "-") for text in [self.sizes_text] if self.recipe.get("size_range")]
+
+    def component(self, role: Role, size: Size, batch: int = 1) -> Component:
+        """The one that takes `batch` rows in the fewest calls, with the least to spare."""
+        fitting = [part for part in self.components if part.role == role and part.profile.holds_size(size)]
+        if fitting:
+            return min(fitting, key=lambda part: (-(-batch // part.profile.max.batch), part.profile.max.batch))
         raise failure(
             "size-not-built",
             "shape-out-of-range",
             f"This export was not built for {size}",
-            f"It makes {', '.join(map(str, self.sizes))}.",
-            f"Use one of its sizes, or export the model again with --size {size}.",
+            f"It makes {self.sizes_text}.",
+            f"Choose a size within that, or run `sdkiln rebuild` on it with --size {','.join(self.sizes_with(size))}",
         )
 
 

@@ -1,10 +1,12 @@
 """The parts of a model, and where their weights lie."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .records import Json
+from .shapes import Profile, Shape
+from .shapes import Size as Size
 
 Family = Literal["sd15", "sdxl"]
 Prediction = Literal["epsilon", "v_prediction"]
@@ -18,19 +20,9 @@ ROLE_TITLES: dict[Role, str] = {
     "unet": "UNet",
     "vae_decoder": "VAE decoder",
 }
-PROMPT_TOKENS = 77
 GUIDANCE_BATCH = 2
 FP16_LIMIT = 65504.0
 EMBEDDED_GUIDANCE = 8.0  # for an LCM whose UNet takes its guidance as an input
-
-
-@dataclass(frozen=True)
-class Size:
-    width: int
-    height: int
-
-    def __str__(self) -> str:
-        return f"{self.width}x{self.height}"
 
 
 @dataclass(frozen=True)
@@ -84,25 +76,31 @@ class LoraFile:
 
 @dataclass(frozen=True)
 class Network:
-    """One part of a model at one size, without weights or precision. Text encoders have no size."""
+    """One part of a model and the shapes that it serves, without weights or precision. Text encoders have no size."""
 
     family: Family
     role: Role
     config: Json
-    size: Size | None
+    profile: Profile
     pixels_per_latent: int
+    sizes: list[Size] = field(default_factory=list)  # those that were asked for by name
+
+    @property
+    def size(self) -> Size | None:
+        return self.profile.opt.size
 
     @property
     def name(self) -> str:
-        return f"{self.role}-{self.size}" if self.size else self.role
+        sizes, pictures = self.profile.sizes_text.split(" to "), _pictures_at_once(self.profile)
+        return "-".join(filter(None, [self.role, *sizes, f"batch{pictures}" * (pictures > 1)]))
 
     @property
     def title(self) -> str:
-        return component_title(self.role, self.size)
+        return component_title(self.role, self.profile)
 
     @property
     def batch(self) -> int:
-        return GUIDANCE_BATCH if self.role == "unet" else 1
+        return self.profile.opt.batch
 
     @property
     def latent_sides(self) -> tuple[int, int]:
@@ -110,6 +108,23 @@ class Network:
         assert self.size
         return self.size.height // self.pixels_per_latent, self.size.width // self.pixels_per_latent
 
+    def at(self, shape: Shape) -> "Network":
+        return replace(self, profile=Profile.fixed(shape), sizes=[])
 
-def component_title(role: Role, size: Size | None) -> str:
-    return f"{ROLE_TITLES[role]} at {size}" if size else ROLE_TITLES[role]
+    @property
+    def smallest(self) -> "Network":
+        return self.at(self.profile.min)
+
+    @property
+    def largest(self) -> "Network":
+        return self.at(self.profile.max)
+
+
+def component_title(role: Role, profile: Profile) -> str:
+    title = " at ".join(filter(None, [ROLE_TITLES[role], profile.sizes_text]))
+    pictures = _pictures_at_once(profile)
+    return f"{title} for {pictures} pictures" if pictures > 1 else title
+
+
+def _pictures_at_once(profile: Profile) -> int:
+    return profile.max.batch // GUIDANCE_BATCH

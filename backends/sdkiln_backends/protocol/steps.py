@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import ClassVar
 
 from .host import Target
-from .manifest import FileRecord, TensorSpec
-from .model import LoraFile, Network, Precision, Size, Weights
+from .manifest import FileRecord
+from .model import Family, LoraFile, Network, Precision, Role, Size, Weights
 from .records import Json
 
 # Raise these when a change alters what the step writes, so that cached results are made again.
-GRAPH_REVISION = 1
+GRAPH_REVISION = 2
 EVIDENCE_REVISION = 1
-GRAPH_NAME = "graph.onnx"
 EVIDENCE_NAME = "evidence.npz"
 STEP_LOG_VARIABLE = "SDKILN_STEP_LOG"  # a worker may keep further files beside that log
 # Below this a copy costs nothing, and shares no bytes with the cache or another export.
@@ -65,17 +64,38 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Trace(Request):
-    action = "sdkiln_backends.graph.trace:trace"
-    network: Network
+class Blueprint:
+    """All that a graph depends on. It serves every shape, and every checkpoint with this config."""
+
+    family: Family
+    role: Role
+    config: Json
+    pixels_per_latent: int
     precision: Precision
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.role}-{self.precision}.onnx"
 
 
 @dataclass(frozen=True)
-class Graph:
-    sha256: str
-    inputs: list[TensorSpec]
-    outputs: list[TensorSpec]
+class Trace(Request):
+    """All of a model's parts at once, since the imports take longer than the tracing."""
+
+    action = "sdkiln_backends.graph.trace:trace"
+    blueprints: list[Blueprint]
+
+
+@dataclass(frozen=True)
+class Graphs:
+    hashes: dict[str, str]  # by file name
+
+
+@dataclass(frozen=True)
+class InputRange:
+    min: tuple[int, ...]
+    opt: tuple[int, ...]
+    max: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -98,6 +118,7 @@ class Build(Request):
     graph: Path | None
     weights: Weights
     source: Source | None = None
+    inputs: dict[str, InputRange] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -138,6 +159,7 @@ class PictureSettings:
     guidance: float
     size: Size
     sampler: str | None
+    batch: int = 1
 
 
 @dataclass(frozen=True)

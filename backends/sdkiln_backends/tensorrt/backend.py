@@ -10,7 +10,7 @@ from typing import ClassVar
 from ..protocol.backend import Backend, Runtime
 from ..protocol.costs import BYTES_PER_VALUE, Cost, Load
 from ..protocol.events import Progress
-from ..protocol.findings import Finding, KilnError, failure
+from ..protocol.findings import Finding, KilnError, failure, install_advice
 from ..protocol.host import Choice, Gpu, Host, Target, capability
 from ..protocol.model import Precision
 from ..protocol.packages import version_numbers
@@ -79,7 +79,7 @@ class TensorRtBackend(Backend):
         return (host.gpu.memory_total, host.gpu.memory_free) if host.gpu else (None, None)
 
     def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
-        decoders = [load.network for load in loads if load.network.role == "vae_decoder"]
+        decoders = [load.network.largest for load in loads if load.network.role == "vae_decoder"]
         return [
             Finding(
                 "size-known-fault",
@@ -118,7 +118,7 @@ class TensorRtBackend(Backend):
 
     @property
     def _install_advice(self) -> str:
-        return f"Run: sdkiln env install {self.name}"
+        return install_advice(self.name)
 
     def _driver_findings(self, host: Host) -> list[Finding]:
         majors = (major for major in (13, 12) if f"{self._package}-cu{major}" in host.packages)
@@ -191,9 +191,7 @@ class RtxBackend(TensorRtBackend):
 
     def build_cost(self, load: Load) -> Cost:
         weights = load.weight_bytes
-        return Cost(
-            2 + load.parameters / 25e6, 100 * MIB + 2 * weights, weights + weights // 80, _converted_bytes(load)
-        )
+        return Cost(2 + load.parameters / 25e6, 100 * MIB + 2 * weights, weights + weights // 80, load.spilled_bytes)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return gpu.architecture == target.architecture
@@ -224,14 +222,10 @@ class ClassicBackend(TensorRtBackend):
     def build_cost(self, load: Load) -> Cost:
         # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.
         weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6
-        return Cost(seconds, 2 * GIB + 3 * weights, weights, _converted_bytes(load), _device_bytes(load), rough=True)
+        return Cost(seconds, 2 * GIB + 3 * weights, weights, load.spilled_bytes, _device_bytes(load), rough=True)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return (gpu.architecture, host.system) == (target.architecture, target.system)
-
-
-def _converted_bytes(load: Load) -> int:
-    return load.converted * BYTES_PER_VALUE[load.precision]
 
 
 def _device_bytes(load: Load) -> int:

@@ -56,6 +56,7 @@ class _EngineBuilder:
 
     def parse(self, scratch: Path, progress: Progress) -> None:
         graph, parser = BoundGraph(self._request), self._parser
+        graph.fix_axes(self._request.inputs)
         if hasattr(parser, "load_initializer"):
             self._weights = graph.in_memory(scratch / WEIGHTS_NAME, progress)
             parsed = (
@@ -78,6 +79,7 @@ class _EngineBuilder:
         if config is None:
             raise self._build_failure()
         self._set_architecture(config)
+        self._set_profile(config)
         monitor = config.progress_monitor = progress_monitor(self._trt, progress)
         if hasattr(self._builder, "build_serialized_network_to_stream"):
             built = self._build_to_stream(config, file)
@@ -87,6 +89,15 @@ class _EngineBuilder:
         del monitor  # only now: the config does not keep it alive
         if not built:
             raise self._build_failure()
+
+    def _set_profile(self, config: Any) -> None:
+        varying = {name: wanted for name, wanted in self._request.inputs.items() if wanted.min != wanted.max}
+        if varying:  # one profile, since ComfyUI's loader knows only the first
+            profile = self._builder.create_optimization_profile()
+            for name, wanted in varying.items():
+                profile.set_shape(name, wanted.min, wanted.opt, wanted.max)
+            if config.add_optimization_profile(profile) < 0:
+                raise self._build_failure()
 
     def _set_architecture(self, config: Any) -> None:
         if not hasattr(config, "set_compute_capability"):

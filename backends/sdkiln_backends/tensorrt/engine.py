@@ -1,6 +1,7 @@
 """One engine on the GPU: its context, its input and output buffers, and its cache of compiled kernels."""
 
 import contextlib
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 from ..graph.weights import map_file
 from ..protocol.backend import Arrays
 from ..protocol.findings import Category, KilnError, failure
-from ..protocol.manifest import Component, TensorSpec
+from ..protocol.interface import TensorSpec
+from ..protocol.manifest import Component
+from ..protocol.shapes import Shape
 from ..protocol.units import MIB
 from .device import Device
 from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE, TensorRtLog
@@ -28,8 +31,10 @@ _INVALIDITY: dict[str, tuple[Category, str, str]] = {
 }
 
 
-def buffer_bytes(spec: TensorSpec) -> int:
-    return int(np.prod(spec.shape)) * np.dtype(spec.dtype).itemsize
+def buffer_bytes(component: Component) -> dict[str, int]:
+    """For each input and output, at its largest."""
+    inputs, outputs = component.tensors_at(component.profile.max)
+    return {spec.name: math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in (*inputs, *outputs)}
 
 
 class LoadedEngine:
@@ -44,6 +49,8 @@ class LoadedEngine:
         self._kernel_cache: Any = None
         self._context: Any = None
         self._addresses: dict[str, int] = {}
+        self._shape: Shape | None = None
+        self._outputs: list[TensorSpec] = []  # at that shape
         self._has_run = False
         self.activation_bytes = 0
 
@@ -53,23 +60,19 @@ class LoadedEngine:
             self._engine = self._checked(runtime.deserialize_cuda_engine(plan), "load")
         self._require_expected_tensors()
         self._create_context()
-        for spec in self._component.inputs:
-            self._checked(self._context.set_input_shape(spec.name, spec.shape), f"take the shape of {spec.name}")
-        self._checked(not self._context.infer_shapes(), "work out its shapes")
-        for spec in self._component.outputs:
-            if (shape := tuple(self._context.get_tensor_shape(spec.name))) != spec.shape:
-                raise self._mismatch(f"Its {spec.name} has the shape {shape}, not {spec.shape}.")
-        for spec in (*self._component.inputs, *self._component.outputs):
-            address = self._addresses[spec.name] = self._device.allocate(buffer_bytes(spec))
-            self._checked(self._context.set_tensor_address(spec.name, address), f"take a buffer for {spec.name}")
+        for name, size in buffer_bytes(self._component).items():
+            address = self._addresses[name] = self._device.allocate(size)
+            self._checked(self._context.set_tensor_address(name, address), f"take a buffer for {name}")
         self.activation_bytes = int(self._engine.device_memory_size_v2)
 
     def run(self, inputs: Arrays, activations: int, activation_bytes: int) -> Arrays:
+        if (shape := self._component.shape_of(inputs)) != self._shape:
+            self._set_shape(shape)
         self._context.set_device_memory(activations, activation_bytes)
         for spec in self._component.inputs:
             self._device.upload(self._addresses[spec.name], inputs[spec.name])
         self._checked(self._context.execute_async_v3(self._device.stream), "run")
-        outputs = {spec.name: np.empty(spec.shape, spec.dtype) for spec in self._component.outputs}
+        outputs = {spec.name: np.empty(spec.shape, spec.dtype) for spec in self._outputs}
         for name, array in outputs.items():
             self._device.download(self._addresses[name], array)
         self._device.synchronize()
@@ -87,6 +90,17 @@ class LoadedEngine:
         self._engine = None
         while self._addresses:
             self._device.free(self._addresses.popitem()[1])
+
+    def _set_shape(self, shape: Shape) -> None:
+        self._shape = None
+        inputs, self._outputs = self._component.tensors_at(shape)
+        for spec in inputs:
+            self._checked(self._context.set_input_shape(spec.name, spec.shape), f"take the shape of {spec.name}")
+        self._checked(not self._context.infer_shapes(), "work out its shapes")
+        for spec in self._outputs:
+            if (found := tuple(self._context.get_tensor_shape(spec.name))) != spec.shape:
+                raise self._mismatch(f"Its {spec.name} has the shape {found}, not {spec.shape}.")
+        self._shape = shape
 
     def _require_valid(self, runtime: Any, plan: Any) -> None:
         if not hasattr(runtime, "get_engine_validity"):

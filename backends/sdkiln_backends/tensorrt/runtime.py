@@ -58,7 +58,7 @@ class TensorRtRuntime(Runtime):
         return engine
 
     def _load(self, component: Component) -> LoadedEngine:
-        buffers = sum(map(buffer_bytes, (*component.inputs, *component.outputs)))
+        buffers = sum(buffer_bytes(component).values())
         self._make_room((self._export / component.engine).stat().st_size + buffers, component, "weights")
         engine = LoadedEngine(self._trt, self._log, self._gpu, self._export, component)
         try:

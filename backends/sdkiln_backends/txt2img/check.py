@@ -1,18 +1,23 @@
-"""The check step: every engine against PyTorch's stored outputs, then a picture at each size."""
+"""The check step: each engine against PyTorch's outputs and at its largest shape, then a picture at each size."""
 
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from ..files.hashing import record_file
+from ..protocol.backend import Arrays
 from ..protocol.check import Check, Comparison, Picture
 from ..protocol.events import Progress, Reporter, share
 from ..protocol.findings import Finding, KilnError, most_important_first
+from ..protocol.interface import TensorSpec
 from ..protocol.manifest import Component, damaged_export
 from ..protocol.model import Size
+from ..protocol.shapes import Shape
 from ..protocol.steps import PictureSettings, RunCheck
 from .engines import Engines, NotFiniteError
 from .generate import draw
@@ -79,13 +84,23 @@ class _Checker:
             return
         with np.load(self._request.export / component.evidence, allow_pickle=False) as stored:
             evidence = dict(stored)
+        smallest, largest = component.shape_of(evidence), component.profile.max
+        # Repeating a row, or a whole prompt, leaves the answer as it was. A larger picture has no known answer.
+        fullest = replace(smallest, batch=largest.batch, tokens=largest.tokens)
+        for shape in dict.fromkeys([smallest, fullest, largest]):
+            inputs, outputs = (_repeated(evidence, specs) for specs in component.tensors_at(shape))
+            self._try(component, shape, inputs, outputs if shape.size == smallest.size else None)
+
+    def _try(self, component: Component, shape: Shape, inputs: Arrays, expected: Arrays | None) -> None:
         started, error = time.perf_counter(), None
         try:
-            outputs = self._engines.run(component, evidence)
-            error = max(relative_error(array, evidence[name]) for name, array in outputs.items())
+            outputs = self._engines.run(component, inputs)
+            if expected:
+                error = max(relative_error(array, expected[name]) for name, array in outputs.items())
         finally:
-            self._comparisons.append(Comparison(component.name, error, round(time.perf_counter() - started, 3)))
-        if finding := judge_error(component, error):
+            seconds = round(time.perf_counter() - started, 3)
+            self._comparisons.append(Comparison(component.name, error, seconds, str(shape)))
+        if error is not None and (finding := judge_error(component, error)):
             self._findings.append(finding)
 
     def _draw(self, size: Size, progress: Progress) -> None:
@@ -114,3 +129,11 @@ class _Checker:
             not_finite=self._not_finite,
             device=device,
         )
+
+
+def _repeated(evidence: Arrays, specs: list[TensorSpec]) -> Arrays:
+    def grown(spec: TensorSpec) -> Any:
+        array = evidence[spec.name]
+        return np.pad(array, [(0, side - had) for side, had in zip(spec.shape, array.shape, strict=True)], "wrap")
+
+    return {spec.name: grown(spec) for spec in specs}

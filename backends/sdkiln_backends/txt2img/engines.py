@@ -47,15 +47,7 @@ class Engines:
     def run(self, component: Component, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
         # A runtime hands on bare addresses, so this is the last place where a wrong array can be noticed.
         arrays = {spec.name: np.ascontiguousarray(inputs[spec.name], spec.dtype) for spec in component.inputs}
-        for spec in component.inputs:
-            if arrays[spec.name].shape != spec.shape:
-                raise failure(
-                    "engine-wrong-shape",
-                    "engine-mismatch",
-                    f"The engine of the {component.title} takes another shape",
-                    f"It takes {spec.name} as {spec.shape}, and was given {arrays[spec.name].shape}.",
-                    "Export the model again.",
-                )
+        _require_in_range(component, arrays)
         backend = component.target.backend
         if backend not in self._runtimes:
             self._runtimes[backend] = self._open(self._paths[backend], self.export)
@@ -67,3 +59,15 @@ class Engines:
     def close(self) -> None:
         while self._runtimes:
             self._runtimes.popitem()[1].close()
+
+
+def _require_in_range(component: Component, arrays: Arrays) -> None:
+    if all(arrays[spec.name].ndim == len(spec.shape) for spec in component.inputs):
+        shape = component.shape_of(arrays)
+        expected = component.tensors_at(shape)[0]
+        if component.profile.holds(shape) and all(arrays[spec.name].shape == spec.shape for spec in expected):
+            return
+    given = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+    title = f"The engine of the {component.title} takes another shape"
+    evidence = f"It takes from {component.profile.min} up to {component.profile.max}, and was given {given}."
+    raise failure("engine-wrong-shape", "engine-mismatch", title, evidence, "Export the model again.")

@@ -5,17 +5,19 @@ import json
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image, PngImagePlugin
 
-from ..protocol.check import Picture
+from ..protocol.check import Picture, batch_paths
 from ..protocol.drawing import Drawn, PictureOrder
 from ..protocol.events import Progress, Reporter
 from ..protocol.findings import Finding, failure
 from ..protocol.manifest import Manifest
+from ..protocol.model import GUIDANCE_BATCH
 from ..protocol.steps import Generate, PictureSettings
 from .engines import Engines
 from .pipeline import Pipeline
@@ -49,20 +51,25 @@ def draw(
         done = len(times) - 1
         progress(done / (calls + 1), f"Denoising step {done} of {calls}" if done < calls else "Decoding the picture")
 
+    _warn_of_split_batch(settings, engines.manifest, warn)
     progress(0, "Preparing the first step")
-    (image,) = pipeline(
+    seeds = [(settings.seed + number) % 2**64 for number in range(settings.batch)]
+    images = pipeline(
         settings.prompt,
         negative_prompt=settings.negative_prompt,
         width=settings.size.width,
         height=settings.size.height,
         num_inference_steps=settings.steps,
         guidance_scale=settings.guidance,
-        generator=torch.Generator("cpu").manual_seed(settings.seed),
+        num_images_per_prompt=settings.batch,
+        generator=[torch.Generator("cpu").manual_seed(seed) for seed in seeds],
         callback_on_step_end=after_step,
     ).images
     seconds = time.perf_counter() - times[0]
     warm = times[1:] if calls > 1 else times  # the first step also loads the engines
-    _save(image, out, _parameters(settings, sampler, engines.manifest))
+    paths = batch_paths(out, settings.batch)
+    for image, path, seed in zip(images, paths, seeds, strict=True):
+        _save(image, path, _parameters(replace(settings, seed=seed), sampler, engines.manifest))
     return Picture(
         path=out,
         prompt=settings.prompt,
@@ -73,7 +80,18 @@ def draw(
         size=str(settings.size),
         seconds=round(seconds, 3),
         steps_per_second=round((len(warm) - 1) / (warm[-1] - warm[0]), 3),
+        others=paths[1:],
     )
+
+
+def _warn_of_split_batch(settings: PictureSettings, manifest: Manifest, warn: Callable[[Finding], None]) -> None:
+    rows = 1 if settings.guidance <= 1 or manifest.model.guidance_built_in else GUIDANCE_BATCH
+    unet = manifest.component("unet", settings.size, settings.batch * rows)
+    if settings.batch > (most := unet.profile.max.batch // rows):
+        title = f"The {settings.batch} pictures are drawn {most} at a time"
+        evidence = f"This export takes up to {most} at once."
+        fix = f"To draw them together, run `sdkiln rebuild` on it with --batch {settings.batch}"
+        warn(Finding("batch-split", "shape-out-of-range", title, evidence, fix * bool(unet.graph_sha256), "warning"))
 
 
 def _parameters(settings: PictureSettings, sampler: str, manifest: Manifest) -> str:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..protocol.findings import Finding, failure
-from ..protocol.manifest import Component
 from ..protocol.model import Size
+from ..protocol.shapes import Shape
 from .bridge import BridgedRuntime, WorkerCommand
+from .denoiser import Denoiser
 from .engines import Engines
 from .prompts import PromptEncoder
 from .schedulers import make_scheduler
@@ -69,24 +70,23 @@ class Pipeline:
         _require(min(num_inference_steps, num_images_per_prompt) >= 1, "Steps and pictures must be at least 1")
         _require(output_type in ("pil", "np", "pt", "latent"), "output_type must be pil, np, pt or latent")
         size = self._size(width, height)
-        unet = self._manifest.component("unet", size)
-        encoded = [
-            self._prompts.encode(text, negative, size) for text, negative in zip(prompts, negatives, strict=True)
-        ]
+        guidance, count = self._guidance(guidance_scale), len(prompts) * num_images_per_prompt
+        guided = guidance > 1  # as in diffusers
+        unet = self._manifest.component("unet", size, count * (1 + guided))
+        pairs = zip(prompts, negatives, strict=True)
+        encoded = [self._prompts.encode(text, negative, size, guided) for text, negative in pairs]
         conditions = [condition for condition in encoded for _ in range(num_images_per_prompt)]
-        shape = (len(conditions), *unet.inputs[0].shape[1:])
+        denoise = Denoiser(self._engines, unet, conditions, guidance)
+        shape = unet.tensors_at(Shape(count, size.height, size.width, None))[0][0].shape
         noise = randn_tensor(shape, generator, dtype=torch.float32) if latents is None else latents.float().cpu()
         _require(tuple(noise.shape) == shape, f"latents must have the shape {shape}")
-        guidance = self._guidance(guidance_scale)
 
         self.scheduler.set_timesteps(num_inference_steps)
         takes_generator = "generator" in inspect.signature(self.scheduler.step).parameters
         step_options = {"generator": generator} if takes_generator else {}
         sample = noise * self.scheduler.init_noise_sigma
         for index, timestep in enumerate(self.scheduler.timesteps):
-            scaled = self.scheduler.scale_model_input(sample, timestep).numpy()
-            pairs = zip(scaled, conditions, strict=True)
-            predicted = np.stack([self._predict(unet, x, float(timestep), given, guidance) for x, given in pairs])
+            predicted = denoise(self.scheduler.scale_model_input(sample, timestep).numpy(), float(timestep))
             sample = self.scheduler.step(torch.from_numpy(predicted), timestep, sample, **step_options).prev_sample
             if callback_on_step_end:
                 sample = (callback_on_step_end(self, index, timestep, {"latents": sample}) or {}).get("latents", sample)
@@ -115,15 +115,10 @@ class Pipeline:
     def _size(self, width: int | None, height: int | None) -> Size:
         sizes = self._manifest.sizes
         fitting = (size for size in sizes if width in (None, size.width) and height in (None, size.height))
-        return next(fitting, Size(width or sizes[0].width, height or sizes[0].height))
-
-    def _predict(
-        self, unet: Component, x: NDArray[Any], timestep: float, condition: dict[str, Any], guidance: float
-    ) -> Any:
-        inputs = {"x": np.stack([x, x]), "timesteps": [timestep, timestep], **condition}
-        negative, positive = self._engines.run(unet, inputs)["h"]
-        # As in diffusers, guidance of 1 or less means none.
-        return negative + np.float32(guidance) * (positive - negative) if guidance > 1 else positive
+        size = next(fitting, Size(width or sizes[0].width, height or sizes[0].height))
+        step = self._manifest.model.pixels_per_latent
+        _require(size.width % step == size.height % step == 0, f"The width and the height must be multiples of {step}")
+        return size
 
     def _decode(self, latents: NDArray[Any], size: Size, output_type: str) -> Any:
         vae, decoder = self._manifest.model.vae, self._manifest.component("vae_decoder", size)

@@ -1,5 +1,6 @@
 """Prompts to the conditioning that the UNet takes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,13 @@ import transformers
 from numpy.typing import NDArray
 
 from ..protocol.findings import Finding
-from ..protocol.model import PROMPT_TOKENS, Size
+from ..protocol.model import Size
+from ..protocol.shapes import CHUNK_ROOM, MOST_PROMPT_TOKENS, PROMPT_TOKENS
+from .chunks import split_prompt
 from .conditioning import embed_sizes
 from .engines import Engines
+
+Condition = dict[str, NDArray[Any]]  # one row of `context`, and for SDXL of `y`
 
 
 class PromptEncoder:
@@ -22,32 +27,53 @@ class PromptEncoder:
         kind = transformers.CLIPTokenizerFast if transformers.__version__ < "5" else transformers.CLIPTokenizer
         self._tokenizers = [kind.from_pretrained(folder, local_files_only=True) for folder in folders]
 
-    def encode(self, prompt: str, negative_prompt: str | None, size: Size) -> dict[str, NDArray[Any]]:
-        """`context`, and for SDXL `y`, with the negative half first."""
+    def encode(self, prompt: str, negative_prompt: str | None, size: Size, guided: bool = True) -> list[Condition]:
+        """The negative one comes first, and only if `guided`."""
         model = self._engines.manifest.model
-        positive = self._encode(prompt)
-        if negative_prompt is None and model.zero_negative_prompt:
-            negative = {name: np.zeros_like(array) for name, array in positive.items()}
-        else:
-            negative = self._encode(negative_prompt or "")
-        both = {name: np.concatenate([negative[name], positive[name]]) for name in positive}
+        encoded = [self._encode(prompt, size)]
+        if guided and negative_prompt is None and model.zero_negative_prompt:
+            encoded.insert(0, {name: np.zeros_like(array) for name, array in encoded[0].items()})
+        elif guided:
+            encoded.insert(0, self._encode(negative_prompt or "", size))
         if model.size_embedding is None:
-            return {"context": both["hidden"]}
-        sizes = embed_sizes(size, model.size_embedding).repeat(2, axis=0)
-        return {"context": both["hidden"], "y": np.concatenate([both["pooled"], sizes], axis=1)}
+            return [{"context": each["hidden"]} for each in encoded]
+        sizes = embed_sizes(size, model.size_embedding)
+        return [{"context": each["hidden"], "y": np.concatenate([each["pooled"], sizes], axis=1)} for each in encoded]
 
-    def _encode(self, text: str) -> dict[str, NDArray[Any]]:
-        self._warn_if_cut(text)
-        results = []
-        for encoder, tokenizer in zip(self._encoders, self._tokenizers, strict=True):
-            tokens = tokenizer([text], padding="max_length", max_length=PROMPT_TOKENS, truncation=True).input_ids
-            results.append(self._engines.run(encoder, {"tokens": tokens}))
-        return {**results[-1], "hidden": np.concatenate([result["hidden"] for result in results], axis=-1)}
+    def _encode(self, text: str, size: Size) -> dict[str, NDArray[Any]]:
+        """Each chunk is encoded alone. SDXL's pooled text is that of the first."""
+        room = self._engines.manifest.component("unet", size).profile.prompt_room
+        splits = [split_prompt(text, functools.partial(_tokens, tokenizer)) for tokenizer in self._tokenizers]
+        needed = max(map(len, splits))
+        count = min(needed, room // CHUNK_ROOM)
+        if count < needed:
+            self._warn_of_cut(max(splits, key=len), count)
+        hidden, results = [], []
+        for encoder, tokenizer, chunks in zip(self._encoders, self._tokenizers, splits, strict=True):
+            rows = [_framed(tokenizer, chunk) for chunk in (chunks + [[]] * count)[:count]]
+            results = [self._engines.run(encoder, {"tokens": [row]}) for row in rows]
+            hidden.append(np.concatenate([result["hidden"] for result in results], axis=1))
+        return {**results[0], "hidden": np.concatenate(hidden, axis=-1)}
 
-    def _warn_if_cut(self, text: str) -> None:
-        tokenizer, room = self._tokenizers[0], PROMPT_TOKENS - 2
-        tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-        if len(tokens) > room:
-            title = f"A prompt has {len(tokens)} tokens, and only the first {room} are used"
-            evidence = f"Left out: {tokenizer.decode(tokens[room:])[:300]}"
-            self._warn(Finding("prompt-cut", "shape-out-of-range", title, evidence, "Shorten it.", "warning"))
+    def _warn_of_cut(self, chunks: list[list[int]], kept: int) -> None:
+        left_out = [token for chunk in chunks[kept:] for token in chunk]
+        total, needed = sum(map(len, chunks)), len(chunks) * CHUNK_ROOM
+        title = f"A prompt has {total} tokens, and only the first {total - len(left_out)} are used"
+        evidence = (
+            f"This export takes up to {kept * CHUNK_ROOM}, in chunks of {CHUNK_ROOM}. "
+            f"Left out: {self._tokenizers[0].decode(left_out)[:300]}"
+        )
+        fix = "Shorten it."
+        can_vary = bool(self._engines.manifest.unets[0].graph_sha256)  # only an engine that was built from a graph
+        if can_vary and needed <= MOST_PROMPT_TOKENS:
+            fix = f"Shorten it, or run `sdkiln rebuild` on the export with --tokens {needed}"
+        self._warn(Finding("prompt-cut", "shape-out-of-range", title, evidence, fix, "warning"))
+
+
+def _tokens(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+
+
+def _framed(tokenizer: Any, chunk: list[int]) -> list[int]:
+    tokens = [tokenizer.bos_token_id, *chunk, tokenizer.eos_token_id]
+    return tokens + [tokenizer.pad_token_id] * (PROMPT_TOKENS - len(tokens))

@@ -15,7 +15,8 @@ from ..graph.modules import empty_module, layers_of, report_layers, weight_name
 from ..graph.weights import WeightReader
 from ..protocol.events import Reporter
 from ..protocol.findings import failure
-from ..protocol.model import PROMPT_TOKENS, Network
+from ..protocol.model import Network
+from ..protocol.shapes import PROMPT_TOKENS
 from ..protocol.steps import EVIDENCE_NAME, Evidence, RecordEvidence
 from .conditioning import embed_sizes, size_values
 from .lora_branches import attach_loras

@@ -49,12 +49,12 @@ class _Modules(Engines):
 
     def __init__(self, export: Path, sources: list[Source], device: torch.device, progress: Progress) -> None:
         self.export, self.manifest, self._device = export, read_manifest(export), device
-        precisions = {part.name: part.precision for part in self.manifest.components}
+        precisions = {part.role: part.precision for part in self.manifest.components}
         self._modules: dict[str, Interface] = {}
         for index, source in enumerate(sources):
-            dtype = _TYPES[precisions[source.network.name]] if device.type == "cuda" else torch.float32
+            dtype = _TYPES[precisions[source.network.role]] if device.type == "cuda" else torch.float32
             own = share(progress, index / len(sources), (index + 1) / len(sources))
-            self._modules[source.network.name] = _load(source, device, dtype, own)
+            self._modules[source.network.role] = _load(source, device, dtype, own)
 
     @property
     def device(self) -> str:
@@ -62,7 +62,7 @@ class _Modules(Engines):
 
     def run(self, component: Component, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
         arrays = {spec.name: np.ascontiguousarray(inputs[spec.name], spec.dtype) for spec in component.inputs}
-        module = self._modules[component.name]
+        module = self._modules[component.role]
         with torch.inference_mode():
             outputs = module(**{name: torch.from_numpy(array).to(self._device) for name, array in arrays.items()})
         results = {name: tensor.cpu().numpy() for name, tensor in zip(module.outputs, outputs, strict=True)}

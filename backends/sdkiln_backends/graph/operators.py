@@ -1,0 +1,181 @@
+"""The ONNX form of each PyTorch call that Stable Diffusion makes, chosen to be one that TensorRT fuses.
+
+A method takes the call's own arguments and gives the name of its result. What it cannot translate exactly raises
+NotImplementedError, or TypeError for an argument that it does not know.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .writer import ONNX_TYPES, Axis, GraphWriter, Value
+
+_PLAIN = {
+    "sin": "Sin",
+    "cos": "Cos",
+    "exp": "Exp",
+    "sigmoid": "Sigmoid",
+    "tanh": "Tanh",
+    "relu": "Relu",
+    "mish": "Mish",
+}
+_ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "matmul": "MatMul"}
+_UNCHANGED = ("contiguous", "clone", "detach", "dropout")
+_CASTS = ("to", "float", "type", "type_as")
+_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
+SIZED = (*_RESHAPES, "expand", "interpolate")  # these go by their result's axes, and not by their arguments
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise NotImplementedError(what)
+
+
+class Operators:
+    def __init__(self, graph: GraphWriter, results: list[Value]) -> None:
+        """`results` have their types and axes, and no names yet."""
+        self._graph, self._node, self._results, self._result = graph, graph.node, results, results[0]
+
+    def translate(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> list[str]:
+        x = arguments[0]
+        if name in _UNCHANGED or name in _CASTS:
+            return [self._cast(x)]
+        if name in _RESHAPES:
+            return [self._reshape(x.name, x.axes)]
+        if name in _PLAIN:
+            _require(not options.get("inplace"), f"{name} in place")
+            return [self._node(_PLAIN[name], self._cast(x))]
+        if name in _ARITHMETIC:
+            return [self._arithmetic(name, *arguments, **options)]
+        _require(hasattr(self, name), name)
+        names = getattr(self, name)(*arguments, **options)
+        return [names] if isinstance(names, str) else names
+
+    def linear(self, x: Value, weight: Value, bias: Value | None = None) -> str:
+        if len(x.axes) == 2:
+            return self._node("Gemm", *_names(x, weight, bias), transB=1)
+        # The builder folds this Transpose into the weight.
+        product = self._node("MatMul", x.name, self._node("Transpose", weight.name, perm=[1, 0]))
+        return self._node("Add", product, bias.name) if bias else product
+
+    def conv2d(
+        self, x: Value, weight: Value, bias: Value | None, stride: Any, padding: Any, dilation: Any, groups: int
+    ) -> str:
+        sides = {"strides": stride, "pads": [*padding, *padding], "dilations": dilation}
+        return self._node("Conv", *_names(x, weight, bias), group=groups, **sides)
+
+    def layer_norm(self, x: Value, shape: Sequence[int], weight: Value, bias: Value | None, eps: float) -> str:
+        return self._node("LayerNormalization", *_names(x, weight, bias), axis=-len(shape), epsilon=eps)
+
+    def group_norm(self, x: Value, groups: int, weight: Value, bias: Value, eps: float) -> str:
+        """ONNX's own operator changed its meaning between opsets. TensorRT knows this form as a group norm."""
+        constant = self._graph.constant
+        grouped = self._node("Reshape", x.name, constant([0, groups, -1]))
+        ones, zeros = (constant([value] * groups, x.dtype) for value in (1, 0))
+        normal = self._node("InstanceNormalization", grouped, ones, zeros, epsilon=eps)
+        whole = self._node("Reshape", normal, self._node("Shape", x.name))
+        trailing = constant(range(1, len(x.axes) - 1))
+        scale, shift = (self._node("Unsqueeze", each.name, trailing) for each in (weight, bias))
+        return self._node("Add", self._node("Mul", whole, scale), shift)
+
+    def scaled_dot_product_attention(
+        self, query: Value, key: Value, value: Value, scale: float | None = None, **others: Any
+    ) -> str:
+        _require(not any(others.values()), "attention with a mask")
+        # Half of the scale on each side, so that fp16 does not overflow in the product.
+        root = self._graph.constant((scale or query.axes[-1][0] ** -0.5) ** 0.5, query.dtype)
+        keys = self._node("Transpose", key.name, perm=[0, 1, 3, 2])
+        scores = self._node("MatMul", self._node("Mul", query.name, root), self._node("Mul", keys, root))
+        return self._node("MatMul", self._node("Softmax", scores, axis=-1), value.name)
+
+    def softmax(self, x: Value, dim: int, dtype: Any = None, _stacklevel: int = 0) -> str:
+        return self._node("Softmax", self._cast(x), axis=dim)
+
+    def silu(self, x: Value, inplace: bool = False) -> str:
+        _require(not inplace, "silu in place")
+        return self._node("Mul", x.name, self._node("Sigmoid", x.name))
+
+    def gelu(self, x: Value, approximate: str = "none") -> str:
+        return self._node("Gelu", x.name, approximate=approximate)
+
+    def embedding(self, indices: Value, table: Value, max_norm: float | None = None, **_: Any) -> str:
+        _require(max_norm is None, "embeddings with max_norm")
+        return self._node("Gather", table.name, indices.name)
+
+    def interpolate(self, x: Value, size: Any, scale_factor: float | None, mode: str, **_: Any) -> str:
+        _require(mode == "nearest", f"{mode} resizing")
+        as_pytorch = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        if size is None:
+            scales = self._graph.constant([1, 1, scale_factor, scale_factor], torch.float32)
+            return self._node("Resize", x.name, "", scales, **as_pytorch)
+        return self._node("Resize", x.name, "", "", self._graph.lengths(self._result.axes), **as_pytorch)
+
+    def transpose(self, x: Value, first: int, second: int) -> str:
+        order = list(range(len(x.axes)))
+        order[first], order[second] = order[second], order[first]
+        return self.permute(x, *order)
+
+    def permute(self, x: Value, *order: int) -> str:
+        return self._node("Transpose", x.name, perm=order)
+
+    def expand(self, x: Value, *_: int) -> str:
+        axes = self._result.axes
+        return x.name if axes == x.axes else self._node("Expand", x.name, self._graph.lengths(axes))
+
+    def getitem(self, x: Value, index: Any) -> str:
+        name, steps = x.name, index if isinstance(index, tuple) else (index,)
+        axes = list(x.axes)
+        for axis, step in enumerate(each for each in steps if each is not None):
+            if step != slice(None):
+                _require(isinstance(step, (int, slice)) and axes[axis][0] == axes[axis][1], f"the index {step}")
+                kept = range(axes[axis][0])[slice(step, step + 1 or None) if isinstance(step, int) else step]
+                bounds = (self._graph.constant([bound]) for bound in (kept.start, kept.stop, axis, kept.step))
+                name, axes[axis] = self._node("Slice", name, *bounds), (len(kept), len(kept))
+        return self._reshape(name, tuple(axes))
+
+    def cat(self, tensors: Sequence[Value], dim: int = 0) -> str:
+        return self._node("Concat", *map(self._cast, tensors), axis=dim)
+
+    def chunk(self, x: Value, chunks: int, dim: int = 0) -> list[str]:
+        lengths = self._graph.lengths([result.axes[dim] for result in self._results])
+        return self._graph.nodes("Split", [x.name, lengths], len(self._results), axis=dim)
+
+    def eq(self, x: Value, other: float) -> str:
+        return self._node("Equal", x.name, self._graph.constant(other, x.dtype))
+
+    def argmax(self, x: Value, dim: int) -> str:
+        return self._node("ArgMax", x.name, axis=dim, keepdims=0)
+
+    def gather(self, x: Value, dim: int, indices: Value) -> str:
+        return self._node("GatherElements", x.name, indices.name, axis=dim)
+
+    def _arithmetic(self, name: str, left: Value | float, right: Value | float) -> str:
+        if name in ("mul", "div") and right == 1:
+            return self._cast(left)
+        return self._node(_ARITHMETIC[name], self._cast(left), self._cast(right))
+
+    def _cast(self, x: Value | float) -> str:
+        dtype = self._result.dtype
+        if not isinstance(x, Value):
+            return self._graph.constant(x, dtype)
+        return x.name if x.dtype == dtype else self._node("Cast", x.name, to=ONNX_TYPES[dtype])
+
+    def _reshape(self, name: str, before: tuple[Axis, ...]) -> str:
+        """To ONNX, 0 keeps an axis and -1 takes what is left, so most targets are constants."""
+        after = list(self._result.axes)
+        if tuple(after) == before:
+            return name
+        moved = [
+            index for index, axis in enumerate(after) if axis[0] != axis[1] and (axis,) != before[index : index + 1]
+        ]
+        rest = [index for index in moved if len(moved) == 1 or not self._graph.knows(after[index])]
+        _require(len(rest) <= 1, "a reshape to several new lengths")
+        for index, axis in enumerate(after):
+            if axis[0] != axis[1] and (index in rest or index not in moved):
+                after[index] = (-1, -1) if index in rest else (0, 0)
+        return self._node("Reshape", name, self._graph.lengths(after))
+
+
+def _names(*values: Value | None) -> list[str]:
+    return [value.name for value in values if value]

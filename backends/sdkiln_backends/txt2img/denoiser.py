@@ -1,0 +1,55 @@
+"""One denoising step for any number of pictures, in as few calls as the UNet's engine allows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protocol.manifest import Component
+from .engines import Engines
+from .prompts import Condition
+
+
+class Denoiser:
+    def __init__(self, engines: Engines, unet: Component, conditions: list[list[Condition]], guidance: float) -> None:
+        """Each picture has its negative and its positive condition, or with no guidance only the second."""
+        self._engines, self._unet, self._guidance = engines, unet, np.float32(guidance)
+        rows = _filled([condition for picture in conditions for condition in picture])
+        self._rows, self._rows_per_picture = len(rows), len(conditions[0])
+        # The conditions never change, so they are stacked once and not at every step.
+        self._calls = [
+            (np.array(numbers), {name: np.concatenate([rows[row][name] for row in numbers]) for name in rows[0]})
+            for numbers in self._batches(rows)
+        ]
+
+    def __call__(self, x: NDArray[Any], timestep: float) -> NDArray[Any]:
+        predicted = np.empty((self._rows, *x.shape[1:]), np.float32)
+        for numbers, conditions in self._calls:
+            inputs = {"x": x[numbers // self._rows_per_picture], "timesteps": [timestep] * len(numbers), **conditions}
+            predicted[numbers] = self._engines.run(self._unet, inputs)["h"]
+        if self._rows_per_picture == 1:
+            return predicted
+        negative, positive = predicted[::2], predicted[1::2]
+        guided: NDArray[Any] = negative + self._guidance * (positive - negative)
+        return guided
+
+    def _batches(self, rows: list[Condition]) -> list[list[int]]:
+        """Rows go together only if their prompts are equally long. A batch that is too small repeats its last."""
+        least, most, batches = self._unet.profile.min.batch, self._unet.profile.max.batch, []
+        for length in dict.fromkeys(map(_length, rows)):
+            alike = [number for number, row in enumerate(rows) if _length(row) == length]
+            batches += [alike[start : start + most] for start in range(0, len(alike), most)]
+        return [batch + batch[-1:] * (least - len(batch)) for batch in batches]
+
+
+def _length(row: Condition) -> int:
+    return int(row["context"].shape[1])
+
+
+def _filled(rows: list[Condition]) -> list[Condition]:
+    """Attention gives the same for a prompt that is repeated whole, so a short one can share a long one's call."""
+    longest = max(map(_length, rows))
+    return [
+        row if longest % _length(row) else row | {"context": np.tile(row["context"], (1, longest // _length(row), 1))}
+        for row in rows
+    ]
