@@ -4,43 +4,31 @@
     python3 installers/start.py                 opens the window
     python3 installers/start.py demo            any arguments go to the command line
     python3 installers/start.py test [--slow]   runs the tests; further arguments go to pytest
+    python3 installers/start.py --repair        makes the environment again
 
 It needs only the standard library, and writes its own output to stderr.
 """
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import json
 import os
 import platform
-import shutil
-import signal
 import subprocess
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent))  # python -I and -P leave it out
+from sdkiln_launcher import starting
+from sdkiln_launcher.starting import SetupError, say
 
 ROOT = Path(__file__).resolve().parents[1]
 PINS = ROOT / "installers" / "pins"
 ENVIRONMENT = ROOT / ".venv"
-PYTHON = ENVIRONMENT / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+PYTHON = starting.python_of(ENVIRONMENT)
 OLDEST_PYTHON = (3, 11)
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
-NEEDED_GIGABYTES = 3
 TEST_OPTIONS = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
-
-
-class SetupError(Exception):
-    def __init__(self, title: str, fix: str, category: str = "missing-dependency") -> None:
-        super().__init__(title)
-        self.title, self.fix, self.category = title, fix, category
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def fingerprint(group: str) -> str:
@@ -57,30 +45,6 @@ def is_ready(group: str) -> bool:
     return PYTHON.exists() and stamp(group).exists() and stamp(group).read_text() == fingerprint(group)
 
 
-@contextlib.contextmanager
-def setup_lock() -> Iterator[None]:
-    """A second start waits for the first one's set-up."""
-    with (ROOT / ".venv.lock").open("w") as file:
-        announced = False
-        while True:
-            try:
-                if sys.platform == "win32":
-                    import msvcrt
-
-                    msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-                else:
-                    import fcntl
-
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except (BlockingIOError, PermissionError):
-                if not announced:
-                    say("Waiting for another start of SD Kiln to finish setting up.")
-                announced = True
-                time.sleep(0.5)
-        yield
-
-
 def pip_install(*arguments: str, quiet: bool = False) -> bool:
     # These would make pip take packages from, or put them into, somewhere other than our environment.
     environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PIP_TARGET")}
@@ -93,9 +57,7 @@ def create_environment() -> None:
     if sys.version_info < OLDEST_PYTHON:
         title = f"SD Kiln needs Python 3.11 or later, and this is {platform.python_version()}"
         raise SetupError(title, "Install a newer Python, and start SD Kiln with that.", "version-mismatch")
-    if shutil.disk_usage(ROOT).free < NEEDED_GIGABYTES * 10**9:
-        title = f"Setting up needs {NEEDED_GIGABYTES} GB free in {ROOT}"
-        raise SetupError(title, "Free some space, or move this folder to a larger volume.", "disk-space")
+    starting.require_room(ROOT, "Free some space, or move this folder to a larger volume.")
     say(f"Setting up SD Kiln in {ENVIRONMENT}. This takes a few minutes, once.")
     if subprocess.call([sys.executable, "-m", "venv", "--clear", str(ENVIRONMENT)], stdout=sys.stderr) != 0:
         raise SetupError("Python could not make an environment", "On Debian or Ubuntu: sudo apt install python3-venv")
@@ -123,11 +85,13 @@ def install(group: str) -> None:
     stamp(group).write_text(fingerprint(group))
 
 
-def set_up(groups: list[str]) -> None:
-    if all(map(is_ready, groups)):
+def set_up(groups: list[str], repair: bool) -> None:
+    if not repair and all(map(is_ready, groups)):
         return
     try:
-        with setup_lock():
+        with starting.setup_lock(ROOT / ".venv.lock", starting.saying_once()):
+            if repair:
+                create_environment()
             for group in groups:
                 if not is_ready(group):
                     install(group)
@@ -136,31 +100,18 @@ def set_up(groups: list[str]) -> None:
         raise SetupError(f"SD Kiln could not set itself up: {error}", fix, "configuration") from error
 
 
-def hand_over(command: list[str]) -> int:
-    if sys.platform == "win32":  # it has no exec
-        child = subprocess.Popen(command)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the child too, which answers it
-        return child.wait()
-    else:  # noqa: RET505 - mypy skips only a branch for the other platform
-        return os.execv(command[0], command)
-
-
 def main(arguments: list[str]) -> int:
-    testing = arguments[:1] == ["test"]
+    repair, testing = arguments[:1] == [starting.REPAIR], arguments[:1] == ["test"]
     try:
-        set_up(["app", "dev"] if testing else ["app"])
+        set_up(["app", "dev"] if testing else ["app"], repair)
     except KeyboardInterrupt:
-        return 130
+        return starting.CANCELLED
     except SetupError as error:
-        say(f"Error: {error.title}\n  {error.fix}")
-        if "--json" in arguments:
-            finding = {"code": "setup-failed", "severity": "error", "evidence": "", **vars(error)}
-            print(json.dumps({"findings": [finding]}))
-        return 2
+        return starting.report(error, arguments)
     if testing:
         os.chdir(ROOT)
-        return hand_over([str(PYTHON), "-m", "pytest", *TEST_OPTIONS, *arguments[1:]])
-    return hand_over([str(PYTHON), "-P", "-m", "sdkiln", *arguments])
+        return starting.hand_over([str(PYTHON), "-m", "pytest", *TEST_OPTIONS, *arguments[1:]])
+    return starting.hand_over(starting.app_command(ENVIRONMENT, starting.for_the_app(arguments)))
 
 
 if __name__ == "__main__":

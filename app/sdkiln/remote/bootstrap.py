@@ -1,11 +1,10 @@
 """What the far side runs first: it installs this very version of the app if need be, and becomes its agent.
 
-It is sent over the link after frames.py, and keeps to Python 3.8's standard library. Everything goes into SD Kiln's
-own folder there. The app's code gets a thin environment, which borrows the packages of another: of the Python that
-runs this, if that has the right ones, and otherwise of one that uv makes.
+It is sent over the link after pinned.py and frames.py, and keeps to Python 3.8's standard library. Everything goes into
+SD Kiln's own folder there. The app's code gets a thin environment, which borrows the packages of another: of the
+Python that runs this, if that has the right ones, and otherwise of one that uv makes.
 """
 
-import configparser
 import contextlib
 import importlib.metadata
 import io
@@ -20,14 +19,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sdkiln.environments.pinned import PYTHONS, InstallError, PinnedEnvironment
     from sdkiln.remote.frames import receive, send
 
-_PYTHONS = ((3, 11), (3, 14))
 _READY = "ready"
-
-
-class SetupError(Exception):
-    pass
 
 
 def ask(message: "dict[str, Any]") -> "tuple[dict[str, Any], bytes]":
@@ -45,51 +40,17 @@ def has_packages(pins: "dict[str, str]") -> bool:
         same = all(importlib.metadata.version(name).partition("+")[0] == version for name, version in pins.items())
     except importlib.metadata.PackageNotFoundError:
         return False
-    return same and _PYTHONS[0] <= sys.version_info < _PYTHONS[1]
-
-
-def pip_settings() -> "dict[str, str]":
-    """A server's mirror and its folder of wheels are usually set for pip, whose files uv does not read."""
-    config = configparser.RawConfigParser()
-    with contextlib.suppress(configparser.Error):
-        config.read(["/etc/pip.conf", Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"])
-    settings = dict(config["global"]) if config.has_section("global") else {}
-    from_variables = {
-        name: os.environ.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
-    }
-    return {**settings, **{name: value for name, value in from_variables.items() if value}}
-
-
-def run_uv(folder: Path, *words: str) -> None:
-    mirror = pip_settings().get("index-url")
-    variables = {"UV_SYSTEM_CERTS": "1", **({"UV_DEFAULT_INDEX": mirror} if mirror else {}), **os.environ}
-    variables.update(UV_CACHE_DIR=str(folder / "downloads"), UV_PYTHON_INSTALL_DIR=str(folder / "python"), NO_COLOR="1")
-    lines, pipe = [], subprocess.PIPE
-    command = [str(folder / "uv"), *words]
-    with subprocess.Popen(
-        command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT
-    ) as uv:
-        for line in uv.stdout or ():
-            lines.append(line.decode(errors="replace").strip())
-            ask({"need": "nothing", "news": lines[-1]})
-    if uv.returncode:
-        raise SetupError("\n".join(lines[-12:]))
+    return same and PYTHONS[0] <= sys.version_info < PYTHONS[1]
 
 
 def install_packages(folder: Path, pins: "dict[str, str]") -> None:
     _, program = ask({"need": "uv", "machine": platform.machine()})
     (folder / "uv").write_bytes(program)
     (folder / "uv").chmod(0o755)
-    run_uv(folder, "venv", "--no-project", "--python", ">=3.11,<3.14", "venv")
-    install = ("pip", "install", "--compile-bytecode", "--python", "venv/bin/python")
-    # The usual torch brings gigabytes of CUDA that a build never uses, so it is the last choice.
-    at_hand = [word for link in pip_settings().get("find-links", "").split() for word in ("--find-links", link)]
-    for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:
-        with contextlib.suppress(SetupError):
-            run_uv(folder, *install, "--no-deps", *source, f"torch=={pins['torch']}")
-            break
-    run_uv(folder, *install, *(f"{name}=={version}" for name, version in pins.items()))
-    shutil.rmtree(folder / "downloads", ignore_errors=True)
+    environment = PinnedEnvironment(folder / "uv", folder, lambda line: ask({"need": "nothing", "news": line}))
+    environment.create()
+    environment.install_pins([f"{name}=={version}" for name, version in pins.items()])
+    environment.tidy()
     (folder / "uv").unlink()
 
 
@@ -155,7 +116,7 @@ def main() -> None:
     home = far_home(wanted["home"])
     try:
         python = str(prepare(home, wanted) / "venv/bin/python")
-    except (SetupError, OSError, subprocess.CalledProcessError) as error:
+    except (InstallError, OSError, subprocess.CalledProcessError) as error:
         send(sys.stdout.buffer, {"need": "help", "news": str(error)})
         return
     os.environ["SDKILN_HOME"] = str(home)

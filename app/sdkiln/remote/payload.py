@@ -15,6 +15,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from sdkiln import __version__
+from sdkiln.environments import pinned
 from sdkiln.environments.uv import uv_defaults
 from sdkiln.system.processes import apart
 from sdkiln_backends.protocol.findings import failure
@@ -30,7 +31,7 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 def starter() -> bytes:
     """Its length on a line, then the program."""
     here = Path(__file__).parent
-    program = (here / "frames.py").read_bytes() + (here / "bootstrap.py").read_bytes()
+    program = b"".join(path.read_bytes() for path in (Path(pinned.__file__), here / "frames.py", here / "bootstrap.py"))
     return b"%d\n%s" % (len(program), program)
 
 

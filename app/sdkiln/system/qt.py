@@ -34,7 +34,7 @@ _WITHOUT_A_WINDOW = "The command line needs no window: add `demo` or `--help` to
 
 def window_problem() -> Finding | None:
     if importlib.util.find_spec("PySide6") is None:
-        fix = f'Run: "{sys.executable}" -m pip install PySide6-Essentials. {_WITHOUT_A_WINDOW}'
+        fix = f"The server package has no window; the other installers and `pip install` bring Qt. {_WITHOUT_A_WINDOW}"
         return Finding("qt-missing", "missing-dependency", "Qt is not installed", fix=fix)
     if sys.platform != "linux":
         return None

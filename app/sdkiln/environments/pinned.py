@@ -1,0 +1,111 @@
+"""Makes the app's own environment with uv, from pinned versions.
+
+The installers' launcher and the set-up of another machine both run this before SD Kiln is there, so it keeps to
+Python 3.8's standard library.
+"""
+
+import configparser
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Callable
+
+PYTHONS = ((3, 11), (3, 14))
+NO_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+
+
+class InstallError(Exception):
+    """Holds the last lines of the program that failed."""
+
+
+def pip_settings() -> "dict[str, str]":
+    """A mirror or a folder of wheels is usually set for pip, whose files uv does not read."""
+    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"]
+    files += [Path(os.environ[name], "pip/pip.ini") for name in ("PROGRAMDATA", "APPDATA") if name in os.environ]
+    config = configparser.RawConfigParser()
+    with contextlib.suppress(configparser.Error, UnicodeError):
+        config.read(files)
+    settings = dict(config["global"]) if config.has_section("global") else {}
+    from_variables = {
+        name: os.environ.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
+    }
+    return {**settings, **{name: value for name, value in from_variables.items() if value}}
+
+
+class PinnedEnvironment:
+    """It lies in `folder`/venv. Downloads stay beside it until `tidy`, so that a second try goes on from the first."""
+
+    def __init__(self, uv: Path, folder: Path, say: Callable[[str], object]) -> None:
+        self._uv, self._folder, self._say = uv, folder, say
+        self._running: subprocess.Popen[bytes] | None = None
+
+    def create(self) -> None:
+        """On the Python that runs this, or if that is too old or too new, on one that uv finds or downloads."""
+        python = ">={}.{},<{}.{}".format(*PYTHONS[0], *PYTHONS[1])
+        if PYTHONS[0] <= sys.version_info < PYTHONS[1]:
+            python = str(Path(sys.executable).resolve())  # python3 may come to mean another release
+        self._run(self._uv, "venv", "--no-project", "--clear", "--python", python, "venv")
+
+    def install_pins(self, pins: "list[str]") -> None:
+        for pin in pins:
+            if pin.startswith("torch==") and sys.platform == "linux":
+                self._try_cpu_build(pin)
+        (self._folder / "pins.txt").write_text("\n".join(pins), "utf-8")
+        self._install("--requirements", "pins.txt")
+
+    def install_wheel(self, wheel: Path) -> None:
+        # By a bare name, since uv reads a # or a bracket in a path as part of a requirement.
+        copy = Path(shutil.copyfile(wheel, self._folder / wheel.name))
+        self._install("--no-deps", "--reinstall", copy.name)
+        copy.unlink()
+
+    def prove(self, imports: str) -> None:
+        python = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
+        self._run(self._folder / "venv" / python, "-I", "-c", imports)
+
+    def tidy(self) -> None:
+        shutil.rmtree(self._folder / "downloads", ignore_errors=True)
+
+    def stop(self) -> None:
+        """From any thread."""
+        if self._running:
+            self._running.kill()
+
+    def _try_cpu_build(self, pin: str) -> None:
+        """On Linux the usual torch brings gigabytes of CUDA that a build never uses, so it is the last choice."""
+        at_hand = [word for link in pip_settings().get("find-links", "").split() for word in ("--find-links", link)]
+        for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:
+            with contextlib.suppress(InstallError):
+                return self._install("--no-deps", *source, pin)
+
+    def _install(self, *words: str) -> None:
+        self._run(self._uv, "pip", "install", "--python", str(self._folder / "venv"), *words)
+
+    def _run(self, program: Path, *words: str) -> None:
+        mirror = None if os.environ.get("UV_INDEX_URL") else pip_settings().get("index-url")
+        variables = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100", "UV_CACHE_DIR": str(self._folder / "downloads")}
+        variables.update({"UV_DEFAULT_INDEX": mirror} if mirror else {})
+        variables.update(os.environ, UV_PYTHON_INSTALL_DIR=str(self._folder / "python"), NO_COLOR="1")
+        variables.update(ORT_DISABLE_TELEMETRY="1", PYTHONPATH="")
+        lines = []
+        with subprocess.Popen(
+            [str(program), *words],
+            cwd=self._folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            creationflags=NO_CONSOLE,
+        ) as self._running:
+            try:
+                for line in self._running.stdout or ():
+                    lines.append(line.decode(errors="replace").strip())
+                    self._say(lines[-1])
+            except BaseException:
+                self.stop()
+                raise
+        if self._running.returncode:
+            raise InstallError("\n".join(lines[-12:]) or f"{program.name} ended with {self._running.returncode}.")
