@@ -79,7 +79,8 @@ class PinnedEnvironment:
         at_hand = [word for link in pip_settings().get("find-links", "").split() for word in ("--find-links", link)]
         for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:
             with contextlib.suppress(InstallError):
-                return self._install("--no-deps", *source, pin)
+                self._install("--no-deps", *source, pin)
+                return
 
     def _install(self, *words: str) -> None:
         self._run(self._uv, "pip", "install", "--python", str(self._folder / "venv"), *words)

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkiln.system.files import is_writable
 from sdkiln.system.paths import home, nearest_existing, typed_path
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.manifest import EXPORT_FORMAT, MANIFEST_NAME, ModelFacts, read_manifest, require_files
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.records import to_json
+from sdkiln_backends.protocol.sharing import when_free
 
 _LONGEST_MODEL_NAME = 40  # leaves room under Windows' limit on paths
 
@@ -51,7 +53,7 @@ def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe
 
 def require_writable(folder: Path) -> None:
     existing = nearest_existing(folder)
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
+    if not existing.is_dir() or not is_writable(existing):
         evidence = f"{existing} is {'not writable' if existing.is_dir() else 'a file'}."
         title, fix = f"Nothing can be saved in {folder}", "Choose another place with --out or SDKILN_HOME."
         raise failure("folder-unwritable", "configuration", title, evidence, fix)
@@ -95,7 +97,7 @@ def existing_export(destination: Destination, identity: str) -> Path | None:
 def publish(staging: Path, destination: Destination) -> Path:
     for folder in destination.candidates():
         if not os.path.lexists(folder):
-            return staging.rename(folder)
+            return when_free(staging.rename, folder)
     raise _taken(destination.folder)
 
 

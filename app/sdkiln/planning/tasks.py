@@ -12,6 +12,7 @@ from sdkiln.planning import estimates
 from sdkiln.planning.coverage import networks_of
 from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.targets import backend_path, backends
+from sdkiln.system.files import file_stamp
 from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol import steps
 from sdkiln_backends.protocol.backend import Rung
@@ -132,10 +133,8 @@ class Tasks:
         return estimates.load_of(wanted.network, self.model.parts[wanted.network.role], wanted.precision)
 
     def stamp_files(self) -> dict[str, list[int]]:
-        """The change time is included because tools can put a file's modification time back."""
         files = {piece.file for piece in self.model.pieces}
-        stats = {file: Path(file).stat() for file in files if Path(file).exists()}
-        return {file: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino] for file, stat in stats.items()}
+        return {file: file_stamp(Path(file)) for file in files if Path(file).exists()}
 
     def _graph_key(self, blueprints: list[steps.Blueprint]) -> str:
         return cache_key("graph", steps.GRAPH_REVISION, self._versions(_MODEL_LIBRARIES), blueprints)

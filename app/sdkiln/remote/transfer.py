@@ -10,10 +10,12 @@ from pathlib import Path
 
 from sdkiln.exports.cache import cache_key
 from sdkiln.remote.link import Link
+from sdkiln.system.files import file_stamp
 from sdkiln.system.paths import home, inside_folder
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import FileRecord
 from sdkiln_backends.protocol.records import RecordError, read_record, to_json, write_record
+from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.units import MIB
 
 Moved = Callable[[int], object]  # is told how many bytes of the whole are done
@@ -33,11 +35,10 @@ class _Pace:
 
 def file_record(path: Path, moved: Moved) -> FileRecord:
     """A model is read for this only once, however many machines and jobs it goes to."""
-    stat = path.stat()
-    note = home() / "sent" / cache_key("file", path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+    note = home() / "sent" / cache_key("file", path, *file_stamp(path))
     with contextlib.suppress(OSError, RecordError):
         return read_record(FileRecord, note)
-    record = FileRecord(stat.st_size, _sha256(path, moved))
+    record = FileRecord(path.stat().st_size, _sha256(path, moved))
     note.parent.mkdir(parents=True, exist_ok=True)
     write_record(note, record)
     return record
@@ -88,7 +89,7 @@ def download(link: Link, job: str, files: dict[str, FileRecord], folder: Path, m
                 raise failure(
                     "transfer-damaged", "engine-mismatch", title, "Its hash differs from the manifest's.", fix
                 )
-            partial.replace(path)
+            when_free(partial.replace, path)
         done += record.size
 
 

@@ -28,6 +28,7 @@ from sdkiln.support.verdict import judge_job
 from sdkiln.system.deadline import in_background
 from sdkiln_backends.protocol.findings import Finding, explain_exception, failure, most_important_first
 from sdkiln_backends.protocol.records import Json, from_json, parse_json, to_json
+from sdkiln_backends.protocol.sharing import when_free
 
 GATHERING_SECONDS = 5.5
 _NO_JOB = Finding("no-job", "unknown", "No job's verdict is in this bundle", severity="info")
@@ -109,7 +110,7 @@ def save_bundle(bundle: Bundle, out: Path) -> Path:
     partial = out.with_name(f".{os.getpid()}.partial")
     try:
         partial.write_bytes(zipped(bundle))
-        partial.replace(out)
+        when_free(partial.replace, out)
     finally:
         partial.unlink(missing_ok=True)
     return out

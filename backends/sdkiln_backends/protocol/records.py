@@ -9,6 +9,8 @@ import typing
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
+from .sharing import when_free
+
 Record = TypeVar("Record")
 Json = dict[str, Any]
 
@@ -41,7 +43,7 @@ def write_record(path: Path, value: Any, mode: int = 0o666) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        when_free(partial.replace, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -54,7 +56,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def read_record(kind: type[Record], path: Path) -> Record:
-    return from_json(kind, parse_json(path.read_bytes()))
+    return from_json(kind, parse_json(when_free(path.read_bytes)))
 
 
 _hints = functools.cache(typing.get_type_hints)

@@ -1,0 +1,44 @@
+"""What Windows tells of files in its own way."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+
+def file_stamp(path: Path) -> list[int]:
+    """Differs after any change. The change time is included because tools can put the modification time back."""
+    stat = path.stat()
+    return [stat.st_size, stat.st_mtime_ns, _change_time(path, stat), stat.st_ino]
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    _FILE_BASIC_INFO = 0
+
+    def _change_time(path: Path, stat: os.stat_result) -> int:
+        """Python's st_ctime is the time of creation here."""
+        times = (ctypes.c_int64 * 5)()  # created, read, written, changed, and the attributes
+        with path.open("rb") as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, _FILE_BASIC_INFO, times, ctypes.sizeof(times))
+        return int(times[3])
+
+    def is_writable(folder: Path) -> bool:
+        """os.access does not look at a folder's permissions here."""
+        probe = folder / f".sdkiln-{os.urandom(4).hex()}"
+        try:
+            probe.mkdir()
+            probe.rmdir()
+        except OSError:
+            return False
+        return True
+
+else:
+
+    def _change_time(path: Path, stat: os.stat_result) -> int:
+        return stat.st_ctime_ns
+
+    def is_writable(folder: Path) -> bool:
+        return os.access(folder, os.W_OK)
