@@ -24,7 +24,9 @@ VALUES = np.array([[1, -2, 0.5], [4, 0.25, -8]])
         ("F8_E4M3", ml_dtypes.float8_e4m3fn, 8, False, True),
     ],
 )
-def test_only_a_weight_that_must_change_is_copied(tmp_path, code, dtype, offset, transposed, copied):
+@pytest.mark.parametrize("room", [0, 100])
+def test_only_a_weight_that_must_change_is_copied(tmp_path, monkeypatch, room, code, dtype, offset, transposed, copied):
+    monkeypatch.setattr("sdkiln_backends.graph.binding.CONVERTED_IN_MEMORY", room)
     wanted = onnx.TensorProto(name="w", dims=VALUES.shape, data_type=onnx.TensorProto.FLOAT16, data_location="EXTERNAL")
     graph = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [wanted]))
     (tmp_path / "graph.onnx").write_bytes(graph.SerializeToString())
@@ -34,4 +36,5 @@ def test_only_a_weight_that_must_change_is_copied(tmp_path, code, dtype, offset,
     request = Build("", Target("", ""), "part", tmp_path / "graph.onnx", {"w": stored})
     bound = BoundGraph(request).in_memory(tmp_path / "spill", lambda *_: None)["w"]
     assert bound.tobytes() == VALUES.astype(np.float16).tobytes()
-    assert (bound.flags.c_contiguous, (tmp_path / "spill").exists()) == (True, copied)
+    assert (bound.flags.c_contiguous, bound.flags.aligned) == (True, True)
+    assert ((tmp_path / "spill").exists(), bound.flags.owndata) == (copied and not room, copied and bool(room))

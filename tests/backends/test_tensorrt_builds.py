@@ -13,7 +13,7 @@ from sdkiln.models.opening import find_model
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.manifest import read_manifest
-from sdkiln_backends.protocol.steps import Build
+from sdkiln_backends.protocol.steps import Build, InputRange
 from sdkiln_backends.tensorrt.builder import _EngineBuilder, build_engine
 from sdkiln_backends.tensorrt.device import Device
 from sdkiln_backends.tensorrt.engine import LoadedEngine
@@ -36,11 +36,11 @@ def ignore(*_):
 def text_encoder_build(app, demo):
     (engine,) = (part for part in manifest_of(demo.export)["components"] if part["role"] == "text_encoder")
     entries = app.home.glob("cache/graph-*/entry.json")
-    graph = next(entry.parent for entry in entries if engine["graph_sha256"] in entry.read_text()) / "files/graph.onnx"
+    files = next(entry.parent for entry in entries if engine["graph_sha256"] in entry.read_text()) / "files"
     weights = find_model("practice")[1].parts["text_encoder"].weights
-    return Build(
-        "", Target("tensorrt-rtx", importlib.metadata.version("tensorrt-rtx"), "sm_89"), "text encoder", graph, weights
-    )
+    target = Target("tensorrt-rtx", importlib.metadata.version("tensorrt-rtx"), "sm_89")
+    inputs = {"tokens": InputRange(*[(1, 77)] * 3)}
+    return Build("", target, "text encoder", files / "text_encoder-fp32.onnx", weights, inputs=inputs)
 
 
 def test_real_engines_are_built_with_no_gpu_and_never_called_checked(app, demo, tmp_path):
@@ -62,7 +62,7 @@ def test_real_engines_are_built_with_no_gpu_and_never_called_checked(app, demo, 
 
 
 def test_the_real_builder_takes_sdxl_and_a_changed_precision(app, tiny_sdxl):
-    reply = app("export", tiny_sdxl[1], "--size", "72x104", *CROSS_BUILD).ok()
+    reply = app("export", tiny_sdxl[1], "--size", "72x104,64x64-136x136", "--batch", "1-2", *CROSS_BUILD).ok()
     assert list(precisions_of(reply.export).values()) == ["fp16", "fp16", "fp16", "fp32"]
     reply = app("export", tiny_sdxl[1], "--size", "72x104", "--precision", "fp32", *CROSS_BUILD).ok()
     assert set(precisions_of(reply.export).values()) == {"fp32"}

@@ -140,7 +140,10 @@ def test_an_engine_for_another_card_is_refused_by_its_header(install_gpu, rtx_de
 def test_the_wrong_engine_file_is_noticed(install_gpu, rtx_demo, rtx_sdxl, tmp_path):
     install_gpu()
     export = shutil.copytree(rtx_demo.export, tmp_path / "export")
-    for donor, message in (("unet-72x104", "Its tensors are"), ("vae_decoder-72x104", "dimension mismatch")):
+    for donor, message in (
+        ("unet-72x104", "Its tensors are"),
+        ("vae_decoder-72x104", "could not take the shape of latent"),
+    ):
         shutil.copy(rtx_sdxl.export / donor / "engine.plan", export / "vae_decoder-128x192")
         with pytest.raises(KilnError, match=message):
             run_all(export)

@@ -22,7 +22,7 @@ def with_engine_of(export, donor, role, copy):
     shutil.copytree(export, copy)
     (ours,), (theirs,) = copy.glob(f"{role}-*"), donor.glob(f"{role}-*")
     manifest = manifest_of(copy)
-    for name in ("model.onnx", "weights.bin"):
+    for name in (path.name for path in theirs.iterdir() if path.suffix != ".npz"):
         data = (theirs / name).read_bytes()
         (ours / name).write_bytes(data)
         manifest["files"][f"{ours.name}/{name}"] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
@@ -36,10 +36,19 @@ def assert_failed(reply, code, words):
     assert json.loads((reply.export / "check" / "result.json").read_text())["status"] == "failed"
 
 
-def test_swapped_width_and_height(app, demo, tmp_path):
-    landscape = app("demo", "--size", "192x128", "--no-check").ok().export
-    reply = app("check", with_engine_of(demo.export, landscape, "unet", tmp_path / "swapped"))
+def test_swapped_width_and_height(app, tmp_path):
+    on_gpu = app.with_gpu(Settings())
+    portrait, landscape = on_gpu("demo").ok().export, on_gpu("demo", "--size", "192x128", "--no-check").ok().export
+    reply = on_gpu("check", with_engine_of(portrait, landscape, "unet", tmp_path / "swapped"))
     assert_failed(reply, "engine-run-failed", "UNet at 128x192")
+
+
+def test_an_engine_that_fails_only_at_its_largest_shape(app, tmp_path):
+    on_gpu = app.with_gpu(Settings())
+    whole, short = on_gpu("demo").ok().export, on_gpu("demo", "--tokens", 75, "--no-check").ok().export
+    reply = on_gpu("check", with_engine_of(whole, short, "unet", tmp_path / "short"))
+    assert_failed(reply, "engine-run-failed", "could not take the shape of context")
+    assert len(reply.json["check"]["pictures"]) == 1
 
 
 def test_another_checkpoints_weights(app, demo, tmp_path):
@@ -97,7 +106,8 @@ def test_a_component_that_gives_nan_is_rebuilt_in_fp32_alone(app, demo, overflow
     steps = app.steps_run(reply)
     assert reply.json["check"]["status"] == "passed"
     assert precisions_of(reply.export) == {"text_encoder": "fp16", "unet": "fp16", "vae_decoder": "fp32"}
-    assert steps[steps.index("check-1") + 1 :] == ["build-vae_decoder-128x192-fp32", "gather-2", "check-2"]
+    again = [step for step in steps[steps.index("check-1") + 1 :] if not step.startswith("trace")]
+    assert again == ["build-vae_decoder-128x192-fp32", "gather-2", "check-2"]
 
 
 def test_weights_that_are_nan_are_blamed_on_the_file(app, demo, tmp_path):

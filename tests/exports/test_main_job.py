@@ -23,7 +23,7 @@ def test_the_demo_ends_in_a_checked_portrait_of_the_prompts_colour_with_no_netwo
     assert picture["path"].startswith(str(demo.export))
     assert pixels(picture["path"]).shape == (192, 128, 3)
     assert subject_colour(picture["path"]) == "red"
-    assert [comparison["error"] < 1e-4 for comparison in check["comparisons"]] == [True] * 3
+    assert [comparison["error"] < 1e-4 for comparison in check["comparisons"]] == [True] * 4
     assert "practice-model" in demo.codes
     assert not network_log.exists()
 
@@ -43,7 +43,7 @@ def test_the_manifest_records_what_made_the_export(demo):
 
 
 def test_graphs_hold_no_weights(app, demo):
-    graphs = list(app.home.glob("cache/graph-*/files/graph.onnx"))
+    graphs = list(app.home.glob("cache/graph-*/files/*.onnx"))
     from safetensors.numpy import load_file
 
     from sdkiln_resources import PRACTICE_MODEL
@@ -154,8 +154,8 @@ def test_load_gives_a_callable_that_never_cuts_a_prompt_silently(demo):
     with sdkiln.load(demo.export) as pipeline:
         images = pipeline(["a green triangle", "a yellow circle"], num_inference_steps=10).images
         assert list(map(subject_colour, images)) == ["green", "yellow"]
-        with pytest.warns(UserWarning, match="only the first 75.*Left out: red"):
-            pipeline("a " * 75 + "red", num_inference_steps=1)
+        with pytest.warns(UserWarning, match="only the first 225.*Left out: red"):
+            pipeline("a " * 225 + "red", num_inference_steps=1)
         with pytest.raises(sdkiln.KilnError, match="not built for 192x128"):
             pipeline("a red circle", width=192, height=128)
 

@@ -12,11 +12,13 @@ from sdkiln.models.opening import find_model
 from sdkiln.planning.targets import backend_path
 from sdkiln_backends.graph.modules import weight_name
 from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.txt2img.engines import Engines
 from sdkiln_backends.txt2img.pipeline import Pipeline
+from sdkiln_backends.txt2img.verdicts import relative_error
 from tests.doubles.system_files import instance, write_files
-from tests.support.app import ROOT, manifest_of, precisions_of
+from tests.support.app import ROOT, precisions_of
 from tests.support.checkpoints import diffusers_config
 from tests.support.neuron import neuron_python
 from tests.support.pictures import psnr
@@ -33,7 +35,8 @@ def from_single_file(pipeline_class, path, family, folder, dtype):
 def outputs_to_compare_with_comfyui(export):
     with contextlib.closing(Engines(export, {"cpu": backend_path("cpu")})) as engines:
         pipeline = Pipeline(engines)
-        condition = pipeline._prompts.encode("a keeper's portrait, 85mm, café light", "blurry, low-res", SMALL)
+        rows = pipeline._prompts.encode("a keeper's portrait, 85mm, café light", "blurry, low-res", SMALL)
+        condition = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
         x = np.random.RandomState(0).standard_normal((2, 4, 48, 32)).astype(np.float32)
         h = engines.run(engines.manifest.component("unet", SMALL), {"x": x, "timesteps": [801, 301], **condition})["h"]
         alphas = pipeline.scheduler.alphas_cumprod.numpy()
@@ -53,10 +56,8 @@ def assert_matches_comfyui(export, family):
 @pytest.mark.parametrize(
     ("family", "size", "vae"),
     [
-        ("sd15", "512x768", "fp16"),
-        ("sd15", "1024x1024", "fp16"),
+        ("sd15", "512x768,768x512,768x1152", "fp16"),
         ("sdxl", "832x1216", "fp32"),
-        ("sdxl", "512x768", "fp32"),
     ],
 )
 def test_a_single_file_becomes_real_engines_offline_as_estimated_and_its_silences_are_no_hang(
@@ -75,8 +76,9 @@ def test_a_single_file_becomes_real_engines_offline_as_estimated_and_its_silence
     assert "stuck" not in offline.conditions(reply)
     assert reply.json["check"]["status"] == "not-run"
     assert (precisions_of(reply.export)["unet"], precisions_of(reply.export)["vae_decoder"]) == ("fp16", vae)
-    plan = manifest_of(reply.export)["files"][f"unet-{size}/engine.plan"]
-    assert plan["size"] > {"sd15": 1.6e9, "sdxl": 4.9e9}[family]
+    (unet,) = read_manifest(reply.export).unets
+    assert str(unet.profile.max) == f"{size.rpartition(',')[2]}, batch 2, 231 tokens"
+    assert (reply.export / unet.engine).stat().st_size > {"sd15": 1.6e9, "sdxl": 4.9e9}[family]
     assert not (tmp_path / "network").exists()
 
 
@@ -92,6 +94,23 @@ def test_sd15_on_the_cpu_matches_diffusers_and_comfyui(fresh_app, checkpoint, tm
     expected = reference("a cat", width=256, height=384, num_inference_steps=4, generator=generator).images[0]
     print(f"PSNR against diffusers: {psnr(tmp_path / 'p.png', expected):.1f} dB")
     assert psnr(tmp_path / "p.png", expected) >= 50
+
+
+def test_one_sd15_graph_matches_pytorch_at_each_size_with_225_tokens(fresh_app, checkpoint, tmp_path):
+    options = ("--target", "cpu", "--size", "512x768,768x512,768x1152", "--no-check")
+    export = fresh_app("export", checkpoint("sd15"), *options).ok().export
+    reference = from_single_file(diffusers.StableDiffusionPipeline, checkpoint("sd15"), "sd15", tmp_path, torch.float32)
+    with contextlib.closing(Engines(export, {"cpu": backend_path("cpu")})) as engines, torch.no_grad():
+        _, unet, decoder = engines.manifest.components
+        for width, height in ((512, 768), (768, 512), (768, 1152), (520, 776)):
+            x = torch.randn(1, 4, height // 8, width // 8, generator=torch.manual_seed(0))
+            inputs = {"x": x, "timesteps": torch.tensor([500.5]), "context": torch.randn(1, 231, 768)}
+            error = relative_error(engines.run(unet, inputs)["h"], reference.unet(*inputs.values()).sample.numpy())
+            print(f"UNet at {width}x{height}: {error:.1e}")
+            assert error < 1e-4
+        assert (
+            relative_error(engines.run(decoder, {"latent": x})["image"], reference.vae.decode(x).sample.numpy()) < 1e-4
+        )
 
 
 def test_sdxl_on_the_cpu_matches_comfyui(fresh_app, checkpoint):

@@ -89,7 +89,7 @@ class Tasks:
         made_from: object
         if self.backend.takes_graph:
             made_from = [self._graph_key([wanted.blueprint]), network.profile]
-            request = replace(request, graph=graphs / wanted.blueprint.file_name, inputs=_input_ranges(network))
+            request = replace(request, graph=graphs / wanted.blueprint.file_name, inputs=input_ranges(network))
         else:
             options = wanted.rungs[-1].options if wanted.rungs else {}
             siblings = self.model.networks([network.size or self.plan.recipe.sizes[0]])
@@ -143,7 +143,7 @@ class Tasks:
         return [self._tracer_packages.get(library) for library in libraries]
 
 
-def _input_ranges(network: Network) -> dict[str, steps.InputRange]:
+def input_ranges(network: Network) -> dict[str, steps.InputRange]:
     corners = (interface_of(each)[0] for each in (network.smallest, network, network.largest))
     return {specs[0].name: steps.InputRange(*(spec.shape for spec in specs)) for specs in zip(*corners, strict=True)}
 

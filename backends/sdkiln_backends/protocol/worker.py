@@ -5,6 +5,7 @@ importable, never the packages that lie beside it.
 """
 
 import faulthandler
+import gc
 import importlib.util
 import os
 import pkgutil
@@ -51,6 +52,7 @@ def _serve(request_file: Path, events_file: Path) -> int:
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
     faulthandler.enable()
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and searching them for garbage takes a second
     _add_overlays()
     _register_package()
     status = _serve(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,45 @@
+"""SD Kiln beside the other ways from a single file to TensorRT-RTX engines: `python -m benchmarks [sd15] [sdxl]`.
+
+It makes its own models and the peers' environment, and prints the tables of docs/performance.md.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.routes import PEERS, SIZES, compare_routes
+
+
+def peer_python(folder: Path) -> Path:
+    """optimum needs older libraries than ours."""
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEERS / "pins.txt"], check=True, stdout=sys.stderr)
+    return python
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(SIZES)} and scaling; by default all")
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="SDXL needs 35 GB there")
+    arguments = parser.parse_args()
+    parts, folder = arguments.parts or [*SIZES, "scaling"], arguments.folder.resolve()
+    if unknown := set(parts) - {*SIZES, "scaling"}:
+        parser.error(f"there is no benchmark called {unknown.pop()}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in parts:
+        with tempfile.TemporaryDirectory(dir=folder) as work:
+            if part in SIZES:
+                results = compare_routes(part, Path(work), folder / f"{part}-logs", peer_python(folder / "peers"))
+                print(report.tables(results), flush=True)
+            else:
+                subprocess.run([sys.executable, "-m", "benchmarks.scaling"], check=True)
+
+
+if __name__ == "__main__":
+    main()
