@@ -1,10 +1,12 @@
 """Content hashes of files and of a model's parts."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from ..protocol.events import Progress, Reporter
 from ..protocol.manifest import FileRecord
@@ -13,6 +15,7 @@ from ..protocol.steps import HashWeights, WeightHashes
 from ..protocol.units import MIB
 
 _MOST_READERS = 4  # more would only make a hard disk seek
+_written: dict[Path, FileRecord] = {}
 
 
 def read_pieces(path: Path, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
@@ -34,11 +37,32 @@ def record_file(path: Path, progress: Progress | None = None) -> FileRecord:
     return FileRecord(done, digest.hexdigest())
 
 
+class HashedWriter(io.BufferedWriter):
+    """A new file that another thread hashes as it is written, so that sealing it need not read it back."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "wb"))
+        self._path, self._digest, self._hasher = path, hashlib.sha256(), ThreadPoolExecutor(1)
+
+    def write(self, data: Any) -> int:
+        hashed = self._hasher.submit(self._digest.update, data)
+        try:
+            return super().write(data)
+        finally:
+            hashed.result()  # the caller may reuse its memory
+
+    def close(self) -> None:
+        if not self.closed:
+            _written[self._path] = FileRecord(self.tell(), self._digest.hexdigest())
+            self._hasher.shutdown()
+        super().close()
+
+
 def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
     """For a file that a step has made: once it is recorded, a power cut cannot take it back."""
     with path.open("rb+") as file, ThreadPoolExecutor(1) as disk:
         flushed = disk.submit(os.fsync, file.fileno())
-        record = record_file(path, progress)
+        record = _written.pop(path, None) or record_file(path, progress)
         flushed.result()
     return record
 

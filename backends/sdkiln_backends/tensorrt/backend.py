@@ -30,12 +30,11 @@ _OLDEST_CAPABILITY = 75
 _BF16_FROM_CAPABILITY = 80
 _OLDEST_CLASSIC = (10, 1)  # earlier releases have no strong typing or progress monitor
 _CUDA_CONTEXT = 400 * MIB
-# Working memory in copies of the widest layer. The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
-_ACTIVATION_COPIES = {"unet": 150, "vae_decoder": 4}
 
 
 class TensorRtBackend(Backend):
     module: ClassVar[str]
+    activation_copies: ClassVar[dict[str, float]]  # working memory, in copies of the widest layer
     check_steps = 20
     speed = 50
 
@@ -67,7 +66,7 @@ class TensorRtBackend(Backend):
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
         # A plan is read whole before it goes to the GPU. Engines give way to each other there.
-        return max(load.weight_bytes for load in loads), max(map(_device_bytes, loads))
+        return max(load.weight_bytes for load in loads), max(map(self._device_bytes, loads))
 
     def remarks(self, host: Host) -> list[Finding]:
         if self._version(host) or not self.preference(host):
@@ -112,6 +111,10 @@ class TensorRtBackend(Backend):
     def _package(self) -> str:
         return self.module.replace("_", "-")
 
+    def _device_bytes(self, load: Load) -> int:
+        values = self.activation_copies.get(load.network.role, 0) * load.activation_values
+        return _CUDA_CONTEXT + load.weight_bytes + int(values * BYTES_PER_VALUE[load.precision])
+
     def _version(self, host: Host) -> str | None:
         names = (self._package + suffix for suffix in ("", "-cu13", "-cu12"))
         return next((host.packages[name] for name in names if name in host.packages), None)
@@ -154,6 +157,7 @@ class RtxBackend(TensorRtBackend):
     name = "tensorrt-rtx"
     title = "TensorRT-RTX"
     module = "tensorrt_rtx"
+    activation_copies: ClassVar[dict[str, float]] = {"unet": 20, "vae_decoder": 3.1}  # from the builder's log
 
     def preference(self, host: Host) -> int:
         # NVIDIA lists RTX cards. It does not name the A100, or the T4, L4 and L40S that share their architectures.
@@ -201,6 +205,8 @@ class ClassicBackend(TensorRtBackend):
     name = "tensorrt-classic"
     title = "Classic TensorRT"
     module = "tensorrt"
+    # The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
+    activation_copies: ClassVar[dict[str, float]] = {"unet": 150, "vae_decoder": 4}
 
     def preference(self, host: Host) -> int:
         return 2 if host.gpu and capability(host.gpu.architecture) >= _OLDEST_CAPABILITY else 0
@@ -222,12 +228,7 @@ class ClassicBackend(TensorRtBackend):
     def build_cost(self, load: Load) -> Cost:
         # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.
         weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6
-        return Cost(seconds, 2 * GIB + 3 * weights, weights, load.spilled_bytes, _device_bytes(load), rough=True)
+        return Cost(seconds, 2 * GIB + 3 * weights, weights, load.spilled_bytes, self._device_bytes(load), rough=True)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return (gpu.architecture, host.system) == (target.architecture, target.system)
-
-
-def _device_bytes(load: Load) -> int:
-    working = _ACTIVATION_COPIES.get(load.network.role, 0) * load.activation_values * BYTES_PER_VALUE[load.precision]
-    return _CUDA_CONTEXT + load.weight_bytes + working

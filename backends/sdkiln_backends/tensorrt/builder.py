@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..files.hashing import HashedWriter
 from ..graph.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
 from ..protocol.events import Progress, share
 from ..protocol.findings import KilnError, failure
@@ -23,7 +24,7 @@ def build_engine(module: str, request: Build, folder: Path, progress: Progress) 
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         builder = _EngineBuilder(_imported(module, request.target.version), request)
         builder.parse(Path(scratch), share(progress, 0, 0.1))
-        with (folder / ENGINE_NAME).open("wb") as file:
+        with HashedWriter(folder / ENGINE_NAME) as file:
             builder.build(file, share(progress, 0.1, 1))
     return ENGINE_NAME
 
