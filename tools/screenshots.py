@@ -88,7 +88,7 @@ class Tour:
         wait_for(lambda: page.plan)
         self.shot("export")
         page.footer.export.click()
-        wait_for(lambda: "Trace the VAE" in display.activity.text() and "Working" in display.verdict.text())
+        wait_for(lambda: "Check" in display.activity.text() and "Working" in display.verdict.text())
         self.shot("job-running")
         wait_for(view.draw_panel.draw.isVisible)
         self.shot("checked")
@@ -103,6 +103,28 @@ class Tour:
         view.draw_panel.compare.click()
         wait_for(view.stage.gain.isVisible)
         self.shot("compared")
+
+    def speed_and_ranges(self) -> None:
+        page, view = self.window.export, self.window.library.view
+        view.speed.measure.click()
+        wait_for(lambda: not view.isVisible())
+        wait_for(view.speed.isVisible)
+        self.shot("speed")
+        view.tabs.setCurrentWidget(view.draw_panel)
+        view.draw_panel.form.sizes.setCurrentText("256x256")
+        view.draw_panel.draw.click()
+        wait_for(lambda: view.draw_panel.findings.findings)
+        self.shot("out-of-range")
+        self.window.show_page("export")
+        page.coverage.unfold(True)
+        page.sizes.choose(list(page.sizes.tiles))
+        for use in ("comfyui", "comfyui-stock", "sdkiln"):
+            page.uses.tiles[use].click()
+            pause(1500)
+            self.shot(f"use-{use}")
+        page.sizes.choose(page.sizes.chosen[:1])
+        page.coverage.unfold(False)
+        self.dialog("send-refused", lambda: self.window.library.chores.send(view.export))
 
     def export_page(self) -> None:
         page, models = self.window.export, self._home / "ComfyUI" / "models" / "checkpoints"
@@ -159,7 +181,7 @@ class Tour:
             self.shot(f"library-{name}")
         self.window.show_export(original)
         pause(700)
-        for index, name in ((1, "library-check"), (2, "library-usage")):
+        for index, name in ((1, "library-check"), (2, "library-speed"), (3, "library-usage")):
             library.view.tabs.setCurrentIndex(index)
             self.shot(name)
         self.dialog("delete", lambda: library.chores.delete(original))
@@ -208,6 +230,7 @@ def main() -> None:
         every = (
             tour.empty_pages,
             tour.main_journey,
+            tour.speed_and_ranges,
             tour.export_page,
             tour.jobs_page,
             tour.library_page,

@@ -8,40 +8,51 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from sdkiln.environments.store import keep_toolchain
+from sdkiln.environments.store import keep_toolchain, reference_launch
 from sdkiln.exports.placement import choose_destination, find_export, require_writable
 from sdkiln.hardware.detect import detect_host, with_device
-from sdkiln.jobs.job import Job, JobKind, create_job
+from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import start_beside_queue, submit
 from sdkiln.models.opening import PRACTICE, find_model
 from sdkiln.planning.coverage import require_readable
+from sdkiln.planning.delivery import Delivery
 from sdkiln.planning.installs import InstallPlan
+from sdkiln.planning.original import find_original, require_pytorch_beside
 from sdkiln.planning.plan import named_toolchain, replanned
 from sdkiln.planning.preflight import preflight
 from sdkiln.planning.rebuild import options_to_rebuild
 from sdkiln.planning.recipe import AUTO, ExportOptions, ExportPlan
-from sdkiln.planning.running import PictureOptions, picture_settings, runnable_export
+from sdkiln.planning.running import PictureOptions, Runnable, picture_settings, runnable_export
 from sdkiln.planning.targets import backends
+from sdkiln.planning.uses import USE_BACKENDS
 from sdkiln.remote.asking import remote_preflight
 from sdkiln.remote.link import NOT_SET_UP
 from sdkiln.remote.machines import Machine, parse_machine
 from sdkiln.remote.orders import RemoteOrder
 from sdkiln.supervision.limits import Limits
 from sdkiln.system.paths import home
+from sdkiln.work.bench import BenchPlan, without_pytorch
+from sdkiln.work.compare import ComparePlan
 from sdkiln.work.pictures import PicturePlan
 from sdkiln.work.selftest import SelftestPlan
 from sdkiln.work.watch import WatchPlan
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import read_manifest, require_files
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
 from sdkiln_backends.protocol.records import from_json, to_json
+from sdkiln_backends.protocol.steps import PictureSettings
+
+_FEWEST_TIMED_STEPS = 2  # the first step also warms up, so it is not timed
 
 
-def start_export(model: str, options: ExportOptions, limits: Limits, host: Host, one_of_several: bool = False) -> Job:
+def start_export(
+    model: str, options: ExportOptions, limits: Limits, host: Host | None, one_of_several: bool = False
+) -> Job:
+    """With no `host`, this machine is looked at if that is needed."""
     if options.on:
         return _start_remote_export(model, options, limits, one_of_several)
-    return queue_export(cleared_plan(model, options, limits, host, one_of_several), limits)
+    return queue_export(cleared_plan(model, options, limits, host or detect_host(), one_of_several), limits)
 
 
 def cleared_plan(
@@ -65,6 +76,9 @@ def start_rebuild(
     """The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
+    built = manifest.unets[0].target.backend
+    if given.target == AUTO and USE_BACKENDS.get(given.use, built) != built:  # the new use needs another runtime
+        given = replace(given, target="tensorrt")
     model, options = options_to_rebuild(
         folder, manifest, given, model, replace(host, gpus=[]) if given.on else with_device(host, given.device)
     )
@@ -142,6 +156,50 @@ def start_generate(
     return _queue("generate", f"Draw with {folder.name}", limits, plan)
 
 
+def start_compare(
+    export: str | Path, options: PictureOptions, limits: Limits, model: str | None = None, device: str | None = None
+) -> Job:
+    """`model` is where the export's model lies now, if it has moved."""
+    folder, manifest, settings = _to_time(export, options)
+    runnable = runnable_export(folder, host := detect_host(device))
+    location, _ = find_original(folder, manifest, model, "PyTorch")
+    plan = ComparePlan(runnable, settings, location, reference_launch(_on_its_card(host, runnable)))
+    return _queue("compare", f"Compare {folder.name} with PyTorch", limits, plan)
+
+
+def start_bench(
+    export: str | Path,
+    options: PictureOptions,
+    limits: Limits,
+    place: ExportOptions,
+    model: str | None = None,
+    keep: bool = True,
+) -> Job:
+    """PyTorch is timed too where it can run on the engines' own device, and has the model."""
+    folder, manifest, settings = _to_time(export, options)
+    if place.on:
+        order = RemoteOrder(parse_machine(place.on), "bench", place, export=folder, picture=options, far_model=model)
+        return _start_remote(f"Time {folder.name}", limits, order)
+    runnable = runnable_export(folder, host := detect_host(place.device), named_toolchain(None, place.python))
+    host, location, findings = _on_its_card(host, runnable), None, []
+    try:
+        require_pytorch_beside(manifest.unets[0].target, host)
+        location, _ = find_original(folder, manifest, model, "PyTorch")
+    except KilnError as error:
+        if model and error.finding.category in ("model-access", "bad-model-file"):
+            raise
+        findings.append(without_pytorch(error.finding))
+    plan = BenchPlan(runnable, settings, location, reference_launch(host), findings, keep)
+    return _queue("bench", f"Time {folder.name}", limits, plan)
+
+
+def start_send(delivery: Delivery, limits: Limits) -> Job:
+    """For one that the user has agreed to."""
+    job = create_job("send", f"Send {delivery.export.name} to ComfyUI", limits, delivery)
+    start_beside_queue(job)
+    return job
+
+
 def start_watch(command: list[str], folder: Path, limits: Limits, merged: bool) -> Job:
     """It starts at once, beside the queue: it is the user's own command."""
     if not command:
@@ -166,10 +224,26 @@ def resume_job(job: Job, limits: Limits) -> None:
     if order.kind == "export" and state != "queued":
         order = replace(order, work=to_json(replanned(from_json(ExportPlan, order.work), detect_host())))
     job.set_order(order)
-    if order.kind in ("watch", "remote"):
+    if order.kind in BESIDE_QUEUE:
         start_beside_queue(job)
     else:
         submit(job)
+
+
+def _to_time(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
+    folder = find_export(export)
+    require_files(folder, manifest := read_manifest(folder))
+    settings = picture_settings(options, manifest)
+    if settings.steps < _FEWEST_TIMED_STEPS:
+        if options.steps is None:  # the model's own number
+            return folder, manifest, replace(settings, steps=_FEWEST_TIMED_STEPS)
+        title, fix = "A speed cannot be measured in one step", f"Choose {_FEWEST_TIMED_STEPS} steps or more."
+        raise failure("argument-invalid", "configuration", title, fix=fix)
+    return folder, manifest, settings
+
+
+def _on_its_card(host: Host, runnable: Runnable) -> Host:
+    return replace(host, device=runnable.launch.variables.get("CUDA_VISIBLE_DEVICES", host.device))
 
 
 def _picture_path(out: Path) -> Path:

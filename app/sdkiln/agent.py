@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sdkiln import actions
+from sdkiln.exports.benchmarks import as_built
 from sdkiln.exports.staging import staging_folder
 from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
 from sdkiln.jobs.follow import Follower
@@ -44,6 +45,7 @@ class Agent:
     def __init__(self) -> None:
         self.data = b""
         self._followers: dict[str, Follower] = {}
+        self._staging: dict[str, Path | None] = {}  # by job; a plan is slow to read, and each poll needs this
         self._attending = contextlib.ExitStack()
 
     def survey(self, device: str | None) -> Any:
@@ -63,11 +65,11 @@ class Agent:
     def knows(self, job: str) -> bool:
         return self._note(job).exists() and self._job(job).journal.exists()
 
-    def export_with(self, manifest: str) -> str | None:
+    def export_with(self, manifest: Json) -> str | None:
         """One that was built here, which then need not be sent."""
         for path in (home() / "exports").glob(f"*/{MANIFEST_NAME}"):
             with contextlib.suppress(OSError, ValueError):
-                if path.read_text("utf-8") == manifest:
+                if as_built(path.parent) == manifest:
                     return str(path.parent)
         return None
 
@@ -137,17 +139,21 @@ class Agent:
         """A picture or a report that the job's result names."""
         result = self._view(job).result
         pictures = [*(result.check.pictures if result.check else []), *filter(None, [result.picture])]
-        if Path(path) in [result.report, *(picture.path for picture in pictures)]:
+        if Path(path) in [result.report, *(each for picture in pictures for each in (picture.path, *picture.others))]:
             self.data = Path(path).read_bytes()
 
     def _view(self, job: str) -> JobView:
-        return self._followers.setdefault(job, Follower(self._job(job))).refresh()
+        if job not in self._followers:
+            self._followers[job] = Follower(self._job(job))
+        return self._followers[job].refresh()
 
     def _export(self, job: str) -> Path | None:
-        far = self._job(job)
-        if (order := far.order()).kind != "export":
+        if job not in self._staging:
+            order = (far := self._job(job)).order()
+            destination = from_json(ExportPlan, order.work).destination if order.kind == "export" else None
+            self._staging[job] = staging_folder(destination.folder, far.id) if destination else None
+        if not (staging := self._staging[job]):
             return None
-        staging = staging_folder(from_json(ExportPlan, order.work).destination.folder, far.id)
         places = filter(None, (self._view(job).result.export, staging))
         return next((place for place in places if (place / MANIFEST_NAME).exists()), None)
 
@@ -179,6 +185,8 @@ def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Lim
         return actions.start_selftest(options, limits, detect_host())
     if order.errand == "check":
         return actions.start_check(subject, limits, options.device, options.python)
+    if order.picture and order.errand == "bench":
+        return actions.start_bench(subject, order.picture, limits, options, order.far_model, keep=False)
     if order.picture:
         return actions.start_generate(subject, order.picture, limits, None, options.device, options.python)
     assert order.location

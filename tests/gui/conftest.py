@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QApplication
 from sdkiln.gui.theme import apply_basics, apply_theme
 from sdkiln.gui.window import MainWindow
 from sdkiln.system.settings import change_settings
+from tests.comfyui.conftest import adjusted  # noqa: F401
 from tests.gui.driving import DEADLINE_MS
 from tests.library.conftest import user_home  # noqa: F401
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sdkiln.library import model_folders
+from sdkiln.frontends import programs
 
 
 @pytest.fixture
@@ -12,6 +12,6 @@ def user_home(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(home / inside))
     for name in ("DBUS_SESSION_BUS_ADDRESS", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
         monkeypatch.delenv(name, raising=False)
-    places = [place for place in model_folders.usual_install_places() if place.is_relative_to(home)]
-    monkeypatch.setattr(model_folders, "usual_install_places", lambda: places)
+    places = [place for place in programs.usual_install_places() if place.is_relative_to(home)]
+    monkeypatch.setattr(programs, "usual_install_places", lambda: places)
     return home

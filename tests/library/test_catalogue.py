@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import pytest
 
+from sdkiln.cli.parser import join_sizes
 from sdkiln.hardware.detect import detect_host
 from sdkiln.library.catalogue import Catalogue, latest_check, search_entries
 from sdkiln.library.explaining import part_verdicts
+from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.check import Comparison
 from sdkiln_backends.protocol.host import Gpu
 from sdkiln_backends.protocol.manifest import read_manifest
@@ -70,3 +72,10 @@ def test_the_plain_words_agree_with_the_check(demo, error, tone):
     findings = list(filter(None, [error and judge_error(unet, error)]))
     check = replace(latest_check(demo.export), comparisons=[Comparison(unet.name, error, 1)], findings=findings)
     assert [verdict.tone for verdict in part_verdicts(manifest, check)] == ["muted", tone, "muted"]
+
+
+def test_a_size_out_of_range_comes_with_the_command_that_adds_it(app, demo):
+    refused = app("generate", demo.export, "--prompt", "a", "--size", "256", "x", "256", "--out", "never.png")
+    typed = command_words(refused.finding["fix"].partition(": ")[2])
+    assert typed == ["sdkiln", "rebuild", str(demo.export), "--size", "128x192,256x256"]
+    assert join_sizes(["plan", "--size", "64x64", "-", "96x96", "--json"])[2:] == ["64x64 - 96x96", "--json"]

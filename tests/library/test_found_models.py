@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdkiln.library.app_configs import comfy_folders, json_text, webui_folders
+from sdkiln.frontends.app_configs import comfy_folders, json_text, webui_folders
 from sdkiln.library.found_models import found_models
 from sdkiln.library.model_folders import model_folders
 

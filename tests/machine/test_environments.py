@@ -178,7 +178,7 @@ def test_a_whole_environment_is_recreated_with_every_recorded_version(demo, tmp_
     wanted = recorded_set(Origin.of(replace(manifest, components=parts, environment=record)), detect_host())
     toolchain = Toolchain(wanted.name, wanted.kind)
     toolchain.folder.mkdir(parents=True)
-    create, install = uv_commands(wanted, toolchain)
+    create, install = uv_commands(wanted, toolchain.folder)
     assert create[create.index("--python") + 1] == "3.10"
     assert {"optimum-neuron[neuronx]==0.4.4", "neuronx-cc==2.21.33363.0"} <= set(install)
     assert "islpy==2023.2.5" in (toolchain.folder / "constraints.txt").read_text()

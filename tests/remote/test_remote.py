@@ -132,6 +132,16 @@ def test_it_draws_there_without_sending_the_export_back(server, near, through_cu
     assert server.relay.sent - before < 1_000_000
 
 
+@pytest.mark.slow
+def test_it_is_timed_there_and_the_figures_are_kept_here(server, near, through_cuts, tmp_path):
+    before, export = server.relay.sent, through_cuts[0].export
+    measured = [near("bench", export, *ON, "--steps", 2).ok().json["benchmark"] for _ in range(2)]
+    assert near("show", export).ok().json["benchmarks"] == measured[::-1]
+    near("generate", export, *ON, "--prompt", "a", "--steps", 1, "--batch", 2, "--out", tmp_path / "p.png").ok()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["p-2.png", "p.png"]
+    assert server.relay.sent - before < 1_000_000
+
+
 def test_tensorrt_engines_come_back_after_this_side_was_killed(server, near, model, through_cuts, tmp_path):
     before, options = (
         server.relay.sent,

@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.export_options import export_options, place_options
+from sdkiln.cli.grammar import picture_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
 from sdkiln.system.paths import typed_path
@@ -45,7 +46,7 @@ def export(arguments: Namespace) -> Answer:
     from sdkiln.hardware.detect import detect_host
 
     options, limits = export_options(arguments), limits_from(arguments)
-    host, models = detect_host(), list(dict.fromkeys(arguments.models))
+    host, models = None if options.on else detect_host(), list(dict.fromkeys(arguments.models))
     jobs: list[Job] = []
     refusals: dict[str, Answer] = {}
     nothing = {"job": None, "state": "refused", "export": None, "check": Check("not-run", "Nothing was built.")}
@@ -100,17 +101,8 @@ def check(arguments: Namespace) -> Answer:
 def generate(arguments: Namespace) -> Answer:
     from sdkiln.actions import start_generate, start_remote_run
     from sdkiln.cli.waiting import wait_for
-    from sdkiln.planning.running import PictureOptions
 
-    options = PictureOptions(
-        prompt=arguments.prompt,
-        negative_prompt=arguments.negative_prompt,
-        seed=arguments.seed,
-        steps=arguments.steps,
-        guidance=arguments.guidance,
-        size=arguments.size,
-        sampler=arguments.sampler,
-    )
+    options = picture_options(arguments, arguments.prompt)
     limits, out = limits_from(arguments), typed_path(arguments.out)
     if arguments.on:
         job = start_remote_run(arguments.export, place_options(arguments, out), limits, options)

@@ -2,11 +2,14 @@
 
 import argparse
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from sdkiln.cli.output import Answer
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+
+if TYPE_CHECKING:
+    from sdkiln.planning.running import PictureOptions
 
 MODEL_HELP = "a .safetensors or .ckpt file, a diffusers folder, a Hugging Face id or link, or `practice`"
 EXPORT_HELP = "the export's folder"
@@ -52,8 +55,16 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="by default a random one")
     add("--steps", type=int, help=f"by default {DEFAULT_STEPS}, or fewer for Turbo, Lightning and LCM")
     add("--guidance", type=_decimal, help="by default the model's own")
-    add("--size", metavar="WxH", help="one of the export's sizes; by default its first")
+    add("--size", metavar="WxH", help="any that the export was built for; by default its favourite")
+    add("--batch", type=int, default=1, metavar="N", help="pictures at once, with the seeds that follow the first")
     add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
+
+
+def picture_options(arguments: argparse.Namespace, prompt: str) -> "PictureOptions":
+    from sdkiln.planning.running import PictureOptions
+
+    names = ("negative_prompt", "seed", "steps", "guidance", "size", "sampler", "batch")
+    return PictureOptions(prompt, **{name: getattr(arguments, name) for name in names})
 
 
 def _decimal(text: str) -> float:

@@ -2,15 +2,21 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits, add_picture_options
+from sdkiln.cli.export_options import add_place_options, place_options
+from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits, add_picture_options, picture_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, Answer, table
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.units import bytes_text
 
+if TYPE_CHECKING:
+    from sdkiln.planning.running import PictureOptions
+
 _WORDS_HELP = "only those that match all of these"
+_MOST_BENCHMARKS = 3
 
 
 def add_commands(commands: Commands) -> None:
@@ -28,12 +34,14 @@ def add_commands(commands: Commands) -> None:
     add("--remove-folder", metavar="DIR", help="stop looking in a folder that was added")
 
     comparing = commands.add("compare", compare, "Draw one picture with an export and with PyTorch, and time both")
-    add = comparing.add_argument
-    add_picture_options(comparing)
-    add("--prompt", help="by default the check's")
-    add("--model", metavar="MODEL", help="where the export's model is now, if it has moved")
-    add("--device", help="which GPU: its number, its UUID or a part of its name")
-    add_limits(comparing)
+    comparing.add_argument("--device", help="which GPU: its number, its UUID or a part of its name")
+    timing = commands.add("bench", bench, "Measure an export's warm speed and its memory, beside PyTorch's")
+    add_place_options(timing)
+    for each in (comparing, timing):
+        add_picture_options(each)
+        each.add_argument("--prompt", help="by default the check's")
+        each.add_argument("--model", metavar="MODEL", help="where the export's model is now, if it has moved")
+        add_limits(each)
 
 
 def library(arguments: Namespace) -> Answer:
@@ -46,7 +54,15 @@ def library(arguments: Namespace) -> Answer:
         remember_export(find_export(arguments.add))
     entries = search_entries(Catalogue().entries(detect_host()), " ".join(arguments.words))
     rows = [
-        (STATUS_TITLES[each.status], each.model, ",".join(each.sizes), each.target, bytes_text(each.bytes), each.export)
+        (
+            STATUS_TITLES[each.status],
+            each.model,
+            each.size_range,
+            each.target,
+            each.speed_text,
+            bytes_text(each.bytes),
+            each.export,
+        )
         for each in entries
     ]
     nothing = "No export matches." if arguments.words else "There are no exports yet. `sdkiln demo` makes one."
@@ -54,6 +70,7 @@ def library(arguments: Namespace) -> Answer:
 
 
 def show(arguments: Namespace) -> Answer:
+    from sdkiln.exports.benchmarks import benchmarks_of
     from sdkiln.exports.placement import find_export
     from sdkiln.hardware.detect import detect_host
     from sdkiln.library.catalogue import STATUS_TITLES, latest_check, read_entry
@@ -65,10 +82,13 @@ def show(arguments: Namespace) -> Answer:
     usage = how_to_use(folder, manifest)
     lines = [f"{STATUS_TITLES[entry.status]}. {entry.reason}"]
     lines += _table([("", f"{part.title}:", part.sentence) for part in part_verdicts(manifest, check)])
+    benchmarks = benchmarks_of(manifest)
+    for measured in benchmarks[:_MOST_BENCHMARKS]:
+        lines += ["", measured.title, *(f"    {line}" for line in measured.lines)]
     for way in usage:
         lines += ["", f"{way.title}. {way.note}", *(f"    {line}".rstrip() for line in way.code.split("\n"))]
     findings = [*filter(None, [entry.problem]), *check.findings]
-    return Answer(DONE, findings, {**to_json(entry), "check": check, "usage": usage}, lines)
+    return Answer(DONE, findings, {**to_json(entry), "check": check, "usage": usage, "benchmarks": benchmarks}, lines)
 
 
 def delete(arguments: Namespace) -> Answer:
@@ -96,23 +116,23 @@ def models(arguments: Namespace) -> Answer:
     return Answer(DONE, [], {"models": found, "folders": folders}, _table(rows) or [nothing])
 
 
-def compare(arguments: Namespace) -> Answer:
+def bench(arguments: Namespace) -> Answer:
+    from sdkiln.actions import start_bench
     from sdkiln.cli.waiting import wait_for
-    from sdkiln.exports.placement import find_export
-    from sdkiln.jobs.follow import replay
-    from sdkiln.library.comparing import start_compare
-    from sdkiln.planning.running import PictureOptions
-    from sdkiln.work.compare import stored_comparison
-    from sdkiln_backends.protocol.manifest import read_manifest
 
-    folder = find_export(arguments.export)
-    prompt = read_manifest(folder).model.check_prompt if arguments.prompt is None else arguments.prompt
-    given = {
-        name: getattr(arguments, name) for name in ("negative_prompt", "seed", "steps", "guidance", "size", "sampler")
-    }
-    job = start_compare(
-        folder, PictureOptions(prompt, **given), limits_from(arguments), arguments.model, arguments.device
-    )
+    place, limits = place_options(arguments), limits_from(arguments)
+    job = start_bench(arguments.export, _timed_picture(arguments), limits, place, arguments.model)
+    return wait_for([job], arguments.json)[0]
+
+
+def compare(arguments: Namespace) -> Answer:
+    from sdkiln.actions import start_compare
+    from sdkiln.cli.waiting import wait_for
+    from sdkiln.jobs.follow import replay
+    from sdkiln.work.compare import stored_comparison
+
+    options, limits = _timed_picture(arguments), limits_from(arguments)
+    job = start_compare(arguments.export, options, limits, arguments.model, arguments.device)
     answer, report = wait_for([job], arguments.json)[0], replay(job).result.report
     answer.fields.pop("check", None)
     if both := stored_comparison(report) if report else None:
@@ -130,6 +150,14 @@ def compare(arguments: Namespace) -> Answer:
         ]
         answer.lines = [*_table(rows), f"{both.verdict} {both.caveat}".strip()]
     return answer
+
+
+def _timed_picture(arguments: Namespace) -> "PictureOptions":
+    from sdkiln.exports.placement import find_export
+    from sdkiln_backends.protocol.manifest import read_manifest
+
+    usual = read_manifest(find_export(arguments.export)).model.check_prompt
+    return picture_options(arguments, usual if arguments.prompt is None else arguments.prompt)
 
 
 def _table(rows: Sequence[Sequence[object]]) -> list[str]:

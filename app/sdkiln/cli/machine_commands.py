@@ -102,11 +102,11 @@ def plan(arguments: Namespace) -> Answer:
     from sdkiln.planning.preflight import preflight
 
     options, limit = export_options(arguments), limits_from(arguments).memory_bytes
-    host, models = detect_host(seconds=BRISK_SECONDS), list(dict.fromkeys(arguments.models))
+    host, models = None if arguments.on else detect_host(seconds=BRISK_SECONDS), list(dict.fromkeys(arguments.models))
 
     def answer(model: str) -> Answer:
         try:
-            if arguments.on:
+            if not host:
                 from sdkiln.remote.asking import remote_preflight
 
                 report = _there(arguments, lambda: remote_preflight(arguments.on, model, options, limit))

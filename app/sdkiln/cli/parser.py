@@ -5,6 +5,7 @@ import re
 
 from sdkiln import __version__
 from sdkiln.cli import (
+    comfyui_commands,
     commands,
     environment_commands,
     job_commands,
@@ -24,7 +25,7 @@ from sdkiln.cli.grammar import (
     add_picture_options,
 )
 
-_PIECE_OF_A_SIZE = re.compile(r"(?i)(?:[\d\s,x×✕х*]|px|by)+")
+_PIECE_OF_A_SIZE = re.compile(r"(?i)(?!-\d+$)(?:[\d\s,x×✕х*.~\u2010-\u2015-]|px|by|to)+")
 
 
 def build_parser() -> Parser:
@@ -81,12 +82,13 @@ def build_parser() -> Parser:
     for supervised in (demo, export, rebuild, check, generate, resume, watch):
         add_limits(supervised)
     library_commands.add_commands(group)
+    comfyui_commands.add_commands(group)
     support_commands.add_commands(group)
     return parser
 
 
 def join_sizes(words: list[str]) -> list[str]:
-    """Makes one value of `--size 512 x 768` or `--size 512x768 768x512`, which a shell hands over in pieces."""
+    """Makes one value of `--size 512 x 768` or `--size 512x512 to 768x768`, which a shell hands over in pieces."""
     if next((word for word in words if not word.startswith("-")), None) == "watch":
         return words
     joined: list[str] = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.grammar import JOB_HELP, Commands
-from sdkiln.cli.output import CANCELLED, DONE, Answer, print_finding, printable
+from sdkiln.cli.output import CANCELLED, DONE, Answer, can_ask, print_finding, printable
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import to_json
@@ -74,9 +74,7 @@ def bundle(arguments: Namespace) -> Answer:
     listing = [f"Verdict: {index.findings[0].title}", *(f"  {bytes_text(n):>10}  {name}" for name, n in sizes.items())]
     if arguments.preview:
         return Answer(DONE, gaps, {**fields, "bundle": None, "contents": made.files}, _whole(made))
-    asking = (
-        sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty() and not (arguments.yes or arguments.json)
-    )
+    asking = can_ask() and not (arguments.yes or arguments.json)
     if asking and not _approved(made, listing):
         return Answer(CANCELLED, lines=["Nothing was saved."])
     saved = save_bundle(made, typed_path(arguments.out or "."))

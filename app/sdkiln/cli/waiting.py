@@ -13,6 +13,7 @@ from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.queue import cancel, is_alive
 from sdkiln.jobs.view import JobView
+from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
 
@@ -59,8 +60,10 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if kind == "watch":  # its stdout is the command's alone
         answer.fields["exit_status"] = result.exit_status
         return answer
-    if kind in ("export", "check", "generate", "compare"):
+    if kind in ("export", "check", "generate", "compare", "bench"):
         answer.fields["export"] = result.export
+    if kind == "bench":
+        answer.fields["benchmark"] = result.benchmark
     if kind == "generate":
         answer.fields["picture"] = result.picture
     if kind in ("export", "check", "selftest"):
@@ -75,6 +78,9 @@ def job_answer(job: Job, view: JobView) -> Answer:
         answer.lines.append(f"Report:  {result.report}")
     if picture := result.picture:
         answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
+        answer.lines += [f"         {path}" for path in picture.others]
+    if kind == "export" and status == DONE and order.work.get("recipe", {}).get("use", "sdkiln") != "sdkiln":
+        answer.lines.append(f"Next:    {command_line('sdkiln', 'send', str(result.export))}")
     if status == FAILED and not result.check:
         answer.lines += [f"Logs:    {job.logs}", f"To try again: sdkiln resume {job.id}"]
         answer.lines.append(f"For support: sdkiln bundle {job.id}")

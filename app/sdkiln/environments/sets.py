@@ -1,9 +1,10 @@
 """The pinned sets of packages that SD Kiln can install."""
 
 import functools
+import math
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sdkiln_backends.protocol.findings import failure
@@ -14,6 +15,7 @@ from sdkiln_resources import VERSION_SETS
 
 CUDA_TORCH = "torch-cuda"
 _MEGABYTE = 10**6
+_WHOLE_RELEASE = re.compile(r"\d{1,3}(\.\d{1,4}){2,3}(\.post\d{1,2})?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def version_sets(target: str, cuda: int) -> list[VersionSet]:
 
 
 def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
-    """`version` may be the start of one, as in 1.6."""
+    """`version` may be the start of one, as in 1.6. TensorRT can be had in any release that is named in full."""
     known, wanted = version_sets(target, cuda), version_numbers((version or "").lower().removeprefix("v"))
     if not known:
         title, fix = f"There is nothing called {target!r:.80} to install", f"Choose one of {', '.join(_definitions())}."
@@ -75,6 +77,10 @@ def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
     for each in known:
         if not version or (wanted and version_numbers(each.version)[: len(wanted)] == wanted):
             return each
+    definition = _definitions()[target]
+    if version and _WHOLE_RELEASE.fullmatch(version) and wanted >= tuple(definition.get("any_from", [math.inf])):
+        release = definition["releases"][0] | {"version": version}
+        return replace(_version_set(target, definition, release, f"cu{cuda}"), rough=True)
     title, fix = (
         f"There is no pinned set for {target} {version!s:.40}",
         "For another, install it yourself and use --python.",
@@ -86,7 +92,9 @@ def split_request(typed: str) -> tuple[str, str | None, int | None]:
     """The target, release and CUDA of "tensorrt-rtx==1.6", "tensorrt-rtx@1.6" or "tensorrt-rtx-1.6.1.120-cu12"."""
     text = re.sub(r":sm.*", "", typed.strip().lower().replace("_", "-"))
     cuda = re.search(r"[-+ ]cu(1[23])\b", text)
-    found = re.fullmatch(r"(.*?)(?:[-=@: ]+v?(\d[\d.]*))?", text.replace(cuda[0], "") if cuda else text, re.DOTALL)
+    found = re.fullmatch(
+        r"(.*?)(?:[-=@: ]+v?(\d[\d.]*(?:post\d+)?))?", text.replace(cuda[0], "") if cuda else text, re.DOTALL
+    )
     assert found
     return found[1], found[2], int(cuda[1]) if cuda else None
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sdkiln.environments.sets import VersionSet
-from sdkiln.environments.toolchain import Toolchain
 from sdkiln.system.processes import venv_python
 from sdkiln_backends.protocol.findings import DISK_ADVICE, Category, Finding
 
@@ -37,15 +36,15 @@ _CAUSES: list[tuple[str, str, Category, str, str]] = [
 ]
 
 
-def downloads_folder(toolchain: Toolchain) -> Path:
-    return toolchain.folder / "downloads"
+def downloads_folder(folder: Path) -> Path:
+    return folder / "downloads"
 
 
-def uv_commands(wanted: VersionSet, toolchain: Toolchain) -> list[list[str]]:
-    """They write only inside the environment's own folder."""
+def uv_commands(wanted: VersionSet, folder: Path) -> list[list[str]]:
+    """They write only inside `folder`, and install into its `files`."""
     from uv import find_uv_bin
 
-    uv, files, limits = find_uv_bin(), toolchain.contents, toolchain.folder / "constraints.txt"
+    uv, files, limits = find_uv_bin(), folder / "files", folder / "constraints.txt"
     limits.write_text("".join(f"{line}\n" for line in wanted.constraints), "utf-8")
     # By its bare name, since uv splits this option's value at spaces.
     install = [uv, "pip", "install", "--compile-bytecode", "--constraints", limits.name]
@@ -53,6 +52,7 @@ def uv_commands(wanted: VersionSet, toolchain: Toolchain) -> list[list[str]]:
     install += ["--extra-index-url", wanted.index, "--index-strategy", "unsafe-best-match"] if wanted.index else []
     install += ["--torch-backend", wanted.torch_backend] if wanted.torch_backend else []
     if wanted.kind == "overlay":
+        install += ["--python-version", wanted.python] if wanted.python else []
         return [[*install, "--python", sys.executable, "--target", str(files), "--", *wanted.packages]]
     create = [uv, "venv", "--no-project", "--python", wanted.python or sys.executable, str(files)]
     return [create, [*install, "--python", str(venv_python(files)), "--", *wanted.packages]]
@@ -66,10 +66,10 @@ def uv_defaults(base: Mapping[str, str]) -> dict[str, str]:
     return defaults
 
 
-def uv_environment(base: Mapping[str, str], toolchain: Toolchain) -> dict[str, str]:
+def uv_environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:
     ours = {
-        "UV_CACHE_DIR": downloads_folder(toolchain),
-        "UV_PYTHON_INSTALL_DIR": toolchain.folder / "python",
+        "UV_CACHE_DIR": downloads_folder(folder),
+        "UV_PYTHON_INSTALL_DIR": folder / "python",
         "UV_NO_CACHE": "0",
         "UV_LINK_MODE": "hardlink",
         "NO_COLOR": "1",

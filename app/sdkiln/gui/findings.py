@@ -1,13 +1,16 @@
 """Findings as notices: what is wrong, the evidence, the fix, and buttons for what the app can do about it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QWidget
 
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row
-from sdkiln_backends.protocol.findings import Finding, most_important_first
+from sdkiln.planning.recipe import ExportOptions, Use
+from sdkiln_backends.protocol.findings import Finding, install_advice, most_important_first
 
 _LONGEST_EVIDENCE = 1500
 _FIELDS = {
@@ -16,6 +19,13 @@ _FIELDS = {
     "--give-up-after": "Give up after",
     "--device": "the Device list",
     "--on HOST": "Add a machine",
+    "--for comfyui-stock": "ComfyUI, stock loader",
+    "--for comfyui": "ComfyUI",
+    "with --comfyui": "with Choose",
+    "--env": "Environment",
+    "--static": "“One engine for each”",
+    "--batch": "Pictures at once",
+    "--tokens": "Longest prompt",
     "--precision": "the precision",
     "--vae-precision": "the VAE precision",
     "--vae": "the VAE field",
@@ -71,7 +81,10 @@ class FindingList(QWidget):
         self.hide()
 
     def show_findings(
-        self, findings: Iterable[Finding], buttons: Callable[[Finding], Sequence[QWidget]] | None = None
+        self,
+        findings: Iterable[Finding],
+        buttons: Callable[[Finding], Sequence[QWidget]] | None = None,
+        beside: bool = True,
     ) -> None:
         ordered = most_important_first(findings)
         if ordered == self.findings and not buttons:
@@ -80,7 +93,7 @@ class FindingList(QWidget):
         notices: list[QWidget] = []
         for finding in ordered:
             offered = buttons(finding) if buttons else ()
-            notices.append(Notice(*offered, beside=len(offered) < 2).show_finding(finding))
+            notices.append(Notice(*offered, beside=beside and len(offered) < 2).show_finding(finding))
         refill(self._column, notices)
         self.setVisible(bool(ordered))
 
@@ -96,6 +109,25 @@ def in_the_windows_words(advice: str) -> str:
     for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
         advice = advice.replace(f" ({option})", "").replace(option, field)
     return advice
+
+
+def rebuild_options(finding: Finding) -> tuple[str, ExportOptions] | None:
+    """A button's label and what it changes, for a finding whose fix is to rebuild with one option."""
+    if not (found := re.search(r"sdkiln rebuild.* --(size|tokens|batch|for) (\S+)$", finding.fix)):
+        return None
+    option, value = found.groups()
+    if option == "size":
+        return "Rebuild with that size", ExportOptions(sizes=[value])
+    if option == "tokens":
+        return f"Rebuild for {value} tokens", ExportOptions(tokens=int(value))
+    if option == "batch":
+        return f"Rebuild for {value} at once", ExportOptions(batches=[value])
+    return "Rebuild for ComfyUI", ExportOptions(use=cast(Use, value))
+
+
+def wanted_install(finding: Finding) -> str | None:
+    found = re.search(rf"{re.escape(install_advice(''))}(\S+)", finding.fix)
+    return found[1] if found else None
 
 
 def show_refusal(parent: QWidget, finding: Finding) -> None:

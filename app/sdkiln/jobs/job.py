@@ -12,7 +12,8 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Json, read_record, to_json, write_record
 
 JOB_VERSION = 1
-JobKind = Literal["export", "check", "generate", "compare", "watch", "install", "selftest", "remote"]
+JobKind = Literal["export", "check", "generate", "compare", "bench", "send", "watch", "install", "selftest", "remote"]
+BESIDE_QUEUE: tuple[JobKind, ...] = ("watch", "remote", "send")  # they need no device of this machine's
 _ORDER_NAME = "job.json"
 
 

@@ -33,13 +33,19 @@ def job_state(job: Job) -> State:
 
 
 def list_jobs(most: int | None = None) -> list[JobSummary]:
-    """The newest comes first. A job whose files cannot be read is left out."""
-    summaries = []
-    for journal in sorted(jobs_folder().glob("*/journal.jsonl"), reverse=True)[:most]:
+    """The newest comes first. A job whose files cannot be read is left out.
+
+    Jobs that wait do not count towards `most`, or a long queue would hide the one that runs.
+    """
+    summaries, counted = [], 0
+    for name in sorted((folder.name for folder in jobs_folder().glob("*")), reverse=True):
+        if counted == most:
+            break
         with contextlib.suppress(OSError, RecordError, KilnError):
-            job, stamp = Job(journal.parent), journal.stat()
+            stamp = (job := Job(jobs_folder() / name)).journal.stat()
             summary, end = _as_recorded(job, stamp.st_size, stamp.st_mtime_ns)
             summaries.append(replace(summary, state=end or job_state(job)))
+            counted += summaries[-1].state != "queued"
     return sorted(summaries, key=lambda summary: summary.created, reverse=True)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,16 +84,23 @@ def runner_failure() -> Finding:
     return Finding("runner-failed", "unknown", "The process that runs jobs does not start", last_line, fix)
 
 
-def waiting_jobs() -> list[tuple[Job, Ticket]]:
-    """The one that has waited longest comes first."""
-    waiting = []
-    for path in queue_folder().glob("[!.]*.json"):
-        with contextlib.suppress(OSError):  # it can be taken or cancelled at any moment
-            try:
-                waiting.append((Job(jobs_folder() / path.stem), read_record(Ticket, path)))
-            except RecordError:  # its job then shows as interrupted, and can be resumed
-                path.unlink()
-    return sorted(waiting, key=lambda pair: pair[1].submitted)
+def waiting_jobs() -> list[tuple[Job, float]]:
+    """Each with the time when it was submitted. The one that has waited longest comes first."""
+    jobs = (Job(jobs_folder() / path.stem) for path in _tickets())
+    return sorted(((job, ticket.submitted) for job in jobs if (ticket := ticket_of(job))), key=lambda pair: pair[1])
+
+
+def any_job_waits() -> bool:
+    return any(_tickets())
+
+
+def ticket_of(job: Job) -> Ticket | None:
+    with contextlib.suppress(OSError):  # it can be taken or cancelled at any moment
+        try:
+            return read_record(Ticket, job.ticket)
+        except RecordError:  # its job then shows as interrupted, and can be resumed
+            job.ticket.unlink()
+    return None
 
 
 def is_alive(job: Job) -> bool:
@@ -116,6 +123,10 @@ def cancel(job: Job) -> None:
             Journal(job.journal).write("ended", state="cancelled", result=Result())
             if job.order().kind == "remote":  # its far side goes on without it
                 _start_module("sdkiln.work.remote", job.id)
+
+
+def _tickets() -> Iterator[Path]:
+    return queue_folder().glob("[!.]*.json")
 
 
 def _start_module(module: str, *arguments: str) -> Callable[[], bool]:

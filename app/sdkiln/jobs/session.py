@@ -26,7 +26,8 @@ class Session:
         self.job, self.environment = job, environment
         self._journal = BackgroundJournal(job.journal)
         self._history, self._gpus = read_history(), GpuMonitor(environment)
-        queued = order.kind != "watch"
+        self.latest_peaks = 0, 0  # of the step that was last done: its memory, and its rise in device memory
+        queued = order.kind not in ("watch", "send")
         self._oversight = Oversight(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
 
     def close(self) -> None:
@@ -66,6 +67,7 @@ class Session:
         except BaseException as error:
             end("cancelled" if isinstance(error, CancelledError) else "failed")
             raise
+        self.latest_peaks = supervisor.peak_memory, supervisor.device_memory_rise
         disk = folder_bytes(folder) if folder else 0
         remember(step, end("done"), supervisor.peak_memory, disk, supervisor.device_memory_rise)
 

@@ -12,7 +12,7 @@ import psutil
 from sdkiln.diagnosis.exits import Ending
 from sdkiln.hardware.gpu_load import GpuReading
 from sdkiln.jobs.job import Job
-from sdkiln.jobs.queue import waiting_jobs
+from sdkiln.jobs.queue import any_job_waits
 from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.view import Step
 from sdkiln.supervision import guard
@@ -163,7 +163,7 @@ class Supervisor:
         if self._job.keep_waiting_request.exists():
             self._job.keep_waiting_request.unlink(missing_ok=True)
             self._patient_until = clock + KEEP_WAITING_STALLS * self._limits.stall_seconds
-        others_wait = self._over.holds_up_queue and bool(waiting_jobs())
+        others_wait = self._over.holds_up_queue and any_job_waits()
         return Company(is_held(self._job.window_lock), others_wait, clock < self._patient_until)
 
     def _take_stacks(self, processes: list[psutil.Process], may_wake: bool) -> Stacks:

@@ -49,6 +49,7 @@ class Result:
     exit_status: int | None = None
     summary: str = ""  # for jobs that end in neither an export nor a picture
     report: Path | None = None
+    benchmark: Json | None = None
 
     @property
     def failed(self) -> bool:

@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.exports.benchmarks import benchmarks_of
 from sdkiln.exports.checks import stored_check
 from sdkiln.exports.placement import is_export
 from sdkiln.planning.running import staleness
@@ -42,6 +43,12 @@ class Entry:
     created: float = 0.0
     picture: Path | None = None
     problem: Finding | None = None  # why it is stale or damaged
+    size_range: str = ""  # all that it draws, where `sizes` are those that were asked for by name
+    steps_per_second: float | None = None  # from its latest benchmark
+
+    @property
+    def speed_text(self) -> str:
+        return f"{self.steps_per_second:.3g} steps/s" if self.steps_per_second else ""
 
 
 class Catalogue:
@@ -93,6 +100,8 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
         created=_seconds(manifest.created),
         picture=check.pictures[0].path if check.pictures else None,
         problem=problem,
+        size_range=manifest.sizes_text,
+        steps_per_second=next((each.engines.steps_per_second for each in benchmarks_of(manifest)), None),
     )
 
 
@@ -121,9 +130,9 @@ def _folders() -> list[Path]:
 
 
 def _stamp(folder: Path) -> list[int]:
-    """The times of the folder and of all that is directly in it, which move when a file comes or goes."""
+    """Of all that is directly in the folder. It changes when a file comes or goes, or a benchmark is added."""
     with contextlib.suppress(OSError), os.scandir(folder) as children:
-        return [child.stat().st_mtime_ns for child in children]
+        return [stat.st_mtime_ns + stat.st_size for stat in (child.stat() for child in children)]
     return []
 
 

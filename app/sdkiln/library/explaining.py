@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkiln.frontends.comfyui import NO_WEBUI
 from sdkiln.planning.targets import backends
+from sdkiln.planning.uses import USE_BACKENDS
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.model import GUIDANCE_BATCH
 
 _CLOSE = 0.001  # a relative error that no eye could see
 
@@ -72,8 +75,9 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         for target in targets
     )
     return [
-        Usage("From a terminal", f"It draws at {', '.join(map(str, manifest.sizes))}.", drawing),
+        Usage("From a terminal", _serves(manifest), drawing),
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
+        *_in_comfyui(folder, manifest),
         *_with_optimum(folder, manifest),
         Usage(
             "On another machine",
@@ -81,6 +85,22 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
             command_line("sdkiln", "check", export.name),
         ),
     ]
+
+
+def _serves(manifest: Manifest) -> str:
+    most = max((part.profile for part in manifest.unets), key=lambda profile: profile.max.batch)
+    pictures = most.max.batch // GUIDANCE_BATCH
+    at_once = f", up to {pictures} at once" * (pictures > 1)
+    return f"It draws at {manifest.sizes_text}{at_once}, from prompts of up to {most.prompt_room} tokens."
+
+
+def suits_comfyui(manifest: Manifest) -> bool:
+    return manifest.unets[0].target.backend in USE_BACKENDS.values() and not manifest.model.practice
+
+
+def _in_comfyui(folder: str, manifest: Manifest) -> list[Usage]:
+    note = f"This puts the UNet engine there, with a workflow. {NO_WEBUI}"
+    return [Usage("In ComfyUI", note, command_line("sdkiln", "send", folder))] * suits_comfyui(manifest)
 
 
 def _with_optimum(folder: str, manifest: Manifest) -> list[Usage]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln.library.app_configs import json_text, read_text
+from sdkiln.frontends.app_configs import json_text, read_text
 from sdkiln.library.catalogue import matches
 from sdkiln.library.model_folders import HUGGING_FACE, ModelFolder
 from sdkiln.models.configs import INDEX_NAME

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from sdkiln.work.compare import pictures_folder
-from sdkiln_backends.protocol.check import Picture
+from sdkiln_backends.protocol.check import Picture, batch_paths
 from sdkiln_backends.protocol.drawing import Drawn
 from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
@@ -20,8 +20,18 @@ def picture_path(export: Path, manifest: Manifest, seed: int, drawn: datetime) -
 
 
 def keep_picture(drawn: Drawn) -> Drawn:
-    write_record(drawn.picture.path.with_suffix(".json"), drawn)
+    for each in one_by_one(drawn):
+        write_record(each.picture.path.with_suffix(".json"), each)
     return drawn
+
+
+def one_by_one(drawn: Drawn) -> list[Drawn]:
+    """The pictures of a batch, each with its own seed."""
+    first = drawn.picture
+    return [
+        replace(drawn, picture=replace(first, path=path, seed=(first.seed + number) % 2**64, others=[]))
+        for number, path in enumerate([first.path, *first.others])
+    ]
 
 
 def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
@@ -29,8 +39,10 @@ def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
     with contextlib.suppress(OSError):
         path = picture_path(export, manifest, picture.seed, datetime.fromtimestamp(picture.path.stat().st_mtime))
         path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(picture.path, path)
-        keep_picture(Drawn(replace(picture, path=path), device="", precision=""))
+        places = batch_paths(path, 1 + len(picture.others))
+        for source, place in zip([picture.path, *picture.others], places, strict=True):
+            shutil.copy2(source, place)
+        keep_picture(Drawn(replace(picture, path=path, others=places[1:]), device="", precision=""))
 
 
 def kept_pictures(export: Path, manifest: Manifest) -> list[Drawn]:

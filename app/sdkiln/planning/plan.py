@@ -13,6 +13,7 @@ from sdkiln.models.opening import PRACTICE_NOTE, Location, find_model
 from sdkiln.planning.coverage import require_readable, with_coverage
 from sdkiln.planning.recipe import ExportOptions, ExportPlan, Recipe
 from sdkiln.planning.targets import backends, choose_target
+from sdkiln.planning.uses import options_for_use
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, failure
 from sdkiln_backends.protocol.host import Host
@@ -26,6 +27,7 @@ def plan_export(
     toolchain: Toolchain | None = None,
 ) -> tuple[ExportPlan, Model]:
     host = with_device(host, options.device)
+    options = options_for_use(options, host)
     require_readable(options)
     location, model = find_model(typed_model, options.adjustments) if isinstance(typed_model, str) else typed_model
     choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))

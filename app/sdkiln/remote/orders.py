@@ -9,7 +9,7 @@ from sdkiln.planning.recipe import ExportOptions
 from sdkiln.planning.running import PictureOptions
 from sdkiln.remote.machines import Machine
 
-Errand = Literal["add", "export", "install", "selftest", "check", "generate"]
+Errand = Literal["add", "export", "install", "selftest", "check", "generate", "bench"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class RemoteOrder:
     one_of_several: bool = False
     export: Path | None = None  # to check or draw with
     picture: PictureOptions | None = None
+    far_model: str | None = None  # where the export's model lies there, for PyTorch
     # These weigh the progress bar until the far side has announced its steps.
     expected_seconds: float = 600
     expected_bytes: int | None = None  # of the export

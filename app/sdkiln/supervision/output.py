@@ -24,6 +24,10 @@ def _segment_numbers(log: Path) -> list[int]:
     return [1, *sorted(int(middle) for middle in middles if middle.isdigit())]
 
 
+def segments_of(log: Path) -> list[Path]:
+    return [_segment(log, number) for number in _segment_numbers(log)]
+
+
 def _drop_middle(log: Path, newest: int) -> None:
     """Keeps the first file, and the one before `newest`."""
     for number in _segment_numbers(log):
@@ -69,8 +73,8 @@ class OutputReader:
             self._number = _segment_numbers(log)[-1]
             self._offset = max(0, _segment(log, self._number).stat().st_size - _TAIL_BYTES)
 
-    def new_output(self, tidy: bool = True) -> Iterator[bytes]:
-        """With `tidy`, it drops the old files that it has passed."""
+    def new_output(self) -> Iterator[bytes]:
+        """It drops the old files that it has passed."""
         while True:
             # Listed before reading: once a later file exists, this one is complete.
             later = [number for number in _segment_numbers(self._log) if number > self._number]
@@ -82,5 +86,4 @@ class OutputReader:
             if not later:
                 return
             self._number, self._offset = later[0], 0
-            if tidy:
-                _drop_middle(self._log, self._number)
+            _drop_middle(self._log, self._number)

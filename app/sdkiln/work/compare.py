@@ -10,16 +10,16 @@ import psutil
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.model import Model
-from sdkiln.models.opening import Location, open_model
+from sdkiln.models.opening import Location
 from sdkiln.planning import estimates
 from sdkiln.planning.running import Runnable
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import home
+from sdkiln.work.original import open_original, original_steps
 from sdkiln_backends.protocol.drawing import Drawn, PictureOrder, Source, TimeEngines, TimePyTorch
-from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 from sdkiln_backends.protocol.records import Json, RecordError, from_json, read_record, write_record
-from sdkiln_backends.protocol.steps import Downloaded, HashWeights, PictureSettings, WeightHashes
+from sdkiln_backends.protocol.steps import PictureSettings
 
 _NOISE, _SMALL_GAIN = 1.05, 1.25
 _BUSY_CORES, _BUSY_SHARE, _LOOKING_SECONDS = 0.6, 0.2, 0.4
@@ -57,7 +57,7 @@ class SideBySide:
     def verdict(self) -> str:
         ratio, device = self.speed_up, self.engines.device
         if ratio is None and device == self.pytorch.device:
-            return "No speed-up can be given: other programs were using the CPU. Close them, and compare again."
+            return "No speed-up can be given: other programs were using the CPU. Close them, and try again."
         if ratio is None:
             return (
                 f"No speed-up can be given: the engines ran on the {device}, and PyTorch on the {self.pytorch.device}. "
@@ -77,35 +77,42 @@ def pictures_folder(export: Path, manifest: Manifest) -> Path:
     return home() / "pictures" / f"{export.name}-{''.join(filter(str.isalnum, manifest.identity))[-8:]}"
 
 
+class Timing:
+    """The steps that time the engines and PyTorch, through one sampling loop and with the same settings."""
+
+    def __init__(self, session: Session, export: Runnable, settings: PictureSettings, repeated: bool = False) -> None:
+        self._session, self._export, self._settings, self._repeated = session, export, settings, repeated
+        self.manifest, self._busy = read_manifest(export.folder), False
+        seconds, size = estimates.picture_seconds(settings.steps) * (1 + repeated), settings.size
+        kind, verb = "repeated " * repeated + self.manifest.identity, "Time" if repeated else "Draw with"
+        self.ours = Step(f"engines-{size}", f"{verb} the engines", seconds, kind)
+        self.theirs = Step(f"pytorch-{size}", f"{verb} PyTorch", 1.5 * seconds, f"pytorch {kind}")
+
+    def engines(self) -> Drawn:
+        export, self._busy = self._export, _machine_is_busy()
+        request = TimeEngines(export.backends, export.folder, self._order("engines"), self._repeated)
+        return self._session.run(self.ours, request, Drawn, launch=export.launch)
+
+    def beside_pytorch(self, engines: Drawn, model: Model, launch: Launch) -> SideBySide:
+        sources = [Source(part, model.parts[part.role].weights) for part in model.networks([self._settings.size])]
+        order, use_cuda = self._order("pytorch"), engines.device != "CPU"
+        request = TimePyTorch(self._export.folder, sources, use_cuda, order, self._repeated)
+        pytorch = self._session.run(self.theirs, request, Drawn, launch=launch)
+        busy = pytorch.device == "CPU" and (self._busy or _machine_is_busy())
+        return SideBySide(engines, pytorch, busy, self.manifest.model.practice)
+
+    def _order(self, name: str) -> PictureOrder:
+        return PictureOrder(self._settings, self._session.job.folder / f"{name}.png")
+
+
 def compare_job(session: Session, work: Json) -> Result:
     plan = from_json(ComparePlan, work)
-    export, manifest = plan.export, read_manifest(plan.export.folder)
-    seconds, size = estimates.picture_seconds(plan.settings.steps), plan.settings.size
-    fetch = Step("download", "Fetch the model", 1, "fetch for comparing")
-    verify = Step("hash", "Make sure that the model is the same", 2, "hash for comparing")
-    ours = Step(f"engines-{size}", "Draw with the engines", seconds, manifest.identity)
-    theirs = Step(f"pytorch-{size}", "Draw with PyTorch", 1.5 * seconds, f"pytorch {manifest.identity}")
-    download = plan.model.download
-    session.plan([*([fetch] if download else []), verify, ours, theirs])
-    fetched = session.run(fetch, download, Downloaded, writes_to=download.cache).folder if download else None
-    model = open_model(plan.model, fetched)
-    hashing = HashWeights({role: part.weights for role, part in model.parts.items()})
-    _require_same_weights(session.run(verify, hashing, WeightHashes), model, manifest)
-
-    def order(name: str) -> PictureOrder:
-        return PictureOrder(plan.settings, session.job.folder / f"{name}.png")
-
-    busy = _machine_is_busy()
-    engines = session.run(
-        ours, TimeEngines(export.backends, export.folder, order("engines")), Drawn, launch=export.launch
-    )
-    sources = [Source(network, model.parts[network.role].weights) for network in model.networks([size])]
-    request = TimePyTorch(export.folder, sources, engines.device != "CPU", order("pytorch"))
-    pytorch = session.run(theirs, request, Drawn, launch=plan.pytorch)
-    busy = pytorch.device == "CPU" and (busy or _machine_is_busy())
-    both = SideBySide(engines, pytorch, busy, manifest.model.practice)
+    timing, folder = Timing(session, plan.export, plan.settings), plan.export.folder
+    session.plan([*original_steps(plan.model), timing.ours, timing.theirs])
+    model, _ = open_original(session, plan.model, timing.manifest)
+    both = timing.beside_pytorch(timing.engines(), model, plan.pytorch)
     summary = f"{both.verdict} {both.caveat}".strip()
-    return Result(export.folder, summary=summary, report=_store(both, comparison_path(export.folder, manifest)))
+    return Result(folder, summary=summary, report=_store(both, comparison_path(folder, timing.manifest)))
 
 
 def comparison_path(export: Path, manifest: Manifest) -> Path:
@@ -137,10 +144,3 @@ def _machine_is_busy() -> bool:
     """Call it while no worker runs."""
     loads = psutil.cpu_percent(_LOOKING_SECONDS, percpu=True)
     return sum(loads) / 100 > max(_BUSY_CORES, _BUSY_SHARE * len(loads))
-
-
-def _require_same_weights(hashes: WeightHashes, model: Model, manifest: Manifest) -> None:
-    if changed := [part.title for part in manifest.components if hashes.parts.get(part.role) != part.weights_sha256]:
-        title = f"{model.facts.name} is not the model that this export was made from"
-        fix = "Compare with the original model, or export this one."
-        raise failure("model-changed", "model-access", title, f"The weights of its {changed[0]} differ.", fix)

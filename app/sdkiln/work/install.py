@@ -3,9 +3,10 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from sdkiln.environments.external import describe_python
-from sdkiln.environments.sets import CUDA_TORCH
+from sdkiln.environments.sets import CUDA_TORCH, VersionSet
 from sdkiln.environments.store import discard_unfinished, keep_toolchain
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.environments.uv import downloads_folder, explain_uv, uv_commands, uv_environment
@@ -57,18 +58,18 @@ def install_job(session: Session, work: Json) -> Result:
 
 def _download(session: Session, plan: InstallPlan, toolchain: Toolchain) -> Toolchain:
     wanted, folder = plan.wanted, toolchain.folder
-    *preparing, installing = uv_commands(wanted, toolchain)
+    *preparing, installing = uv_commands(wanted, folder)
     seconds = estimates.download_cost(wanted.download_bytes).seconds
     steps = [(Step("python", f"Make a Python {wanted.python} environment", 3, "venv"), words) for words in preparing]
     steps.append((Step("download", f"Download {wanted.title}: {plan.size_text}", seconds, "install"), installing))
     session.plan([*(step for step, _ in steps), _PROOF])
     for step, words in steps:
         with session.step(step) as supervisor:
-            command = Command(words, folder, uv_environment(session.environment, toolchain), [folder])
-            ending = supervisor.run(command, _Unpacking(plan, toolchain))
+            command = Command(words, folder, uv_environment(session.environment, folder), [folder])
+            ending = supervisor.run(command, Unpacking(wanted, folder))
             if ending.status:
                 raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
-    remove_tree(downloads_folder(toolchain))
+    remove_tree(downloads_folder(folder))
     if wanted.kind == "overlay":
         return replace(toolchain, packages=installed_packages([str(toolchain.contents)]))
     found = describe_python(venv_python(toolchain.contents))
@@ -106,11 +107,11 @@ def _unproved(plan: InstallPlan, cause: Finding) -> Finding:
     return Finding("install-unproved", cause.category, title, f"{cause.title}. {cause.evidence}", fix)
 
 
-class _Unpacking:
+class Unpacking:
     """uv draws its bars only on a terminal, but it unpacks as it downloads, so its folder's growth is the progress."""
 
-    def __init__(self, plan: InstallPlan, toolchain: Toolchain) -> None:
-        self._wanted, self._folder = plan.wanted, downloads_folder(toolchain)
+    def __init__(self, wanted: VersionSet, folder: Path) -> None:
+        self._wanted, self._folder = wanted, downloads_folder(folder)
         self._size, self._next_look = 0, 0.0
 
     def __call__(self, pumps: Sequence[OutputPump]) -> tuple[float, str] | None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sdkiln.exports.benchmarks import as_built, keep_benchmark
 from sdkiln.exports.checks import stored_check
 from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.session import Session
@@ -31,10 +32,10 @@ from sdkiln.remote.mirror import Ending, Mirror
 from sdkiln.remote.orders import RemoteOrder, options_for_far_side
 from sdkiln.remote.ssh import LinkError
 from sdkiln.work.pictures import keep_check, run_check
-from sdkiln_backends.protocol.check import Check, Picture
+from sdkiln_backends.protocol.check import Check, Picture, batch_paths
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
-from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.records import Json, from_json, write_record
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.units import bytes_text
 
@@ -102,7 +103,10 @@ class _RemoteJob:
         """By their names in the upload. A model that the far side can fetch itself has none."""
         location, export = self._order.location, self._order.export
         if export:
-            return {f"export/{name}": export / name for name in (*read_manifest(export).files, MANIFEST_NAME)}
+            # Without its benchmarks, or each would have the whole export sent again.
+            write_record(manifest := self._job.folder / MANIFEST_NAME, as_built(export))
+            files = {name: export / name for name in read_manifest(export).files} | {MANIFEST_NAME: manifest}
+            return {f"export/{name}": path for name, path in files.items()}
         if not (location and location.root) or location.text == PRACTICE:
             return {}
         return {f"{location.name}/{name}": location.root / name for name in open_model(location).files}
@@ -121,7 +125,7 @@ class _RemoteJob:
         named_there = order.location.text if order.location else ""
         if not uploads:
             return named_there, {}
-        manifest = (order.export / MANIFEST_NAME).read_text("utf-8") if order.export else None
+        manifest = as_built(order.export) if order.export else None
         if manifest and (there := self._connection.do(lambda link: link.ask("export_with", manifest=manifest))):
             self._session.reuse(step)
             return there, {}
@@ -185,10 +189,12 @@ class _RemoteJob:
             self._connection.do(lambda link: self._homecoming.fetch(link, lambda _: self._connection.heed_cancel()))
         export, check, out = self._homecoming.export or self._order.export, result.check, self._order.options.out
         if check:
-            check = replace(check, pictures=[self._picture(picture, None) for picture in check.pictures])
+            check = replace(check, pictures=[self._pictures(picture, None) for picture in check.pictures])
         if export and check:
             check = keep_check(export, self._checked_here(export) or check if check.status == "not-run" else check)
-        picture = result.picture and self._picture(result.picture, out)
+        if export and result.benchmark and (unsaved := keep_benchmark(export, result.benchmark)):
+            self._session.note(unsaved)
+        picture = result.picture and self._pictures(result.picture, out)
         report = result.report and self._file(result.report, out or self._job.folder / "selftest.md")
         return replace(result, export=export, check=check, picture=picture, report=report)
 
@@ -205,9 +211,11 @@ class _RemoteJob:
         self._session.plan([step])
         return run_check(self._session, step, runnable, verify_hashes=False)
 
-    def _picture(self, picture: Picture, out: Path | None) -> Picture:
+    def _pictures(self, picture: Picture, out: Path | None) -> Picture:
         usual = self._job.folder / "pictures" / f"{parse_size(picture.size)}.png"
-        return replace(picture, path=self._file(picture.path, out or usual))
+        far = [picture.path, *picture.others]
+        first, *others = map(self._file, far, batch_paths(out or usual, len(far)))
+        return replace(picture, path=first, others=others)
 
     def _file(self, far: Path, here: Path) -> Path:
         here.parent.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,9 @@ import traceback
 from collections.abc import Callable, Mapping
 
 from sdkiln.exports.staging import discard_staging
-from sdkiln.jobs.job import Job, JobKind, jobs_folder
+from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, jobs_folder
 from sdkiln.jobs.journal import Journal
-from sdkiln.jobs.queue import LOCK_PATIENCE, Ticket, begin_attempt, runner_lock, waiting_jobs
+from sdkiln.jobs.queue import LOCK_PATIENCE, begin_attempt, runner_lock, ticket_of, waiting_jobs
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, State
@@ -32,12 +32,13 @@ _WORK: dict[JobKind, str] = {
     "check": "sdkiln.work.pictures:check_job",
     "generate": "sdkiln.work.pictures:generate_job",
     "compare": "sdkiln.work.compare:compare_job",
+    "bench": "sdkiln.work.bench:bench_job",
+    "send": "sdkiln.work.send:send_job",
     "watch": "sdkiln.work.watch:watch_job",
     "install": "sdkiln.work.install:install_job",
     "selftest": "sdkiln.work.selftest:selftest_job",
     "remote": "sdkiln.work.remote:remote_job",
 }
-_NEED_NO_DEVICE = ("watch", "remote")
 _RESERVE_BYTES = 64 * 1024
 
 
@@ -48,7 +49,8 @@ def serve_queue() -> None:
                 return
             discard_staging()  # what a runner that was killed left behind
             while waiting := waiting_jobs():
-                _claim_and_run(*waiting[0])
+                for job, submitted in waiting:  # whatever is submitted meanwhile comes after all of these
+                    _claim_and_run(job, submitted)
         if not waiting_jobs():  # once more without the lock, for a job whose submitter saw it still held
             return
 
@@ -60,12 +62,13 @@ def run_alone(job: Job) -> None:
             _run(job, dict(os.environ))
 
 
-def _claim_and_run(job: Job, ticket: Ticket) -> None:
+def _claim_and_run(job: Job, submitted: float) -> None:
     if not job.folder.is_dir():  # deleted while it waited
         job.ticket.unlink(missing_ok=True)
         return
     with holding(job.lock, LOCK_PATIENCE) as claimed:
-        if claimed and job.ticket.exists():
+        # One that was cancelled and resumed has gone to the back.
+        if claimed and (ticket := ticket_of(job)) and ticket.submitted == submitted:
             job.ticket.unlink()
             try:
                 _run(job, ticket.environment)
@@ -84,7 +87,7 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
         reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         order = job.order()
         work: Callable[[Session, Json], Result] = pkgutil.resolve_name(_WORK[order.kind])
-        device = contextlib.nullcontext() if order.kind in _NEED_NO_DEVICE else taking_device()
+        device = contextlib.nullcontext() if order.kind in BESIDE_QUEUE else taking_device()
         with staying_awake(), device, contextlib.closing(Session(job, order, environment)) as session:
             result = work(session, order.work)
         if result.export:

@@ -34,6 +34,7 @@ class Drawn:
     picture: Picture
     device: str
     precision: str  # the UNet's
+    runs: int = 1  # that its picture's times are the medians of
     version: int = 1
 
 
@@ -43,6 +44,7 @@ class TimeEngines(Request):
     backends: dict[str, str]
     export: Path
     order: PictureOrder
+    repeated: bool = False  # after a warm-up
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,4 @@ class TimePyTorch(Request):
     sources: list[Source]
     use_cuda: bool  # if this PyTorch can
     order: PictureOrder
+    repeated: bool = False

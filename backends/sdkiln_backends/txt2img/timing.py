@@ -1,7 +1,9 @@
 """The same picture from an export's engines and from PyTorch, through one sampling loop, so that speeds compare."""
 
 import contextlib
-from collections.abc import Mapping
+import statistics
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,27 +16,32 @@ from ..graph.interfaces import INTERFACES, Interface
 from ..graph.modules import empty_module, weight_name
 from ..graph.weights import WeightReader
 from ..protocol.backend import Arrays
-from ..protocol.drawing import Drawn, Source, TimeEngines, TimePyTorch
+from ..protocol.drawing import Drawn, PictureOrder, Source, TimeEngines, TimePyTorch
 from ..protocol.events import Progress, Reporter, share
-from ..protocol.findings import failure
+from ..protocol.findings import Finding, failure
 from ..protocol.manifest import Component, read_manifest
 from .engines import Engines, NotFiniteError
 from .generate import draw_order
 
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
-_LOADING_SHARE = 0.1
+_LOADING_SHARE, _WARMING_SHARE = 0.1, 0.2
+_WARMING_STEPS, _ENOUGH_RUNS, _ENOUGH_SECONDS = 3, 5, 20
+_LEAST_SECONDS = 3  # memory is sampled from outside, about once a second
 
 
 def time_engines(request: TimeEngines, reporter: Reporter) -> Drawn:
     with contextlib.closing(Engines(request.export, request.backends)) as engines:
-        return draw_order(engines, request.order, reporter.progress, reporter.finding)
+        return (_repeat if request.repeated else draw_order)(
+            engines, request.order, reporter.progress, reporter.finding
+        )
 
 
 def time_pytorch(request: TimePyTorch, reporter: Reporter) -> Drawn:
     device = torch.device("cuda" if request.use_cuda and torch.cuda.is_available() else "cpu")
     try:
         modules = _Modules(request.export, request.sources, device, share(reporter.progress, 0, _LOADING_SHARE))
-        drawn = draw_order(modules, request.order, share(reporter.progress, _LOADING_SHARE, 1), reporter.finding)
+        draw = _repeat if request.repeated else draw_order
+        drawn = draw(modules, request.order, share(reporter.progress, _LOADING_SHARE, 1), reporter.finding)
     except torch.OutOfMemoryError as error:
         title, fix = (
             "PyTorch ran out of GPU memory",
@@ -42,6 +49,29 @@ def time_pytorch(request: TimePyTorch, reporter: Reporter) -> Drawn:
         )
         raise failure("device-out-of-memory", "device-memory", title, str(error)[:300], fix) from error
     return drawn if device.type == "cuda" else replace(drawn, precision="fp32")
+
+
+def _repeat(engines: Engines, order: PictureOrder, progress: Progress, warn: Callable[[Finding], None]) -> Drawn:
+    """A short picture first loads every part and compiles its kernels."""
+    short = replace(order, settings=replace(order.settings, steps=_WARMING_STEPS))
+    draw_order(engines, short, lambda fraction, _: progress(fraction * _WARMING_SHARE, "Warming up"), lambda _: None)
+    runs: list[Drawn] = []
+    started = time.monotonic()
+
+    def done(pictures: float) -> float:
+        spent = time.monotonic() - started
+        by_count = min(pictures / _ENOUGH_RUNS, spent / _LEAST_SECONDS)
+        return min(1, pictures, max(by_count, spent / _ENOUGH_SECONDS))
+
+    def report(fraction: float, label: str) -> None:
+        share(progress, _WARMING_SHARE, 1)(done(len(runs) + fraction), f"Picture {len(runs) + 1}: {label}")
+
+    while done(len(runs)) < 1:
+        runs.append(draw_order(engines, order, report, warn))
+    seconds = statistics.median(run.picture.seconds for run in runs)
+    speed = statistics.median(run.picture.steps_per_second for run in runs)
+    picture = replace(runs[-1].picture, seconds=round(seconds, 3), steps_per_second=round(speed, 3))
+    return replace(runs[-1], picture=picture, runs=len(runs))
 
 
 class _Modules(Engines):

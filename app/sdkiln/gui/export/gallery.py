@@ -1,38 +1,26 @@
 """The models that were found on this machine, with their previews."""
 
-from PySide6.QtCore import QRect, QSize, Signal
-from PySide6.QtGui import QPainter
+from PySide6.QtCore import QSize, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from sdkiln.gui.dialogs import Dialog, folder_path
-from sdkiln.gui.painting import line_height, paint_choice, paint_cover, paint_line
-from sdkiln.gui.pictures import Thumbnails
-from sdkiln.gui.rows import ItemList, ItemLook
-from sdkiln.gui.theme import font
+from sdkiln.gui.picture_grid import Face, PictureGrid
 from sdkiln.gui.widgets import EmptyState, Line, button, row, search_box
 from sdkiln.library.found_models import FoundModel, search_models
 from sdkiln_backends.protocol.units import bytes_text
 
-_WIDTH, _PICTURE_HEIGHT, _GAP = 156, 168, 10
 _WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging Face cache. They are only ever read."
 
 
-class ModelGrid(ItemList[FoundModel]):
+class ModelGrid(PictureGrid[FoundModel]):
     def __init__(self) -> None:
-        super().__init__("Models", QSize(_WIDTH, _PICTURE_HEIGHT + 2 * line_height() + 20 + _GAP), grid=True)
-        self._thumbnails = Thumbnails(self.viewport(), _WIDTH + 30)
+        super().__init__("Models", width=158, picture_height=168, details=1)
 
     def describe(self, item: FoundModel) -> str:
         return f"{item.name}, {_origin(item)}\n{item.path}"
 
-    def paint_item(self, painter: QPainter, place: QRect, item: FoundModel, look: ItemLook) -> None:
-        place = place.adjusted(0, 0, -_GAP, -_GAP)
-        paint_choice(painter, place, False, look.hovered or look.selected, look.focused)
-        picture = QRect(place.x() + 5, place.y() + 5, place.width() - 10, _PICTURE_HEIGHT)
-        paint_cover(painter, picture, self._thumbnails.get(item.preview), "file")
-        line = QRect(place.x() + 10, picture.bottom() + 7, place.width() - 20, line_height())
-        paint_line(painter, line, item.name, face=font(bold=True))
-        paint_line(painter, line.translated(0, line.height()), _origin(item), "muted", font(0.9))
+    def face_of(self, item: FoundModel) -> Face:
+        return Face(item.preview, item.name, [_origin(item)], stand_in="file")
 
 
 class Gallery(Dialog):

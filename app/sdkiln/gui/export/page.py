@@ -1,4 +1,4 @@
-"""The New export page: three choices, what they will take, and one button."""
+"""The New export page: four choices, what they will take, and one button."""
 
 import contextlib
 import functools
@@ -10,10 +10,12 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.environments.sets import split_request
 from sdkiln.exports.cache_limit import clear_cache
 from sdkiln.gui.background import Background
 from sdkiln.gui.export.adjustment_panel import AdjustmentPanel
 from sdkiln.gui.export.advanced import Advanced
+from sdkiln.gui.export.coverage_panel import CoveragePanel
 from sdkiln.gui.export.footer import Footer
 from sdkiln.gui.export.model_card import ModelCard
 from sdkiln.gui.export.place_bar import PlaceBar
@@ -21,7 +23,8 @@ from sdkiln.gui.export.plan_dialog import show_plan
 from sdkiln.gui.export.request import ExportRequest
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
-from sdkiln.gui.findings import FindingList
+from sdkiln.gui.export.use_tiles import UseTiles
+from sdkiln.gui.findings import FindingList, wanted_install
 from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
 from sdkiln.gui.shell import Shell
@@ -32,6 +35,7 @@ from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.preflight import PlanReport, Remedy
 from sdkiln.planning.recipe import ExportOptions
 from sdkiln.planning.sizes import parse_sizes, usual_sizes
+from sdkiln.planning.uses import USE_BACKENDS
 from sdkiln_backends.protocol.findings import Finding, KilnError
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
@@ -49,14 +53,16 @@ class ExportPage(QWidget):
         self.plan: PlanReport | None = None
         self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
         self.place, self.findings, self.advanced = PlaceBar(shell, knowledge), FindingList(), Advanced()
-        self.adjustments = AdjustmentPanel()
+        self.adjustments, self.coverage = AdjustmentPanel(), CoveragePanel(self.sizes)
+        self.uses = UseTiles(remembered.get("use", ""))
         self.footer = Footer(self._start, self._copy, self._show_steps)
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", stack(self.model, self.adjustments, spacing=4)),
-            _section("2", "Size", "One or several", self.sizes),
-            _section("3", "Target", "Where it runs", stack(self.targets, self.place, spacing=6)),
+            _section("2", "Use", "What you draw in", self.uses),
+            _section("3", "Size", "One or several", stack(self.sizes, self.coverage, spacing=4)),
+            _section("4", "Target", "Where it runs", stack(self.targets, self.place, spacing=6)),
             _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
-            spacing=14,
+            spacing=10,
             side_margin=PAGE_MARGIN,
         )
         header = QWidget()
@@ -69,8 +75,10 @@ class ExportPage(QWidget):
         self.sizes.offer(usual_sizes("sd15", practice=True))
         self.targets.picked = remembered.get("target", "")
         self.advanced.out.setText(remembered.get("out", ""))
+        self.targets.require(USE_BACKENDS.get(self.uses.chosen))
+        self.uses.changed.connect(lambda: self.targets.require(USE_BACKENDS.get(self.uses.chosen)))
         self.model.changed.connect(self._model_changed)
-        for part in (self.adjustments, self.sizes, self.targets, self.advanced):
+        for part in (self.adjustments, self.sizes, self.coverage, self.targets, self.advanced):
             part.changed.connect(self._replan)
         self.advanced.unfolded.connect(lambda: self._bring_into_sight(self.advanced))
         self.place.changed.connect(self._place_changed)
@@ -82,15 +90,17 @@ class ExportPage(QWidget):
         """To start with next time. A Hugging Face model is left out, since opening the window must use no network."""
         local = self.model.usable and self.model.on_disk
         sizes = {"model": self.model.text, "sizes": ",".join(map(str, self.sizes.chosen))} if local else {}
-        return {**sizes, "target": self.targets.picked, "out": self.advanced.out.text()}
+        return {**sizes, "use": self.uses.chosen, "target": self.targets.picked, "out": self.advanced.out.text()}
 
     def request(self) -> ExportRequest | None:
-        if not (self.model.usable and self.sizes.chosen and (target := self.targets.chosen)):
+        if not (
+            self.model.usable and (self.sizes.chosen or self.coverage.has_range) and (target := self.targets.chosen)
+        ):
             return None
-        options = ExportOptions(
-            target, list(map(str, self.sizes.chosen)), device=self.place.device, on=self.place.address
-        )
-        options = replace(options, adjustments=self.adjustments.chosen)
+        use, address = self.uses.chosen, self.place.address
+        comfyui = self.uses.comfyui.chosen if use == "comfyui-stock" and not address else None
+        options = ExportOptions(target, device=self.place.device, on=address, use=use, comfyui=comfyui)
+        options = self.coverage.added_to(replace(options, adjustments=self.adjustments.chosen))
         return ExportRequest(self.model.text, self.advanced.added_to(options), self.advanced.limits.texts())
 
     def take_files(self, paths: list[Path]) -> None:
@@ -141,7 +151,7 @@ class ExportPage(QWidget):
 
     def _make_plan(self) -> None:
         if request := self.request():
-            self._planning.run(lambda: request.plan(self._knowledge.fresh_host()), self._show_plan, self._cannot_plan)
+            self._planning.run(lambda: request.plan(self._knowledge.fresh_host), self._show_plan, self._cannot_plan)
 
     def _show_plan(self, plan: PlanReport) -> None:
         self.plan = plan
@@ -169,14 +179,19 @@ class ExportPage(QWidget):
         self.plan = None
         self.footer.explain(f"{finding.title}.", "error")
         self.footer.export.setEnabled(False)
-        self._show_findings([finding], lambda _: [button("Try again", self._replan)], True)
+        if wanted := wanted_install(finding):
+            self._show_findings(
+                [replace(finding, fix="")], lambda _: [button("Set it up…", lambda: self._set_up(wanted))], True
+            )
+        else:
+            self._show_findings([finding], lambda _: [button("Try again", self._replan)], True)
 
     def _show_findings(
         self, findings: list[Finding], buttons: Callable[[Finding], list[QWidget]], blocked: bool
     ) -> None:
         self.findings.show_findings(findings, buttons)
         if blocked and not any(
-            part.isAncestorOf(self.focusWidget() or self) for part in (self.advanced, self.adjustments)
+            part.isAncestorOf(self.focusWidget() or self) for part in (self.advanced, self.adjustments, self.coverage)
         ):
             self._bring_into_sight(self.findings)
 
@@ -189,12 +204,17 @@ class ExportPage(QWidget):
         elif remedy.action == "clear-cache":
             self._starting.run(clear_cache, lambda _: self._knowledge.refresh(), self._shell.refused.emit)
         if sizes := remedy.changes.get("sizes"):
+            self.coverage.size_range.clear()
             self.sizes.choose(parse_sizes(sizes))
+        if batches := remedy.changes.get("batches"):
+            self.coverage.batches.setText(",".join(batches))
+        if remedy.changes.get("static"):
+            self.coverage.static.setChecked(True)
         if device := remedy.changes.get("device"):
             self.place.choose_device(device)
 
     def _set_up(self, target: str) -> None:
-        self.targets.picked = target
+        self.targets.picked = split_request(target)[0]
         if self.place.address:
             offer_install_on(self, self._shell, self.place.address, target)
         else:
@@ -213,7 +233,7 @@ class ExportPage(QWidget):
         if request := self.request():
             self._submitting = True
             self.footer.export.setEnabled(False)
-            self._starting.run(lambda: request.start(self._knowledge.fresh_host()), self._started, self._refuse)
+            self._starting.run(lambda: request.start(self._knowledge.fresh_host), self._started, self._refuse)
 
     def _started(self, job: Job) -> None:
         self._submitting = False

@@ -1,6 +1,7 @@
 """All that the page's choices come to: a preflight, a job, or the same job as a command."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdkiln.actions import start_export
@@ -21,21 +22,26 @@ class ExportRequest:
     options: ExportOptions
     limits: tuple[str, str, str]  # as they were typed
 
-    def plan(self, host: Host) -> PlanReport:
+    def plan(self, host: Callable[[], Host]) -> PlanReport:
         limit = parse_limits(*self.limits).memory_bytes
         if self.options.on:
             return remote_preflight(self.options.on, self.model, self.options, limit)
-        return preflight(self.model, self.options, host, True, limit).report
+        return preflight(self.model, self.options, host(), True, limit).report
 
-    def start(self, host: Host) -> Job:
-        return start_export(self.model, self.options, parse_limits(*self.limits), host, one_of_several=True)
+    def start(self, host: Callable[[], Host]) -> Job:
+        here = None if self.options.on else host()
+        return start_export(self.model, self.options, parse_limits(*self.limits), here, one_of_several=True)
 
     def command(self, planned: PlanReport | None) -> str:
         """With --out, the command names the very folder that the window would make inside the chosen one."""
         options, path = self.options, typed_path(self.model)
-        values = {
+        values: dict[str, object] = {
             "--target": options.target,
             "--size": ",".join(options.sizes),
+            "--batch": ",".join(options.batches),
+            "--tokens": options.tokens and str(options.tokens),
+            "--for": options.use != "sdkiln" and options.use,
+            "--comfyui": options.comfyui and str(options.comfyui),
             "--precision": options.precision,
             "--vae-precision": options.vae_precision,
             "--on": options.on,
@@ -46,8 +52,8 @@ class ExportRequest:
             and str(planned.export if planned and not (options.on or options.out.exists()) else options.out),
             **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
         }
-        words = [word for flag, value in values.items() if value for word in (flag, value)]
+        words = [word for flag, value in values.items() if value for word in (flag, str(value))]
         words += options.adjustments.as_options()
-        words += ["--no-check"] * (not options.check) + ["--force"] * options.force
+        words += ["--static"] * options.static + ["--no-check"] * (not options.check) + ["--force"] * options.force
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *words)

@@ -1,4 +1,4 @@
-"""The second choice: sizes, drawn in their true proportions. Several can be chosen."""
+"""The third choice: sizes, drawn in their true proportions. Several can be chosen, and the first is the favourite."""
 
 from PySide6.QtCore import QRect, QSize, Signal
 from PySide6.QtGui import QPainter
@@ -23,7 +23,7 @@ class SizeTile(Tile):
 
     def __init__(self, size: Size | None, longest_side: int = 1) -> None:
         super().__init__(f"{size.width} by {size.height}, {_orientation(size)}" if size else "Custom size", bool(size))
-        self.picture_size, self._scale = size, _SHAPE / longest_side
+        self.picture_size, self._scale, self.favourite = size, _SHAPE / longest_side, False
         self.setFixedSize(_WIDTH, _SHAPE + line_height() + line_height(0.85) + 22)
 
     def paint(self, painter: QPainter) -> None:
@@ -43,7 +43,8 @@ class SizeTile(Tile):
             painter, line, f"{size.width} × {size.height}" if size else "Custom", "text", font(bold=True), CENTRE
         )
         line = QRect(2, line.bottom(), line.width(), line_height(0.85))
-        paint_line(painter, line, _orientation(size) if size else "any other size", "muted", font(0.85), CENTRE)
+        caption = "favourite" if self.favourite else _orientation(size) if size else "any other size"
+        paint_line(painter, line, caption, "accent" if self.favourite else "muted", font(0.85), CENTRE)
 
 
 class CustomSize(Dialog):
@@ -74,11 +75,7 @@ class SizeTiles(QWidget):
         super().__init__()
         self._flow, self._usual = Flow(self), list[Size]()
         self.tiles: dict[Size, SizeTile] = {}
-        self.custom = SizeTile(None)
-
-    @property
-    def chosen(self) -> list[Size]:
-        return [size for size, tile in self.tiles.items() if tile.isChecked()]
+        self.custom, self.chosen = SizeTile(None), list[Size]()  # in the order that they were chosen
 
     def offer(self, usual: list[Size]) -> None:
         """Another model of the same family keeps the user's choice."""
@@ -89,15 +86,28 @@ class SizeTiles(QWidget):
     def choose(self, sizes: list[Size]) -> None:
         self._lay_out(list(dict.fromkeys([*self.tiles, *sizes])), sizes)
 
+    def prefer(self, size: Size) -> None:
+        self._keep(list(dict.fromkeys([size, *self.chosen])))
+
+    def _toggled(self) -> None:
+        self._keep([size for size in dict.fromkeys([*self.chosen, *self.tiles]) if self.tiles[size].isChecked()])
+
+    def _keep(self, chosen: list[Size]) -> None:
+        self.chosen = chosen
+        for size, tile in self.tiles.items():
+            tile.favourite = len(chosen) > 1 and size == chosen[0]
+            tile.update()
+        self.changed.emit()
+
     def _lay_out(self, sizes: list[Size], chosen: list[Size]) -> None:
         longest = max(max(size.width, size.height) for size in sizes)
         self.tiles, self.custom = {size: SizeTile(size, longest) for size in sizes}, SizeTile(None)
         for size, tile in self.tiles.items():
             tile.setChecked(size in chosen)
-            tile.toggled.connect(self.changed)
+            tile.toggled.connect(self._toggled)
         self.custom.clicked.connect(self._ask)
         refill(self._flow, [*self.tiles.values(), self.custom])
-        self.changed.emit()
+        self._keep(list(dict.fromkeys(chosen)))
 
     def _ask(self) -> None:
         dialog = CustomSize(self)

@@ -1,11 +1,11 @@
-"""The third choice: a card for each target, the best one chosen, the others with their reason or a set-up button."""
+"""The fourth choice: a card for each target, the best one chosen, the others with their reason or a set-up button."""
 
 import re
 import textwrap
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QPainter
-from PySide6.QtWidgets import QComboBox, QSizePolicy, QWidget
+from PySide6.QtWidgets import QComboBox, QGraphicsOpacityEffect, QSizePolicy, QWidget
 
 from sdkiln.gui.flow import Flow
 from sdkiln.gui.machine.wording import STATUS_TONES, icon_of, runs_on
@@ -58,6 +58,12 @@ class TargetCard(Tile):
         """For --target."""
         return f"{self.report.target}:{self.architecture.currentData()}" if self.architecture else self.report.target
 
+    def allow(self, allowed: bool) -> None:
+        if allowed != self.isEnabled():
+            self.setEnabled(allowed)
+            self.setGraphicsEffect(None if allowed else QGraphicsOpacityEffect(self, opacity=0.45))  # type: ignore[arg-type]
+            self.reason.say(_first_sentences(self.report.reason) if allowed else "The chosen use cannot load it.")
+
     def nextCheckState(self) -> None:
         self.setChecked(True)
 
@@ -77,11 +83,19 @@ class TargetCards(QWidget):
         self._flow, self._shown = Flow(self, _COLUMNS), list[object]()
         self.cards: dict[str, TargetCard] = {}
         self.picked = ""  # by the user, as against the best
+        self._required: str | None = None
         self.wait("Looking at this machine…")
 
     @property
     def chosen(self) -> str | None:
-        return next((card.value for card in self.cards.values() if card.isChecked()), None)
+        """A required target that cannot be used is named all the same, so that the plan says why."""
+        unusable = self._required if self.cards else None
+        return next((card.value for card in self.cards.values() if card.isChecked()), unusable)
+
+    def require(self, target: str | None) -> None:
+        """The only one whose engines the chosen program loads."""
+        self._required = target
+        self._check_one()
 
     def wait(self, note: str) -> None:
         self.cards, self._shown = {}, []
@@ -94,16 +108,22 @@ class TargetCards(QWidget):
         reports = sorted(survey.targets, key=lambda report: report.status == "impossible")
         self.cards = {report.target: TargetCard(report, survey) for report in reports}
         refill(self._flow, list(self.cards.values()))
+        for card in self.cards.values():
+            card.clicked.connect(lambda _, card=card: self._pick(card))
+            card.set_up_wanted.connect(self.set_up_wanted)
+        self._check_one()
+
+    def _check_one(self) -> None:
+        for target, card in self.cards.items():
+            card.setChecked(False)
+            card.allow(self._required in (None, target))
         name, _, architecture = self.picked.partition(":")
-        usable = [card for card in self.cards.values() if card.usable]
+        usable = [card for card in self.cards.values() if card.usable and card.isEnabled()]
         if usable:
             card = max(usable, key=lambda card: (card.report.target == name, card.report.best))
             card.setChecked(True)
             if card.architecture and (index := card.architecture.findData(architecture)) >= 0:
                 card.architecture.setCurrentIndex(index)
-        for card in self.cards.values():
-            card.clicked.connect(lambda _, card=card: self._pick(card))
-            card.set_up_wanted.connect(self.set_up_wanted)
         self.changed.emit()
 
     def _pick(self, picked: TargetCard) -> None:

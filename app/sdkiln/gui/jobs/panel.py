@@ -105,7 +105,8 @@ class JobPanel(QWidget):
             return
         self.display.show_snapshot(snapshot)
         asking, retriable = view.asking and not news.told_to_wait, view.ended and view.state != "finished"
-        watched = snapshot.order is not None and snapshot.order.kind == "watch"
+        kind = snapshot.order and snapshot.order.kind
+        watched = kind == "watch"
         kept = "" if watched else "If you stop it, finished steps are kept."
         self.question.say("warning", "It looks stuck. Keep waiting?", view.sentence, kept)
         self.retry.relabel("Run again" if watched else "Retry" if view.state == "failed" else "Resume")
@@ -117,7 +118,10 @@ class JobPanel(QWidget):
             (self._aftermath, retriable),
             (self._asides, asking or retriable or bool(self.refusal.findings)),
             (self.open_export, view.result.export is not None),
-            (self.go_on, view.state == "finished" and view.result == Result(summary=view.result.summary)),
+            (
+                self.go_on,
+                view.state == "finished" and view.result == Result(summary=view.result.summary) and kind != "send",
+            ),
             (self.report, view.result.report is not None and view.result.export is None),
         ):
             widget.setVisible(wanted)

@@ -10,10 +10,12 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from sdkiln.actions import start_check, start_rebuild, start_remote_run
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
+from sdkiln.gui.findings import wanted_install
+from sdkiln.gui.library.send_dialog import SendDialog
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.difference import DifferenceDialog
 from sdkiln.gui.machine.knowledge import MachineKnowledge
-from sdkiln.gui.machine.setting_up import offer_recreation
+from sdkiln.gui.machine.setting_up import offer_install, offer_recreation
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.library.easel import Easel
 from sdkiln.library.trash import trash_export
@@ -38,6 +40,7 @@ class Chores(QObject):
         menu.addAction("&Check again", lambda: self.check(export()))
         self.fill_with_machines(menu.addMenu("Check it &on"), export)
         menu.addAction("&Rebuild", lambda: self.rebuild(export()))
+        menu.addAction("&Send to ComfyUI…", lambda: self.send(export()))
         menu.addSeparator()
         menu.addAction("Bring back its &environment…", lambda: self.recreate(export()))
         menu.addAction(
@@ -58,22 +61,27 @@ class Chores(QObject):
     def check(self, export: Path) -> None:
         self._working.run(lambda: start_check(export, Limits()), self.shell.job_started.emit, self.refused.emit)
 
-    def rebuild(self, export: Path, model: str | None = None) -> None:
+    def rebuild(self, export: Path, changes: ExportOptions | None = None, model: str | None = None) -> None:
         def find_model() -> None:
             if chosen := QFileDialog.getOpenFileName(self._page, "Where is the model now?")[0]:
-                self.rebuild(export, chosen)
+                self.rebuild(export, changes, chosen)
 
         def refuse(finding: Finding) -> None:
             if finding.code == "model-not-found":
                 Question(self._page, finding.title, finding.evidence, "Find it…", find_model)
+            elif wanted := wanted_install(finding):
+                offer_install(self._page, self.shell, self._knowledge, wanted)
             else:
                 self.refused.emit(finding)
 
         self._working.run(
-            lambda: start_rebuild(export, ExportOptions(), Limits(), self._knowledge.fresh_host(), model),
+            lambda: start_rebuild(export, changes or ExportOptions(), Limits(), self._knowledge.fresh_host(), model),
             self.shell.job_started.emit,
             refuse,
         )
+
+    def send(self, export: Path) -> None:
+        SendDialog(self._page, self.shell, self._knowledge, export, functools.partial(self.rebuild, export))
 
     def recreate(self, export: Path) -> None:
         offer_recreation(self._page, self.shell, self._knowledge, export)

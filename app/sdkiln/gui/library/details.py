@@ -1,4 +1,4 @@
-"""The two panels of an export that only explain: its check, and how to use it."""
+"""The panels of an export that explain it: its check, its speed, and how to use it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,15 +6,17 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.exports.benchmarks import Benchmark, benchmarks_of
 from sdkiln.gui.dialogs import copy_button
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.theme import fixed_font
-from sdkiln.gui.widgets import Glyph, Line, Text, column, refill, row, scrolling, stack
+from sdkiln.gui.widgets import Glyph, Line, Text, button, column, refill, row, scrolling, stack
 from sdkiln.library.explaining import PartVerdict, Usage, how_to_use, part_verdicts
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
 
 _METHOD = "Each engine is given the same input as PyTorch was, and their outputs are compared. Then all draw a picture."
+_TIMING = "After a warm-up, it draws again and again with the settings under Draw. So does PyTorch, on the same device."
 
 
 class _Panel(QWidget):
@@ -54,6 +56,16 @@ class CheckDetails(_Panel):
         self.show_parts(lambda: list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
 
 
+class SpeedDetails(_Panel):
+    def __init__(self, measure: Callable[[], object]) -> None:
+        start = button("Measure its speed", measure, icon="pulse")
+        super().__init__(Text(_TIMING, "small", "muted"), row(start))
+        self.measure = start
+
+    def show_benchmarks(self, manifest: Manifest) -> None:
+        self.show_parts(lambda: list(map(_benchmark_block, benchmarks_of(manifest))))
+
+
 class UsageGuide(_Panel):
     def show_export(self, export: Path, manifest: Manifest) -> None:
         self.show_parts(lambda: list(map(_usage_block, how_to_use(export, manifest))))
@@ -66,6 +78,10 @@ def _verdict_row(verdict: PartVerdict) -> QWidget:
     if layout := made.layout():
         layout.setAlignment(glyph, Qt.AlignmentFlag.AlignTop)
     return made
+
+
+def _benchmark_block(benchmark: Benchmark) -> QWidget:
+    return stack(Text(benchmark.title, "heading"), *(Text(line, tone="muted") for line in benchmark.lines), spacing=2)
 
 
 def _usage_block(usage: Usage) -> QWidget:

@@ -2,15 +2,16 @@
 
 import unicodedata
 
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
 from sdkiln.gui.painting import line_height
-from sdkiln.gui.widgets import column, combo, labelled, line_edit, row
+from sdkiln.gui.widgets import Line, column, combo, labelled, line_edit, row
 from sdkiln.planning.running import MOST_GUIDANCE, MOST_STEPS, PictureOptions
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+from sdkiln_backends.protocol.shapes import MOST_PICTURES
 
 
 class DrawForm(QWidget):
@@ -24,15 +25,24 @@ class DrawForm(QWidget):
         self.sampler = combo(
             "Sampler", {"The model's own": None, **{each.title: key for key, each in SAMPLERS.items()}}
         )
-        self.sizes = combo("Size")
-        for name, field in (("Prompt", self.prompt), ("Steps", self.steps), ("Guidance", self.guidance)):
+        self.sizes, self.batch = combo("Size"), QSpinBox(minimum=1, maximum=MOST_PICTURES)
+        self.sizes.setEditable(True)
+        self.sizes.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+        self.sizes.setCompleter(None)  # type: ignore[arg-type]
+        self.size_range = Line(kind="small", tone="muted")
+        for name, field in (
+            ("Prompt", self.prompt),
+            ("Steps", self.steps),
+            ("Guidance", self.guidance),
+            ("Pictures", self.batch),
+        ):
             field.setAccessibleName(name)
-        for number in (self.steps, self.guidance):
+        for number in (self.steps, self.guidance, self.batch):
             number.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-            number.setFixedWidth(84)
+            number.setFixedWidth(68)
         choices = row(labelled(self.sampler), labelled(self.sizes), even=True)
-        numbers = row(labelled(self.seed), labelled(self.steps), labelled(self.guidance), stretched=0)
-        self.setLayout(column(labelled(self.prompt), labelled(self.negative), choices, numbers))
+        numbers = row(*map(labelled, (self.seed, self.steps, self.guidance, self.batch)), stretched=0)
+        self.setLayout(column(labelled(self.prompt), labelled(self.negative), choices, self.size_range, numbers))
 
     def prepare(self, manifest: Manifest) -> None:
         self.prompt.setPlainText(manifest.model.check_prompt)
@@ -40,6 +50,8 @@ class DrawForm(QWidget):
         self.guidance.setValue(manifest.model.guidance)
         self.sizes.clear()
         self.sizes.addItems(list(map(str, manifest.sizes)))
+        self.size_range.say(f"It takes any size from {manifest.sizes_text}.")
+        self.size_range.setVisible(any(part.profile.min.size != part.profile.max.size for part in manifest.unets))
 
     def take_settings(self, picture: Picture) -> None:
         self.prompt.setPlainText(picture.prompt)
@@ -65,4 +77,5 @@ class DrawForm(QWidget):
             guidance=self.guidance.value(),
             size=self.sizes.currentText(),
             sampler=self.sampler.currentData(),
+            batch=self.batch.value(),
         )

@@ -1,20 +1,20 @@
 """txt2img with an export: the form, the button, and each step as it happens."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from sdkiln.actions import start_remote_run
+from sdkiln.actions import start_bench, start_compare, start_remote_run
 from sdkiln.gui.background import Background
-from sdkiln.gui.findings import FindingList
+from sdkiln.gui.findings import FindingList, rebuild_options
 from sdkiln.gui.library.draw_form import DrawForm
 from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.machine_choice import offer_machines
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Bar, Text, button, column, combo, labelled, row, scrolling
-from sdkiln.library.comparing import start_compare
 from sdkiln.library.easel import Drawing, Easel
 from sdkiln.models.opening import PRACTICE_NOTE
 from sdkiln.planning.recipe import ExportOptions
@@ -28,6 +28,7 @@ _REFRESH_MS = 100
 
 class DrawPanel(QWidget):
     drawn = Signal(object)
+    rebuild_wanted = Signal(object)  # with these ExportOptions
 
     def __init__(self, shell: Shell, knowledge: MachineKnowledge, easel: Easel) -> None:
         super().__init__()
@@ -103,11 +104,33 @@ class DrawPanel(QWidget):
                 lambda: start_compare(export, options, Limits(), model), self._shell.job_started.emit, self._refuse
             )
 
+    def bench(self) -> bool:
+        """With the form's settings, on the machine that it draws on. False if they cannot be used."""
+        if options := self._options():
+            export, place = self._export, ExportOptions(on=self.machines.currentData())
+            self._starting.run(
+                lambda: start_bench(export, options, Limits(), place),
+                self._shell.job_started.emit,
+                self._shell.refused.emit,
+            )
+        return options is not None
+
     def _refuse(self, finding: Finding) -> None:
         if finding.code == "model-moved":
             self.findings.show_findings([replace(finding, fix="")], lambda _: [button("Find it…", self._find_model)])
         else:
-            self.findings.refuse(finding)
+            self._tell([finding])
+
+    def _tell(self, findings: list[Finding]) -> None:
+        """What lies outside the engines' range gets a button in place of its command."""
+        offers = {each.code: offer for each in findings if (offer := rebuild_options(each))}
+
+        def buttons(finding: Finding) -> list[QWidget]:
+            label, options = offers.get(finding.code, ("", None))
+            return [button(label, functools.partial(self.rebuild_wanted.emit, options))] if options else []
+
+        shown = [replace(each, fix="") if each.code in offers else each for each in findings]
+        self.findings.show_findings(shown, buttons, beside=False)
 
     def _find_model(self) -> None:
         if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:
@@ -134,6 +157,6 @@ class DrawPanel(QWidget):
 
     def _finish(self, drawing: Drawing) -> None:
         self._drawing, error = None, drawing.outcome.exception()
-        self.findings.show_findings([*([explain_exception(error)] if error else []), *drawing.warnings])
+        self._tell([*([explain_exception(error)] if error else []), *drawing.warnings])
         if not error and (drawn := drawing.outcome.result()):
             self.drawn.emit(drawn)

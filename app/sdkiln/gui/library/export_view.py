@@ -12,7 +12,7 @@ from sdkiln.exports.placement import find_export
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, Notice
 from sdkiln.gui.library.chores import Chores
-from sdkiln.gui.library.details import CheckDetails, UsageGuide
+from sdkiln.gui.library.details import CheckDetails, SpeedDetails, UsageGuide
 from sdkiln.gui.library.draw_panel import DrawPanel
 from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
@@ -22,6 +22,7 @@ from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
 from sdkiln.library.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
 from sdkiln.library.easel import Easel
+from sdkiln.library.explaining import suits_comfyui
 from sdkiln.library.sketchbook import adopt_picture, kept_pictures
 from sdkiln.planning.running import CannotRunError, runnable_export
 from sdkiln.work.compare import comparison_path, stored_comparison
@@ -56,9 +57,11 @@ class ExportView(QWidget):
         super().__init__()
         self._knowledge, self._reading = knowledge, Background(self)
         self.export = Path()
+        self._timed: Path | None = None  # it opens at its speed once that is measured
         self.back = button("Library", self.left.emit, icon="back", look="quiet")
         self.title, self.status, self.facts = Line(kind="title"), Pill(), Line(tone="muted")
         folder = button("Show in its folder", lambda: reveal(self.export), icon="folder")
+        self.send = button("Send to ComfyUI…", lambda: chores.send(self.export))
         self.more, menu = Button("More", look="menu"), QMenu(self)
         chores.fill(menu, lambda: self.export)
         self.more.setMenu(menu)
@@ -73,20 +76,28 @@ class ExportView(QWidget):
             FindingList(),
         )
         self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, knowledge, easel)
-        self.details, self.usage = CheckDetails(), UsageGuide()
+        self.details, self.speed, self.usage = CheckDetails(), SpeedDetails(self._bench), UsageGuide()
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of the export")
-        for panel, title in ((self.draw_panel, "Draw"), (self.details, "The check"), (self.usage, "How to use it")):
+        for panel, title in (
+            (self.draw_panel, "Draw"),
+            (self.details, "The check"),
+            (self.speed, "Speed"),
+            (self.usage, "How to use it"),
+        ):
             self.tabs.addTab(panel, title)
         side = card(self.tabs)
         side.setFixedWidth(_PANEL_WIDTH)
         self._body = row(self.stage, side, stretched=0, spacing=14)
-        header = row(self.back, self.title, self.status, self.facts, folder, self.more, stretched=3, spacing=10)
+        header = row(
+            self.back, self.title, self.status, self.facts, self.send, folder, self.more, stretched=3, spacing=10
+        )
         self.setLayout(layout := column(header, self.verdict, self.refusal, spacing=10))
         layout.addWidget(self._body, 1)
         layout.addStretch()
         layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
         self.draw_panel.drawn.connect(self.stage.add)
+        self.draw_panel.rebuild_wanted.connect(lambda changes: chores.rebuild(self.export, changes))
         self.stage.cuda_wanted.connect(lambda: offer_install(self, shell, knowledge, CUDA_TORCH))
         self.stage.reuse_wanted.connect(self.draw_panel.form.take_settings)
         for keys, action in (
@@ -101,7 +112,7 @@ class ExportView(QWidget):
             self.export = folder
             self.title.say(folder.name)
             self.facts.say("Reading…")
-            for widget in (self.status, self.verdict, self._body):
+            for widget in (self.status, self.verdict, self.send, self._body):
                 widget.hide()
         self.refusal.clear()
         self._reading.run(lambda: _open(folder, picture, self._knowledge.host()), self._show, self._refuse)
@@ -132,7 +143,17 @@ class ExportView(QWidget):
             self.draw_panel.prepare(entry.export, manifest, opened.obstacle)
             self.details.show_check(manifest, opened.check)
             self.usage.show_export(entry.export, manifest)
-            self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else self.draw_panel)
+            self.speed.show_benchmarks(manifest)
+            self.speed.measure.setEnabled(not opened.obstacle or bool(self._knowledge.addresses))
+            usual = self.speed if self._timed == entry.export else self.draw_panel
+            self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else usual)
+        self._timed = None
+        self.send.setVisible(manifest is not None and suits_comfyui(manifest))
+
+    def _bench(self) -> None:
+        self._timed = self.export
+        if not self.draw_panel.bench():
+            self.tabs.setCurrentWidget(self.draw_panel)
 
 
 def _open(typed: Path, from_a_job: Picture | None, host: Host) -> _Opened:

@@ -1,23 +1,15 @@
 """The exports as cards."""
 
-from PySide6.QtCore import QPoint, QRect, QSize
-from PySide6.QtGui import QPainter
-
-from sdkiln.gui.painting import line_height, paint_choice, paint_cover, paint_line, paint_pill
-from sdkiln.gui.pictures import Thumbnails
-from sdkiln.gui.rows import ItemList, ItemLook
-from sdkiln.gui.theme import font
+from sdkiln.gui.picture_grid import Face, PictureGrid
 from sdkiln.library.catalogue import STATUS_TITLES, Entry, Status
 from sdkiln_backends.protocol.units import bytes_text
 
 STATUS_TONES: dict[Status, str] = {"checked": "good", "not-run": "info", "failed": "error", "stale": "warning"}
-_WIDTH, _PICTURE_HEIGHT, _GAP = 196, 196, 12
 
 
-class ExportGrid(ItemList[Entry]):
+class ExportGrid(PictureGrid[Entry]):
     def __init__(self) -> None:
-        super().__init__("Exports", QSize(_WIDTH, _PICTURE_HEIGHT + 3 * line_height() + 22 + _GAP), grid=True)
-        self._thumbnails = Thumbnails(self.viewport(), _WIDTH + 40)
+        super().__init__("Exports", width=196, picture_height=196, details=3)
 
     def identify(self, item: Entry) -> object:
         return item.export
@@ -25,20 +17,15 @@ class ExportGrid(ItemList[Entry]):
     def describe(self, item: Entry) -> str:
         return f"{item.model}: {facts_text(item)}.\n{STATUS_TITLES[item.status]}. {item.reason}"
 
-    def paint_item(self, painter: QPainter, place: QRect, item: Entry, look: ItemLook) -> None:
-        place = place.adjusted(0, 0, -_GAP, -_GAP)
-        paint_choice(painter, place, False, look.hovered or look.selected, look.focused)
-        picture = QRect(place.x() + 6, place.y() + 6, place.width() - 12, _PICTURE_HEIGHT)
-        paint_cover(painter, picture, self._thumbnails.get(item.picture))
-        paint_pill(painter, picture.topLeft() + QPoint(7, 7), STATUS_TITLES[item.status], STATUS_TONES[item.status])
-        line = QRect(place.x() + 12, picture.bottom() + 8, place.width() - 24, line_height())
-        paint_line(painter, line, item.model, face=font(bold=True))
-        details = ([item.family, ", ".join(item.sizes)], [item.target, bytes_text(item.bytes) if item.bytes else ""])
-        for number, parts in enumerate(details, 1):
-            text = " · ".join(filter(None, parts))
-            paint_line(painter, line.translated(0, number * line.height()), text, "muted", font(0.9))
+    def face_of(self, item: Entry) -> Face:
+        lines = ([item.size_range], [item.family, item.target], [_bytes(item), item.speed_text])
+        details = [" · ".join(filter(None, parts)) for parts in lines]
+        return Face(item.picture, item.model, details, (STATUS_TITLES[item.status], STATUS_TONES[item.status]))
 
 
 def facts_text(entry: Entry) -> str:
-    facts = (entry.family, ", ".join(entry.sizes), entry.target, bytes_text(entry.bytes) if entry.bytes else "")
-    return "  ·  ".join(filter(None, facts))
+    return "  ·  ".join(filter(None, (entry.family, entry.size_range, entry.target, _bytes(entry))))
+
+
+def _bytes(entry: Entry) -> str:
+    return bytes_text(entry.bytes) if entry.bytes else ""

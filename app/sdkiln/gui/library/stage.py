@@ -16,6 +16,7 @@ from sdkiln.gui.pictures import PictureView, Thumbnails
 from sdkiln.gui.rows import ItemList, ItemLook
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Line, Text, button, column, row, stack
+from sdkiln.library.sketchbook import one_by_one
 from sdkiln.work.compare import SideBySide
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.drawing import Drawn
@@ -104,7 +105,7 @@ class Stage(QWidget):
             self.picture.show_file(None, "It has drawn no picture yet")
 
     def add(self, drawn: Drawn) -> None:
-        self.show_pictures([Shown(drawn.picture), *self.strip.items], self._model_name)
+        self.show_pictures([*(Shown(each.picture) for each in one_by_one(drawn)), *self.strip.items], self._model_name)
 
     def save(self) -> None:
         if not (shown := self.strip.current):

@@ -5,11 +5,11 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 _LARGEST_CONFIG = 4 << 20
-_COMFY_KINDS = ("checkpoints", "diffusers")
 _WEBUI_FOLDERS = {"ckpt": "", "models": "Stable-diffusion", "data": "models/Stable-diffusion"}
 _WEBUI_OPTION = re.compile(r"""--(ckpt|models|data)-dirs?[ =]+(?:\\?"(.+?)\\?"|'(.+?)'|([^\s"']+))""")
 
@@ -40,7 +40,7 @@ def json_text(path: Path, *keys: str) -> str:
     return ""
 
 
-def comfy_folders(config: Path) -> list[Path]:
+def comfy_folders(config: Path, kinds: Sequence[str] = ("checkpoints", "diffusers")) -> list[Path]:
     """From ComfyUI's extra_model_paths.yaml: sections with a base_path, and a path on each line of a kind."""
     if not (text := read_text(config)):
         return []
@@ -54,7 +54,7 @@ def comfy_folders(config: Path) -> list[Path]:
     for section in sections.values() if isinstance(sections, dict) else ():
         if isinstance(section, dict):
             base = named_path(config.parent, next(iter(_lines(section.get("base_path"))), ""))
-            folders += [named_path(base, line) for kind in _COMFY_KINDS for line in _lines(section.get(kind))]
+            folders += [named_path(base, line) for kind in kinds for line in _lines(section.get(kind))]
     return folders
 
 

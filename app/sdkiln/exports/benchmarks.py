@@ -1,0 +1,94 @@
+"""The speeds that were measured with an export. They are the one part of its manifest that is ever added to."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.system.locks import holding
+from sdkiln.system.paths import home
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest
+from sdkiln_backends.protocol.records import Json, RecordError, from_json, parse_json, write_record
+from sdkiln_backends.protocol.units import bytes_text
+
+BENCHMARK_VERSION = 1
+_KEY, _MOST_KEPT, _LOCK_PATIENCE = "benchmarks", 20, 5
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Medians over `runs` warm runs, and the peaks of memory."""
+
+    device: str
+    precision: str
+    steps_per_second: float
+    seconds_per_picture: float
+    runs: int
+    memory_bytes: int
+    device_memory_bytes: int | None  # None on a CPU, and where the driver does not say
+
+    def __str__(self) -> str:
+        held = self.device_memory_bytes
+        memory = f"{bytes_text(held)} of device memory" if held else f"{bytes_text(self.memory_bytes)} of memory"
+        speed = f"{self.steps_per_second:.3g} steps a second, {self.seconds_per_picture:.3g} s a picture"
+        return f"{speed}, {memory}, in {self.precision}"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    created: str
+    size: str
+    steps: int
+    guidance: float
+    batch: int
+    sampler: str
+    engines: Figures
+    pytorch: Figures | None
+    speed_up: float | None  # None where it would not be fair
+    verdict: str
+    version: int = BENCHMARK_VERSION
+
+    @property
+    def title(self) -> str:
+        batch = f", {self.batch} at once" * (self.batch > 1)
+        return f"On the {self.engines.device} at {self.size}, {self.steps} steps{batch} ({self.created[:10]})"
+
+    @property
+    def lines(self) -> list[str]:
+        sides = (("Engines", self.engines), ("PyTorch", self.pytorch))
+        return [*(f"{name}: {figures}." for name, figures in sides if figures), *filter(None, [self.verdict])]
+
+
+def benchmarks_of(manifest: Manifest) -> list[Benchmark]:
+    """The newest comes first. Those of a later release are passed over."""
+    found = []
+    for stored in reversed(manifest.benchmarks):
+        with contextlib.suppress(RecordError):
+            found.append(from_json(Benchmark, stored))
+    return [each for each in found if each.version <= BENCHMARK_VERSION]
+
+
+def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
+    """Returns why it could not be saved. Every other key stays, known or not."""
+    path = export / MANIFEST_NAME
+    try:
+        with holding(home() / "benchmarks.lock", _LOCK_PATIENCE):
+            stored, before = parse_json(path.read_bytes()), path.stat()
+            if not before.st_mode & 0o200:
+                raise PermissionError(f"{MANIFEST_NAME} is read-only")
+            write_record(path, stored | {_KEY: [*stored.get(_KEY, []), benchmark][-_MOST_KEPT:]})
+            # A file that is newer than the manifest is how a changed export is noticed.
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    except (OSError, RecordError) as error:
+        title = "The figures could not be saved in the export"
+        return Finding("benchmark-not-saved", "configuration", title, f"{error}.", severity="warning")
+    return None
+
+
+def as_built(export: Path) -> Json:
+    """Its manifest without what was measured since, which is the same for every copy of it."""
+    stored = parse_json((export / MANIFEST_NAME).read_bytes())
+    if not isinstance(stored, dict):
+        raise RecordError("it is not a manifest")
+    return stored | {_KEY: []}

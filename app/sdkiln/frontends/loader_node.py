@@ -1,0 +1,66 @@
+"""The folder of SD Kiln's loader node: its code, and the TensorRT-RTX that it loads."""
+
+import importlib.metadata
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import sdkiln_backends
+from sdkiln.environments.sets import VersionSet, find_version_set
+from sdkiln.environments.store import toolchains_for
+from sdkiln.environments.toolchain import BASE, product_of
+from sdkiln.frontends.comfyui import ComfyUI
+from sdkiln.frontends.parcels import write_whole
+from sdkiln_backends.protocol.delivery import NODE_ENTRY, NODE_RECORD, NODE_SOURCES, NODE_VERSION
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.packages import package_name
+from sdkiln_backends.protocol.records import write_record
+
+NODE_BACKEND = "tensorrt-rtx"
+
+
+def node_folder(comfyui: ComfyUI) -> Path:
+    folder = comfyui.folder / "custom_nodes" / "sdkiln"
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not (folder / NODE_RECORD).is_file()):
+        title, fix = f"{folder} holds something that SD Kiln did not put there", "Rename it, and send again."
+        raise failure("destination-taken", "configuration", title, "SD Kiln never overwrites files.", fix)
+    return folder
+
+
+def outdated_sources(folder: Path) -> dict[Path, bytes]:
+    root = Path(sdkiln_backends.__file__).parent
+    sources = {
+        folder / path.relative_to(root): path.read_bytes() for found in NODE_SOURCES for path in root.glob(found)
+    }
+    sources[folder / "__init__.py"] = NODE_ENTRY.encode()  # last, since it is what makes ComfyUI load the rest
+    return {place: code for place, code in sources.items() if not (place.is_file() and place.read_bytes() == code)}
+
+
+def write_node(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_record(folder / NODE_RECORD, {"version": NODE_VERSION})
+    for place, code in outdated_sources(folder).items():
+        write_whole(place, code)
+
+
+def runtime_set(release: str, cuda: int, python: str) -> VersionSet:
+    """Without cuda-bindings, since the node works through PyTorch."""
+    wanted = find_version_set(NODE_BACKEND, release, cuda)
+    packages = [pin for pin in wanted.packages if product_of(pin.partition("==")[0]) == NODE_BACKEND]
+    return replace(wanted, packages=packages, python=python)
+
+
+def runtime_at_hand(wanted: VersionSet) -> dict[str, Path]:
+    """Its files by their names in the runtime's folder, if an environment of ours has them for the same Python."""
+    if not BASE.python_version.startswith(f"{wanted.python}."):
+        return {}
+    for toolchain in (each for each in toolchains_for(NODE_BACKEND) if each.shares_app_python):
+        path = sys.path if toolchain.kind == "base" else [str(toolchain.contents)]
+        found = [
+            next(iter(importlib.metadata.distributions(name=package_name(pin.partition("==")[0]), path=path)), None)
+            for pin in wanted.packages
+        ]
+        if all(each and each.version == wanted.version and each.files for each in found):
+            files = (file for each in filter(None, found) for file in each.files or ())
+            return {str(file): Path(file.locate()) for file in files if not {"..", "__pycache__"} & set(file.parts)}
+    return {}

@@ -1,0 +1,76 @@
+"""The second choice: where the engines will be used, which settles their runtime."""
+
+from typing import get_args
+
+from PySide6.QtCore import QRect, Qt, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QWidget
+
+from sdkiln.frontends.comfyui import NO_WEBUI, STOCK_LOADER
+from sdkiln.gui.comfyui_choice import ComfyUIChoice
+from sdkiln.gui.flow import Flow
+from sdkiln.gui.painting import line_height, paint_box, paint_choice, paint_line
+from sdkiln.gui.theme import font
+from sdkiln.gui.widgets import Tile, column, plain_tip, refill
+from sdkiln.planning.recipe import Use
+
+_TEXTS: dict[Use | None, tuple[str, str, str]] = {
+    "sdkiln": ("SD Kiln or Python", "Any target", "Draw in this window, from a terminal or from your own program."),
+    "comfyui": ("ComfyUI", "With SD Kiln's node, on RTX cards", "Nothing is installed into ComfyUI's Python."),
+    "comfyui-stock": (
+        "ComfyUI, stock loader",
+        f"If you use {STOCK_LOADER}",
+        "It is built with the very release of classic TensorRT that your ComfyUI has.",
+    ),
+    None: ("A1111 or Forge", "Cannot load current engines", NO_WEBUI),
+}
+
+
+class UseTile(Tile):
+    """With no use, it stands for what is not possible."""
+
+    def __init__(self, use: Use | None) -> None:
+        self._title, self._hint, explanation = _TEXTS[use]
+        super().__init__(f"{self._title}: {self._hint}", bool(use))
+        self.setAutoExclusive(bool(use))
+        self.setAccessibleDescription(explanation)
+        self.setToolTip(plain_tip(explanation))
+        self.setCursor(Qt.CursorShape.PointingHandCursor if use else Qt.CursorShape.ArrowCursor)
+        self.setFixedHeight(line_height() + line_height(0.85) + 14)
+
+    def paint(self, painter: QPainter) -> None:
+        if self.isCheckable():
+            paint_choice(painter, self.rect(), self.isChecked(), self.underMouse(), self.hasFocus())
+        else:
+            paint_box(painter, self.rect(), "", "text" if self.hasFocus() else "line")
+        line = QRect(12, 7, self.width() - 20, line_height())
+        paint_line(painter, line, self._title, "text" if self.isCheckable() else "muted", font(bold=True))
+        line = QRect(line.x(), line.bottom(), line.width(), line_height(0.85))
+        paint_line(painter, line, self._hint, "muted", font(0.85))
+
+
+class UseTiles(QWidget):
+    changed = Signal()
+
+    def __init__(self, remembered: str) -> None:
+        super().__init__()
+        holder, self.comfyui = QWidget(), ComfyUIChoice()
+        self.tiles: dict[Use, UseTile] = {use: UseTile(use) for use in get_args(Use)}
+        refill(Flow(holder, len(_TEXTS)), [*self.tiles.values(), UseTile(None)])
+        self.setLayout(column(holder, self.comfyui, spacing=6))
+        for use, tile in self.tiles.items():
+            tile.setChecked(use == (remembered if remembered in _TEXTS else "sdkiln"))
+            tile.toggled.connect(lambda checked: self._show() if checked else None)
+        self.comfyui.changed.connect(self.changed)
+        self._show()
+
+    @property
+    def chosen(self) -> Use:
+        return next(use for use, tile in self.tiles.items() if tile.isChecked())
+
+    def _show(self) -> None:
+        """Only the stock loader's engine depends on which install it is for."""
+        self.comfyui.setVisible(stock := self.chosen == "comfyui-stock")
+        if stock:
+            self.comfyui.look()
+        self.changed.emit()

@@ -1,0 +1,115 @@
+"""Shows what sending an export to ComfyUI would write, and asks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from sdkiln.actions import start_send
+from sdkiln.gui.background import Background
+from sdkiln.gui.comfyui_choice import ComfyUIChoice
+from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.findings import FindingList, rebuild_options
+from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.shell import Shell
+from sdkiln.gui.widgets import Line, Text, button, column, refill, row, scrolling
+from sdkiln.jobs.job import Job
+from sdkiln.planning.delivery import Delivery, plan_delivery
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.supervision.limits import Limits
+from sdkiln_backends.protocol.findings import Finding
+
+_PROMISE = "It gets the UNet engine and a workflow that is ready to open. Its Python is left as it is."
+_WHAT_WIDTH = 300
+
+
+class SendDialog(Dialog):
+    def __init__(
+        self,
+        parent: QWidget,
+        shell: Shell,
+        knowledge: MachineKnowledge,
+        export: Path,
+        rebuild: Callable[[ExportOptions], None],
+    ) -> None:
+        super().__init__(parent, "Send to ComfyUI", _PROMISE)
+        self._shell, self._knowledge, self._export, self._rebuild = shell, knowledge, export, rebuild
+        self._working = Background(self)
+        self._model: str | None = None
+        self.delivery: Delivery | None = None
+        self.choice, self.findings, self.heading = ComfyUIChoice(), FindingList(), Text(kind="heading")
+        self.send = button("Send", self._send, primary=True)
+        self.send.setEnabled(False)
+        holder, self._rows = QWidget(), column(spacing=4)
+        holder.setLayout(self._rows)
+        self.body.addWidget(self.choice)
+        self.body.addWidget(scrolling(self.findings, self.heading, holder), 1)
+        self.add_buttons(button("Cancel", self.reject), self.send)
+        self.resize(820, 440)
+        self.choice.changed.connect(self._plan)
+        self.choice.look()
+        self.open()
+
+    def _plan(self) -> None:
+        self._forget()
+        export, named, model = self._export, self.choice.chosen, self._model
+        self._working.run(lambda: _planned(export, named, self._knowledge, model), self._show, self._refuse)
+
+    def _forget(self) -> None:
+        self.delivery = None
+        self.send.setEnabled(False)
+        self.heading.say("")
+        refill(self._rows, [])
+
+    def _show(self, planned: tuple[Delivery, list[tuple[Path, str]]]) -> None:
+        self.delivery, writes = planned
+        self._tell(self.delivery.findings)
+        self.heading.say("This will be written there:" if writes else f"It is all there. {self.delivery.next_step}")
+        refill(self._rows, [_row(place.relative_to(self.delivery.comfyui.folder), what) for place, what in writes])
+        self.send.setEnabled(bool(writes))
+
+    def _refuse(self, finding: Finding) -> None:
+        self._forget()
+        self._tell([finding])
+
+    def _tell(self, findings: list[Finding]) -> None:
+        offers: dict[str, QWidget] = {}
+        for finding in findings:
+            if finding.code in ("model-moved", "model-changed"):
+                offers[finding.code] = button("Find it…", self._find_model)
+            elif offer := rebuild_options(finding):
+                offers[finding.code] = button(offer[0], lambda options=offer[1]: self._rebuild_it(options))  # type: ignore[misc]
+        shown = [replace(each, fix="") if each.code in offers else each for each in findings]
+        self.findings.show_findings(shown, lambda each: [offers[each.code]] if each.code in offers else [])
+
+    def _rebuild_it(self, options: ExportOptions) -> None:
+        self._rebuild(replace(options, comfyui=self.choice.chosen))
+        self.accept()
+
+    def _find_model(self) -> None:
+        if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:
+            self._model = chosen
+            self._plan()
+
+    def _send(self) -> None:
+        if delivery := self.delivery:
+            self.send.setEnabled(False)
+            self._working.run(lambda: start_send(delivery, Limits()), self._started, self._refuse)
+
+    def _started(self, job: Job) -> None:
+        self._shell.job_started.emit(job)
+        self.accept()
+
+
+def _planned(
+    export: Path, named: Path | None, knowledge: MachineKnowledge, model: str | None
+) -> tuple[Delivery, list[tuple[Path, str]]]:
+    delivery = plan_delivery(export, named, knowledge.host(), model)
+    return delivery, delivery.writes
+
+
+def _row(place: Path, what: str) -> QWidget:
+    name = Line(f"{what[0].upper()}{what[1:]}")
+    name.setFixedWidth(_WHAT_WIDTH)
+    return row(name, Line(str(place), tone="muted"), stretched=1)

@@ -1,0 +1,74 @@
+"""One TensorRT-RTX engine that works on PyTorch's own tensors and stream, so that nothing leaves the GPU."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..protocol.findings import failure
+from ..protocol.manifest import Component
+from ..tensorrt.log import TensorRtLog
+
+_REBUILD = "Rebuild it in SD Kiln on this machine, and send it again."
+
+
+class TorchEngine:
+    def __init__(self, trt: Any, folder: Path, part: Component, device: torch.device) -> None:
+        self.part, self.device = part, device
+        self._log = TensorRtLog(trt, trt.ILogger.Severity.ERROR)
+        self._kernels_path, self._shapes_seen = folder / f"{part.name}.kernels", set[torch.Size]()
+        try:
+            torch.cuda.current_stream(device)
+        except (AssertionError, RuntimeError, ValueError) as error:
+            title, fix = "ComfyUI is not running on an NVIDIA GPU", "Start it without --cpu, and with PyTorch for CUDA."
+            raise failure("gpu-missing", "unsupported-hardware", title, f"Its device is {device}.", fix) from error
+        with torch.cuda.device(device):
+            runtime = trt.Runtime(self._log.logger)
+            engine = self._checked(runtime.deserialize_cuda_engine((folder / part.engine).read_bytes()), "load")
+            config = self._checked(engine.create_runtime_config(), "start")
+            config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+            kernels = self._checked(config.create_runtime_cache(), "start")
+            with contextlib.suppress(OSError):
+                if not kernels.deserialize(self._kernels_path.read_bytes()):
+                    self._log.errors.clear()  # from another GPU or driver: they are compiled again
+            self._checked(config.set_runtime_cache(kernels), "start")
+            context = self._checked(engine.create_execution_context(config), "start")
+        self.working_bytes = int(engine.device_memory_size_v2)
+        # A tuple lets go of its last item first, and each of these needs those before it.
+        self._owned = self._log, runtime, engine, config, kernels, context
+
+    def run(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        context, layout = self._owned[-1], torch.contiguous_format
+        # Copies, since TensorRT needs aligned addresses, and a slice may start anywhere.
+        tensors = {
+            name: each.to(self.device, torch.float32, copy=True, memory_format=layout) for name, each in inputs.items()
+        }
+        for name, tensor in tensors.items():
+            self._checked(context.set_input_shape(name, tuple(tensor.shape)), f"take {name} as {tuple(tensor.shape)}")
+        result = tensors[self.part.outputs[0].name] = torch.empty_like(tensors["x"])
+        for name, tensor in tensors.items():
+            self._checked(context.set_tensor_address(name, tensor.data_ptr()), f"take a buffer for {name}")
+        # From PyTorch's pool, so that the VAE can have it afterwards. The stream's order makes that safe.
+        working = torch.empty(self.working_bytes, dtype=torch.uint8, device=self.device)
+        context.set_device_memory(working.data_ptr(), self.working_bytes)
+        with torch.cuda.device(self.device):
+            self._checked(context.execute_async_v3(torch.cuda.current_stream(self.device).cuda_stream), "run")
+        if result.shape not in self._shapes_seen:
+            self._shapes_seen.add(result.shape)
+            self._save_kernels()
+        return result
+
+    def _save_kernels(self) -> None:
+        partial = self._kernels_path.with_suffix(f".{os.getpid()}")
+        with contextlib.suppress(OSError):
+            if (saved := self._owned[-2].serialize()) is not None:
+                partial.write_bytes(saved)
+                partial.replace(self._kernels_path)
+
+    def _checked(self, result: Any, action: str) -> Any:
+        if result is None or result is False:
+            title = f"The engine, built for {self.part.target.architecture} GPUs, could not {action}"
+            raise self._log.failure("engine-run-failed", "engine-mismatch", title, _REBUILD)
+        return result

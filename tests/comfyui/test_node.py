@@ -1,0 +1,85 @@
+"""The node's UNet over the runtime double, against the same engine in SD Kiln's own runtime."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from sdkiln_backends.comfyui.unet import CompiledUnet
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.manifest import read_manifest
+from tests.comfyui import torch_gpu
+from tests.doubles import plans
+
+
+@pytest.fixture
+def load(adjusted, monkeypatch, tmp_path):
+    manifest, folder = read_manifest(adjusted.export), shutil.copytree(adjusted.export, tmp_path / "delivered")
+
+    def loaded(release=manifest.unets[0].target.version, **gpu):
+        gpu = torch_gpu.install(monkeypatch, release, **gpu)
+        return CompiledUnet(folder, manifest, Path(), lambda _: None), gpu
+
+    return loaded
+
+
+@pytest.fixture
+def given(adjusted):
+    manifest, generator = read_manifest(adjusted.export), torch.Generator().manual_seed(1)
+    scale, width = manifest.model.pixels_per_latent, manifest.unets[0].inputs[2].shape[-1]
+
+    def inputs(rows=2, size=(64, 96), chunks=1):
+        x = torch.randn(rows, 4, size[1] // scale, size[0] // scale, generator=generator)
+        context = torch.randn(rows, 77 * chunks, width, generator=generator)
+        return {"x": x, "timesteps": torch.linspace(900, 100, rows), "context": context}
+
+    return inputs
+
+
+def test_any_batch_size_and_pair_of_prompts_gives_what_the_graph_gives(adjusted, load, given):
+    graph = plans.session_for(
+        plans.unpack((adjusted.export / read_manifest(adjusted.export).unets[0].engine).read_bytes())
+    )
+
+    def expected(inputs):
+        return torch.from_numpy(graph.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})[0])
+
+    unet, gpu = load()
+    for inputs in (given(1), given(5, (96, 64)), given(2, (80, 80), chunks=3)):
+        torch.testing.assert_close(unet(**inputs), expected(inputs), atol=0.01, rtol=0.01)
+    # ComfyUI repeats a prompt of two chunks and one of three to six, which is more than the engine takes.
+    two, three = given(1, chunks=2), given(1, chunks=3)
+    both = {name: torch.cat([two[name], three[name]]) for name in ("x", "timesteps")}
+    context = torch.cat([two["context"].repeat(1, 3, 1), three["context"].repeat(1, 2, 1)])
+    torch.testing.assert_close(unet(**both, context=context), torch.cat([expected(two), expected(three)]))
+    assert gpu.kernel_compilations == 1
+
+
+def test_compiled_kernels_are_kept_for_the_next_start(load, given):
+    load()[0](**given())
+    unet, gpu = load()
+    unet(**given())
+    assert gpu.kernel_compilations == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "extra", "words"),
+    [
+        ({"size": (128, 64)}, {}, "not built for 128x64. It makes 64x64 to 96x96"),
+        ({"chunks": 4}, {}, "It needs 300 tokens, and there are 225"),
+        ({}, {"control": {"middle": []}}, "cannot take a ControlNet"),
+        ({}, {"transformer_options": {"patches_replace": {"attn2": {("input", 1): print}}}}, "IP-Adapter.*attn2"),
+        ({}, {"context": torch.zeros(2, 77, 2048)}, "another family"),
+    ],
+)
+def test_what_the_engine_cannot_do_is_an_error_that_says_so(load, given, shape, extra, words):
+    with pytest.raises(KilnError, match=words):
+        load()[0](**given(**shape) | extra)
+
+
+def test_another_gpu_or_release_is_named(load, given):
+    with pytest.raises(KilnError, match="built for sm_89 GPUs, could not load"):
+        load(capability=(8, 6))[0](**given())
+    with pytest.raises(KilnError, match=r"has already loaded 1\.0\.0\.21"):
+        load("1.0.0.21")
