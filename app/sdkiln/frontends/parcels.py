@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.hardware.volumes import volume_of
+from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
 _PIECE = 16 * MIB
@@ -48,12 +49,12 @@ def same_file(one: Path, other: Path) -> bool:
 
 
 def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None]) -> None:
-    """As a link where the volumes allow it."""
+    """As a link where that is allowed. A symbolic one comes first, since a hard one changes its source's stamp."""
     source = source.resolve(strict=True)
     place.parent.mkdir(parents=True, exist_ok=True)
     if place.is_symlink() and not place.exists():  # ours, to a model that has moved since
-        place.unlink()
-    for link in [place.hardlink_to, *[place.symlink_to] * lasting]:
+        when_free(place.unlink)
+    for link in [*[place.symlink_to] * lasting, place.hardlink_to]:
         with contextlib.suppress(OSError):
             link(source)
             return
@@ -64,9 +65,9 @@ def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None])
                 copied(writing.write(piece))
         with contextlib.suppress(OSError):
             shutil.copystat(source, partial)
-        partial.replace(place)
+        when_free(partial.replace, place)
     finally:
-        partial.unlink(missing_ok=True)
+        when_free(partial.unlink, missing_ok=True)
 
 
 def write_whole(place: Path, data: bytes) -> None:
@@ -74,9 +75,9 @@ def write_whole(place: Path, data: bytes) -> None:
     partial = _partial(place)
     try:
         partial.write_bytes(data)
-        partial.replace(place)
+        when_free(partial.replace, place)
     finally:
-        partial.unlink(missing_ok=True)
+        when_free(partial.unlink, missing_ok=True)
 
 
 def _partial(place: Path) -> Path:

@@ -15,6 +15,7 @@ from sdkiln.system.paths import home
 from sdkiln.system.processes import app_command, portable_environment, start_detached
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+from sdkiln_backends.protocol.sharing import when_free
 
 LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
 _RUNNER = "sdkiln.work.runner"
@@ -37,10 +38,10 @@ def begin_attempt(job: Job) -> None:
     """Call it holding the job's lock. An earlier attempt's logs are kept beside the new ones."""
     if job.logs.exists() and any(job.logs.iterdir()):
         names = (job.folder / f"logs-{number}" for number in itertools.count(1))
-        job.logs.rename(next(name for name in names if not name.exists()))
+        when_free(job.logs.rename, next(name for name in names if not name.exists()))
     job.logs.mkdir(exist_ok=True)
     for request in (job.cancel_request, job.keep_waiting_request):
-        request.unlink(missing_ok=True)
+        when_free(request.unlink, missing_ok=True)
     Journal(job.journal).write("queued", version=JOURNAL_VERSION)
 
 
@@ -99,7 +100,7 @@ def ticket_of(job: Job) -> Ticket | None:
         try:
             return read_record(Ticket, job.ticket)
         except RecordError:  # its job then shows as interrupted, and can be resumed
-            job.ticket.unlink()
+            when_free(job.ticket.unlink)
     return None
 
 
@@ -119,7 +120,7 @@ def cancel(job: Job) -> None:
     job.cancel_request.touch()
     with holding(job.lock, 0.05) as unclaimed:
         if unclaimed and not recorded_end(job):  # it waits, or was interrupted
-            job.ticket.unlink(missing_ok=True)
+            when_free(job.ticket.unlink, missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
             if job.order().kind == "remote":  # its far side goes on without it
                 _start_module("sdkiln.work.remote", job.id)

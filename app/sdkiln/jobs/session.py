@@ -18,6 +18,7 @@ from sdkiln.system.launch import Launch
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Json, Record, from_json, write_record
+from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.steps import STEP_LOG_VARIABLE, Request
 
 
@@ -91,14 +92,14 @@ class Session:
             volumes=[self.job.folder, *filter(None, (folder, writes_to))],
         )
         with self.step(step, folder) as supervisor:
-            events_file.unlink(missing_ok=True)
+            when_free(events_file.unlink, missing_ok=True)
             events = _WorkerEvents(events_file, self.note)
             try:
                 write_record(request_file, {"action": request.action, "request": request})
                 ending = supervisor.run(command, events.progress)
             finally:
-                request_file.unlink(missing_ok=True)
-                events_file.unlink(missing_ok=True)
+                when_free(request_file.unlink, missing_ok=True)
+                when_free(events_file.unlink, missing_ok=True)
             if events.errors or not events.answers:
                 reported = next(iter(events.errors), None)
                 raise KilnError(explain_failure(reported, ending, step.title, self.job.log(step.id)))

@@ -26,6 +26,7 @@ from sdkiln.supervision.watchdog import Expectation, Verdict, judge
 from sdkiln.system.locks import is_held
 from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.sharing import when_free
 
 _POLL_SECONDS = 0.1
 # Gives the fraction and label of any progress since it was last called.
@@ -85,7 +86,7 @@ class Supervisor:
             tree.end(sampler.processes)
             for pump in pumps:
                 pump.finish()
-            self._dump_file.unlink(missing_ok=True)
+            when_free(self._dump_file.unlink, missing_ok=True)
         tail = b"\n".join(pump.tail for pump in pumps).decode(errors="replace")
         return Ending(status, tail, self.peak_memory, sampler.kernel_just_killed())
 
@@ -161,7 +162,7 @@ class Supervisor:
 
     def _company(self, clock: float) -> Company:
         if self._job.keep_waiting_request.exists():
-            self._job.keep_waiting_request.unlink(missing_ok=True)
+            when_free(self._job.keep_waiting_request.unlink, missing_ok=True)
             self._patient_until = clock + KEEP_WAITING_STALLS * self._limits.stall_seconds
         others_wait = self._over.holds_up_queue and any_job_waits()
         return Company(is_held(self._job.window_lock), others_wait, clock < self._patient_until)

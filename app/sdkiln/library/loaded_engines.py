@@ -21,6 +21,7 @@ from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol.drawing import ORDER_NAME, STOP_NAME, PictureOrder, StayLoaded
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.records import Json, write_record
+from sdkiln_backends.protocol.sharing import when_free
 
 _TITLE = "Draw the picture"
 
@@ -33,7 +34,7 @@ class LoadedEngines:
         request = StayLoaded(export.backends, export.folder, self._inbox)
         write_record(request_file, {"action": request.action, "request": request})
         environment = export.launch.environment(portable_environment())
-        self._log.unlink(missing_ok=True)
+        when_free(self._log.unlink, missing_ok=True)
         self._tree = ProcessTree(export.launch.command(request_file, events_file), self._inbox, environment, True)
         self._output = OutputPump(self._tree.pipes[0], self._log, lambda: False)
         self._events, self._gpus = EventReader(events_file), GpuMonitor(environment)
@@ -45,7 +46,7 @@ class LoadedEngines:
         return self._tree.status() is None
 
     def order(self, order: PictureOrder) -> None:
-        (self._inbox / STOP_NAME).unlink(missing_ok=True)
+        when_free((self._inbox / STOP_NAME).unlink, missing_ok=True)
         self._samples, self._sampler = [], Sampler(self._tree.root, [order.out], None, self._gpus.readings)
         write_record(self._inbox / ORDER_NAME, order)
 

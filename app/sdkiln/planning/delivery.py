@@ -20,6 +20,7 @@ from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.planning.original import find_original
 from sdkiln.planning.targets import backends
+from sdkiln.system.files import is_writable
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.delivery import runtime_folder
@@ -243,7 +244,7 @@ def _workflow_place(comfyui: ComfyUI, name: str, text: str) -> Path:
 
 def _require_room(delivery: Delivery) -> None:
     for place, _ in delivery.writes:
-        if not ((existing := nearest_existing(place.parent)).is_dir() and os.access(existing, os.W_OK)):
+        if not ((existing := nearest_existing(place.parent)).is_dir() and is_writable(existing)):
             title, fix = f"Nothing can be saved in {existing}", "Check its permissions."
             raise failure("folder-unwritable", "configuration", title, fix=fix)
     runtime = delivery.node and delivery.node.runtime

@@ -25,6 +25,7 @@ from sdkiln.work.device import taking_device
 from sdkiln.work.known_exports import remember_export
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.records import Json, RecordError
+from sdkiln_backends.protocol.sharing import when_free
 
 # By name, so that a job loads only its own kind's code.
 _WORK: dict[JobKind, str] = {
@@ -64,12 +65,12 @@ def run_alone(job: Job) -> None:
 
 def _claim_and_run(job: Job, submitted: float) -> None:
     if not job.folder.is_dir():  # deleted while it waited
-        job.ticket.unlink(missing_ok=True)
+        when_free(job.ticket.unlink, missing_ok=True)
         return
     with holding(job.lock, LOCK_PATIENCE) as claimed:
         # One that was cancelled and resumed has gone to the back.
         if claimed and (ticket := ticket_of(job)) and ticket.submitted == submitted:
-            job.ticket.unlink()
+            when_free(job.ticket.unlink)
             try:
                 _run(job, ticket.environment)
             except OSError:  # its journal cannot be written, which is no reason to drop the other jobs
@@ -101,7 +102,7 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
         if not isinstance(error, KilnError):
             with contextlib.suppress(OSError):
                 job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
-    reserve.unlink(missing_ok=True)
+    when_free(reserve.unlink, missing_ok=True)
     for finding in findings:
         journal.write("finding", finding=finding)
     journal.write("ended", state=state, result=result)

@@ -20,6 +20,7 @@ from sdkiln.work.original import open_original, original_steps
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
 _COPIED_PER_SECOND = 150 * MIB
@@ -81,6 +82,6 @@ def _set_up_node(session: Session, step: Step, node: NodeNeeds) -> None:
                 command = Command(words, staging, uv_environment(session.environment, staging), [staging])
                 if (ending := supervisor.run(command, Unpacking(wanted, staging))).status:
                     raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
-            (staging / "files").rename(node.runtime_place)
+            when_free((staging / "files").rename, node.runtime_place)
         finally:
             remove_tree(staging)

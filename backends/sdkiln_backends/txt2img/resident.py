@@ -8,6 +8,7 @@ from ..protocol.drawing import ORDER_NAME, STOP_NAME, PictureOrder, StayLoaded
 from ..protocol.events import Reporter
 from ..protocol.findings import KilnError
 from ..protocol.records import read_record
+from ..protocol.sharing import when_free
 from .engines import Engines
 from .generate import draw_order
 
@@ -30,7 +31,7 @@ def stay_loaded(request: StayLoaded, reporter: Reporter) -> NoReturn:
         while not order_file.exists():
             time.sleep(_POLL_SECONDS)
         order = read_record(PictureOrder, order_file)
-        order_file.unlink()
+        when_free(order_file.unlink)
         try:
             reporter.send("drawn", drawn=draw_order(engines, order, progress, reporter.finding))
         except _StoppedError:
