@@ -3,27 +3,29 @@
 The second is `optimum-cli export onnx`, called as a function because only there can its validation be turned off.
 """
 
+import json
 import sys
+from pathlib import Path
 
+import diffusers
 import torch
+
+_SMALLEST = 8  # it runs each part once to trace it, and fp16 is slow on a CPU
 
 
 def convert(file: str, config: str, folder: str) -> None:
     """optimum reads only diffusers' folders."""
-    import json
-    from pathlib import Path
-
-    import diffusers
-
     kind = getattr(diffusers, json.loads(Path(config, "model_index.json").read_text())["_class_name"])
-    kind.from_single_file(file, config=config, local_files_only=True, torch_dtype=torch.float16).save_pretrained(folder)
+    pipeline = kind.from_single_file(file, config=config, local_files_only=True, torch_dtype=torch.float16)
+    pipeline.unet.register_to_config(sample_size=_SMALLEST)  # the exporter takes its examples' sizes from here
+    pipeline.vae.register_to_config(sample_size=8 * _SMALLEST)
+    pipeline.save_pretrained(folder)
 
 
 def export(folder: str, out: str) -> None:
     from optimum.exporters.onnx import main_export
 
-    # It runs each part once to trace it, so the example is the smallest that there is.
-    smallest = {"batch_size": 1, "height": 8, "width": 8}
+    smallest = {"batch_size": 1, "height": _SMALLEST, "width": _SMALLEST}
     main_export(folder, out, task="text-to-image", dtype="fp16", do_validation=False, no_post_process=True, **smallest)
 
 

@@ -82,7 +82,9 @@ def explain_exception(error: BaseException) -> Finding:
     ):
         return Finding("out-of-memory", "host-memory", "The machine ran out of memory", evidence, MEMORY_ADVICE)
     if isinstance(error, ImportError):
-        fix = "Install SD Kiln again. If you use installers/start.py, delete the .venv folder and start it again."
+        fix = (
+            "Repair SD Kiln: use its menu entry Repair, or give its start script --repair. With pip, install it again."
+        )
         return Finding("package-broken", "missing-dependency", "A Python package is missing or broken", evidence, fix)
     if isinstance(error, OSError) and error.filename:
         fix = "Check that the path is right, that its drive is connected and that it is not too long."
