@@ -1,6 +1,7 @@
 """From a model to a checked picture, through the real command line and real workers."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import sdkiln
+from sdkiln.models.opening import find_model
 from tests.support.app import manifest_of
 from tests.support.checkpoints import UNET_FILE, VAE_FILE, altered_practice_model
 from tests.support.pictures import pixels, subject_colour
@@ -57,6 +59,20 @@ def test_graphs_hold_no_weights(app, demo):
 def test_the_same_export_again_does_no_work(app, demo):
     again = app("demo").ok()
     assert (again.export, again.json["check"]["status"], app.steps_run(again)) == (demo.export, "passed", [])
+
+
+def test_a_file_that_changed_under_its_old_size_and_date_is_built_again(app, demo, tmp_path):
+    model = altered_practice_model(tmp_path / "model")
+    first = app("export", model, *QUICK, "--out", tmp_path).ok()
+    assert app.steps_run(app("export", model, *QUICK, "--out", tmp_path).ok()) == []
+    before = (model / VAE_FILE).stat()
+    with (model / VAE_FILE).open("r+b") as file:
+        file.seek(find_model(str(model))[1].parts["vae_decoder"].weights["decoder.conv_out.bias"].offset)
+        file.write(bytes(2))
+    os.utime(model / VAE_FILE, ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = app("export", model, *QUICK, "--out", tmp_path).ok()
+    assert second.export != first.export
+    assert app.steps_run(second)[:2] == ["hash", "build-vae_decoder-128x192-fp32"]
 
 
 def test_another_checkpoint_shares_the_graphs_and_works_once_moved_without_its_model(app, demo, tmp_path):
