@@ -90,7 +90,7 @@ class ProgressWindow:
                 widget.grid()
 
     def _begin(self) -> None:
-        advice = f"This downloads about 600 MB, once, and takes 2 GB in {self._runtime.folder}"
+        advice = f"This downloads about 500 MB, once, and takes 2 GB in {self._runtime.folder}"
         self._show(True, "Repairing SD Kiln" if self._repair else "Setting up SD Kiln", advice)
         self._bar.start()
         threading.Thread(target=self._work, daemon=True).start()

@@ -16,7 +16,7 @@ BrandingText "SD Kiln ${VERSION}"
 
 !define MUI_ICON "${ICON}"
 !define MUI_UNICON "${ICON}"
-!define MUI_DIRECTORYPAGE_TEXT_TOP "SD Kiln is installed for you alone. Its first start downloads about 600 MB into \
+!define MUI_DIRECTORYPAGE_TEXT_TOP "SD Kiln is installed for you alone. Its first start downloads about 500 MB into \
     this folder, and needs 3 GB free there."
 !define MUI_FINISHPAGE_RUN "${PROGRAM}"
 !define MUI_UNCONFIRMPAGE_TEXT_TOP "This removes SD Kiln and its packages. Your models stay, and so do the exports, \
