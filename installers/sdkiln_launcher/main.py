@@ -73,7 +73,7 @@ def _open_window(runtime: Runtime) -> int:
                 status = 1
                 log.write(str(error).encode())
             log.seek(max(0, log.tell() - 4000))
-            said = log.read().decode(errors="replace").strip()
+            said = log.read().decode(errors="replace").replace("\r", "").strip()
         if status == 0 or time.monotonic() - began > _EARLY_SECONDS:
             return status
         fix = "Repair installs its packages again. Your exports and settings stay as they are."

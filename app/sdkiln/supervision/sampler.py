@@ -99,7 +99,7 @@ class Sampler:
 
     def _is_held_up(self) -> bool:
         """Starved of a core by other load, or waiting for a slow disk, as in the flush of a large file."""
-        states = set().union(*map(usage.thread_states, self.processes))
+        states = usage.thread_states(self.processes)
         before, self._machine_disk = self._machine_disk, None
         if "D" in states and (io := psutil.disk_io_counters()):
             self._machine_disk = io.read_bytes + io.write_bytes

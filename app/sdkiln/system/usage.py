@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,12 +73,13 @@ if sys.platform == "linux":
         text = proc_text(f"/proc/{process.pid}/smaps_rollup")
         return 1024 * field_sum(text, "Pss_Anon", "Pss_Shmem", "SwapPss") or memory(process)
 
-    def thread_states(process: psutil.Process) -> set[str]:
+    def thread_states(processes: Sequence[psutil.Process]) -> set[str]:
         """R is running or waiting for a core, and D is waiting for a device."""
-        with contextlib.suppress(OSError):
-            tasks = list(Path(f"/proc/{process.pid}/task").iterdir())[:_MOST_THREADS]
-            return {state for task in tasks for state in _stat(task / "stat")[:1]}
-        return set()
+        tasks: list[Path] = []
+        for process in processes:
+            with contextlib.suppress(OSError):
+                tasks += list(Path(f"/proc/{process.pid}/task").iterdir())[:_MOST_THREADS]
+        return {state for task in tasks for state in _stat(task / "stat")[:1]}
 
     def uses_cuda(process: psutil.Process) -> bool:
         return "/libcuda.so" in proc_text(f"/proc/{process.pid}/maps")
@@ -85,25 +87,28 @@ if sys.platform == "linux":
 else:
 
     def counters(process: psutil.Process) -> Counters:
-        with contextlib.suppress(psutil.Error), process.oneshot():
+        with contextlib.suppress(psutil.Error, OSError), process.oneshot():
             cpu, faults = sum(process.cpu_times()), getattr(process.memory_info(), "num_page_faults", 0)
             io = process.io_counters() if sys.platform == "win32" else None
             return Counters(cpu, io.read_bytes if io else 0, io.write_bytes if io else 0, faults)
         return Counters()
 
     def memory(process: psutil.Process) -> int:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             info = process.memory_info()
             return int(getattr(info, "private", info.rss))
         return 0
 
     memory_share = memory
 
-    def thread_states(process: psutil.Process) -> set[str]:
+    def thread_states(processes: Sequence[psutil.Process]) -> set[str]:
         """They are not told here, so on a saturated machine any process may be waiting for a core."""
-        return {"R"} if psutil.cpu_percent() > 97 else set()
+        with contextlib.suppress(OSError):
+            if psutil.cpu_percent() > 97:  # since the last call, so it is asked once for the whole tree
+                return {"R"}
+        return set()
 
     def uses_cuda(process: psutil.Process) -> bool:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             return any(region.path.lower().endswith("nvcuda.dll") for region in process.memory_maps())
         return False
