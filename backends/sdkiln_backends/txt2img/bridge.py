@@ -24,6 +24,7 @@ from .engines import open_runtime
 
 WorkerCommand = Callable[[Path, Path], list[str]]  # from the request's file and that of the events
 _LENGTHS = struct.Struct("<QQ")
+_NO_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
 def serve(request: ServeEngines, reporter: Reporter) -> None:
@@ -47,7 +48,9 @@ class BridgedRuntime(Runtime):
         with self._log.open("wb") as log:
             words = command(folder / "request", folder / "events")
             pipe = subprocess.PIPE
-            self._worker = subprocess.Popen(words, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=log)
+            self._worker = subprocess.Popen(
+                words, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=log, creationflags=_NO_CONSOLE
+            )
 
     def run(self, component: Component, inputs: Arrays) -> Arrays:
         assert self._worker.stdin

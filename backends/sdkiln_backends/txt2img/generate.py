@@ -18,6 +18,7 @@ from ..protocol.events import Progress, Reporter
 from ..protocol.findings import Finding, failure
 from ..protocol.manifest import Manifest
 from ..protocol.model import GUIDANCE_BATCH
+from ..protocol.sharing import when_free
 from ..protocol.steps import Generate, PictureSettings
 from .engines import Engines
 from .pipeline import Pipeline
@@ -121,6 +122,6 @@ def _save(image: Image.Image, out: Path, parameters: str) -> None:
     partial = out.with_name(f".sdkiln-{os.getpid()}.png")
     try:
         image.save(partial, pnginfo=text)
-        partial.replace(out)
+        when_free(partial.replace, out)
     finally:
-        partial.unlink(missing_ok=True)
+        when_free(partial.unlink, missing_ok=True)
