@@ -6,7 +6,7 @@ from typing import Any
 from sdkiln.exports.cache import Cache, cache_folder
 from sdkiln.hardware.volumes import Volume, volume_of
 from sdkiln.jobs.history import CostedStep, read_history
-from sdkiln.planning.precision import choose_precision
+from sdkiln.planning.precision import likely_precision
 from sdkiln.planning.tasks import Task, Tasks, Wanted, download_step
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.model import Network
@@ -57,11 +57,9 @@ def forecast(tasks: Tasks) -> Forecast:
 
 
 def _likely(tasks: Tasks, cache: Cache, network: Network) -> Wanted:
-    """Until PyTorch has run it, a component is taken not to overflow."""
-    recipe, task = tasks.plan.recipe, tasks.evidence(network)
-    evidence = cache.get(task.key, task.answer)
-    peak = (evidence.peak_activation if evidence else 0.0) if recipe.check else None
-    return tasks.as_cached(Wanted(network, choose_precision(recipe, network, peak)[0]))
+    task = tasks.evidence(network)
+    peak = evidence.peak_activation if (evidence := cache.get(task.key, task.answer)) else 0
+    return tasks.as_cached(Wanted(network, likely_precision(tasks.plan.recipe, network, peak)))
 
 
 def _peak_disk(steps: list[CostedStep]) -> int:

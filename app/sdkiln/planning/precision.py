@@ -24,6 +24,11 @@ def choose_precision(recipe: Recipe, network: Network, peak: float | None) -> tu
     return "fp16", None
 
 
+def likely_precision(recipe: Recipe, network: Network, peak: float = 0) -> Precision:
+    """Until PyTorch has run it, a component is taken not to overflow."""
+    return choose_precision(recipe, network, peak if recipe.check else None)[0]
+
+
 def may_raise_precision(recipe: Recipe, network: Network, precision: Precision) -> bool:
     return precision != "fp32" and not (network.role == "vae_decoder" and recipe.vae_precision)
 

@@ -79,4 +79,6 @@ class ExportPlan:
 
     @property
     def title(self) -> str:
-        return f"Export {self.location.name} at {', '.join(self.recipe.size_texts)} to {self.target}"
+        count = len(self.recipe.adjustments.loras)
+        loras = f" with {count} LoRA{'s' * (count > 1)}" * bool(count)
+        return f"Export {self.location.name}{loras} at {', '.join(self.recipe.size_texts)} to {self.target}"

@@ -17,7 +17,7 @@ from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.model import Model
 from sdkiln.models.opening import open_model
 from sdkiln.planning.plan import replanned
-from sdkiln.planning.precision import choose_precision, may_raise_precision, raised_to_fp32
+from sdkiln.planning.precision import choose_precision, likely_precision, may_raise_precision, raised_to_fp32
 from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.running import CannotRunError, runnable_export
 from sdkiln.planning.tasks import Tasks, Wanted, download_step
@@ -57,7 +57,7 @@ class Export:
     def __init__(self, session: Session, tasks: Tasks) -> None:
         self._session, self._tasks, self._plan, self._recipe = session, tasks, tasks.plan, tasks.plan.recipe
         self._maker = PartMaker(session, tasks)
-        self._wanted = [Wanted(network, self._recipe.precision) for network in tasks.networks]
+        self._wanted = [Wanted(network, likely_precision(self._recipe, network)) for network in tasks.networks]
         self._round = 1  # one more each time that a component is rebuilt in fp32
 
     def run(self, staging: Path) -> Result:
