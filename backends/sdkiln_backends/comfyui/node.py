@@ -14,7 +14,7 @@ from ..protocol.manifest import MANIFEST_NAME, Manifest, read_manifest
 from .unet import CompiledUnet
 
 _NODE_FOLDER = Path(__file__).parents[1]
-_SDXL_CONDITION_WIDTH = 2816
+_UNET_WIDTH, _SDXL_CONDITION_WIDTH = 320, 2816
 
 
 class EngineLoader:
@@ -62,7 +62,8 @@ def _model_without_unet(manifest: Manifest) -> Any:
     facts, is_xl = manifest.model, manifest.model.family == "sdxl"
     families, bases = comfy.supported_models, comfy.model_base
     config = families.SDXL({"adm_in_channels": _SDXL_CONDITION_WIDTH}) if is_xl else families.SD15({})
-    config.unet_config["disable_unet_model_creation"] = True
+    # Patching nodes read the width, and must get as far as the UNet, which says why it cannot be patched.
+    config.unet_config |= {"disable_unet_model_creation": True, "model_channels": _UNET_WIDTH}
     config.sampling_settings = {"zsnr": facts.zero_snr}
     if facts.scheduler.get("beta_schedule") == "scaled_linear":
         ends = {f"linear_{end}": facts.scheduler.get(f"beta_{end}") for end in ("start", "end")}
