@@ -79,7 +79,8 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if picture := result.picture:
         answer.lines.append(f"Picture: {picture.path} ({picture.facts})")
         answer.lines += [f"         {path}" for path in picture.others]
-    if kind == "export" and status == DONE and order.work.get("recipe", {}).get("use", "sdkiln") != "sdkiln":
+    recipe = order.work.get("recipe", {}) if kind == "export" and status == DONE else {}
+    if recipe.get("use", "sdkiln") != "sdkiln" and recipe["model"] != "practice":
         answer.lines.append(f"Next:    {command_line('sdkiln', 'send', str(result.export))}")
     if status == FAILED and not result.check:
         answer.lines += [f"Logs:    {job.logs}", f"To try again: sdkiln resume {job.id}"]

@@ -20,11 +20,12 @@ from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.planning.original import find_original
 from sdkiln.planning.targets import backends
+from sdkiln.planning.uses import PRACTICE_NOT_FOR_COMFYUI
 from sdkiln.system.files import is_writable
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.delivery import runtime_folder
-from sdkiln_backends.protocol.findings import Finding, failure
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest, read_manifest, require_files
 from sdkiln_backends.protocol.units import bytes_text
@@ -63,7 +64,7 @@ class Delivery:
             found.append((node.folder, "SD Kiln's loader node"))
         if node and (runtime := node.runtime):
             fetched = f", {bytes_text(runtime.download_bytes)} to download" * node.downloads
-            found.append((node.runtime_place, f"TensorRT-RTX for that node{fetched}"))
+            found.append((node.runtime_place, f"its TensorRT-RTX{fetched}"))
         return found + [(self.workflow, "the workflow")] * (not self.workflow.exists())
 
     @property
@@ -108,8 +109,7 @@ def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str
 
 def _require_loadable(folder: Path, manifest: Manifest) -> None:
     if manifest.model.practice:
-        title, fix = "ComfyUI cannot load the practice model", "Export an SD 1.5 or SDXL checkpoint with --for comfyui."
-        raise failure("use-mismatch", "configuration", title, "Its text encoder and VAE are of no real kind.", fix)
+        raise KilnError(PRACTICE_NOT_FOR_COMFYUI)
     if (backend := manifest.unets[0].target.backend) not in (NODE_BACKEND, STOCK_BACKEND):
         title, evidence = f"ComfyUI cannot load an engine for {backend}", "It takes TensorRT engines."
         raise failure("use-mismatch", "engine-mismatch", title, evidence, _rebuild(folder, "comfyui"))

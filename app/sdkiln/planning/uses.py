@@ -9,10 +9,17 @@ from sdkiln.frontends.stock_loader import STOCK_BACKEND, same_release, tensorrt_
 from sdkiln.hardware.detect import with_device
 from sdkiln.planning.recipe import AUTO, ExportOptions
 from sdkiln.planning.targets import backends
-from sdkiln_backends.protocol.findings import KilnError, failure, install_advice
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure, install_advice
 from sdkiln_backends.protocol.host import Host
 
 USE_BACKENDS = {"comfyui": NODE_BACKEND, "comfyui-stock": STOCK_BACKEND}
+PRACTICE_NOT_FOR_COMFYUI = Finding(
+    "use-mismatch",
+    "configuration",
+    "ComfyUI cannot load the practice model",
+    "Its text encoder and VAE are of no real kind.",
+    "Export an SD 1.5 or SDXL checkpoint.",
+)
 _LOADERS = {"comfyui": "SD Kiln's node for ComfyUI", "comfyui-stock": f"{STOCK_LOADER}'s loader"}
 
 
@@ -29,7 +36,7 @@ def options_for_use(options: ExportOptions, host: Host) -> ExportOptions:
         return _in_matching_environment(options, host)
     if name != backend and not architecture and host.gpu and not backends()[backend].preference(host):
         title = f"NVIDIA does not list {host.gpu.name} for TensorRT-RTX, which {_LOADERS[options.use]} loads"
-        fix = f"Export with --for comfyui-stock, for {_LOADERS['comfyui-stock']}."
+        fix = f"Install {STOCK_LOADER} in ComfyUI, and export with --for comfyui-stock."
         raise failure("gpu-unlisted", "unsupported-hardware", title, fix=fix)
     return options
 
@@ -43,7 +50,11 @@ def _other_runtime(options: ExportOptions, name: str) -> KilnError:
 
 def _in_matching_environment(options: ExportOptions, host: Host) -> ExportOptions:
     """An engine loads only in the release that built it. An environment that the user names is taken as it is."""
-    if options.environment or options.python or not host.gpu:
+    if not host.gpu:
+        title = "An engine for the stock loader has to be built on the GPU that will run it"
+        fix = "Build it on that machine, or export with --for comfyui, which builds anywhere."
+        raise failure("gpu-missing", "unsupported-hardware", title, host.no_gpu_reason, fix)
+    if options.environment or options.python:
         return options
     comfyui = find_comfyui(options.comfyui)
     if not (theirs := their_tensorrt(comfyui)):

@@ -35,7 +35,7 @@ from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.preflight import PlanReport, Remedy
 from sdkiln.planning.recipe import ExportOptions
 from sdkiln.planning.sizes import parse_sizes, usual_sizes
-from sdkiln.planning.uses import USE_BACKENDS
+from sdkiln.planning.uses import PRACTICE_NOT_FOR_COMFYUI, USE_BACKENDS
 from sdkiln_backends.protocol.findings import Finding, KilnError
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
@@ -58,16 +58,17 @@ class ExportPage(QWidget):
         self.footer = Footer(self._start, self._copy, self._show_steps)
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", stack(self.model, self.adjustments, spacing=4)),
-            _section("2", "Use", "What you draw in", self.uses),
+            _section("2", "Use", "Which program", self.uses),
             _section("3", "Size", "One or several", stack(self.sizes, self.coverage, spacing=4)),
-            _section("4", "Target", "Where it runs", stack(self.targets, self.place, spacing=6)),
-            _section("", "", "", stack(self.findings, self.advanced, spacing=6)),
+            _section(
+                "4", "Target", "Where it runs", stack(self.targets, self.place, self.findings, self.advanced, spacing=4)
+            ),
             spacing=10,
             side_margin=PAGE_MARGIN,
         )
         header = QWidget()
         header.setLayout(layout := column(page_header("New export", "From a checkpoint to a checked picture.")))
-        layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 14)
+        layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 10)
         self.setLayout(column(header, self._scroll, self.footer, spacing=0))
         QShortcut(QKeySequence("Ctrl+Return"), self, self.footer.export.click)
         self._settling = QTimer(self, singleShot=True, interval=_SETTLING_MS)
@@ -173,6 +174,8 @@ class ExportPage(QWidget):
             for finding in plan.findings
             if finding.code not in _ALREADY_SHOWN
         ]
+        if plan.recipe.model == PRACTICE and plan.recipe.use != "sdkiln":
+            findings.append(replace(PRACTICE_NOT_FOR_COMFYUI, severity="warning"))
         self._show_findings(findings, buttons, plan.blocked)
 
     def _cannot_plan(self, finding: Finding) -> None:

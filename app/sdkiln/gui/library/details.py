@@ -81,7 +81,11 @@ def _verdict_row(verdict: PartVerdict) -> QWidget:
 
 
 def _benchmark_block(benchmark: Benchmark) -> QWidget:
-    return stack(Text(benchmark.title, "heading"), *(Text(line, tone="muted") for line in benchmark.lines), spacing=2)
+    return stack(
+        Text(benchmark.title, "heading"),
+        *(Text(line, tone="muted" if line == benchmark.verdict else "") for line in benchmark.lines),
+        spacing=4,
+    )
 
 
 def _usage_block(usage: Usage) -> QWidget:

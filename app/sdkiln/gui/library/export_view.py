@@ -60,7 +60,7 @@ class ExportView(QWidget):
         self._timed: Path | None = None  # it opens at its speed once that is measured
         self.back = button("Library", self.left.emit, icon="back", look="quiet")
         self.title, self.status, self.facts = Line(kind="title"), Pill(), Line(tone="muted")
-        folder = button("Show in its folder", lambda: reveal(self.export), icon="folder")
+        self._reveal = button("Show in its folder", lambda: reveal(self.export), icon="folder")
         self.send = button("Send to ComfyUI…", lambda: chores.send(self.export))
         self.more, menu = Button("More", look="menu"), QMenu(self)
         chores.fill(menu, lambda: self.export)
@@ -90,7 +90,7 @@ class ExportView(QWidget):
         side.setFixedWidth(_PANEL_WIDTH)
         self._body = row(self.stage, side, stretched=0, spacing=14)
         header = row(
-            self.back, self.title, self.status, self.facts, self.send, folder, self.more, stretched=3, spacing=10
+            self.back, self.title, self.status, self.facts, self.send, self._reveal, self.more, stretched=3, spacing=10
         )
         self.setLayout(layout := column(header, self.verdict, self.refusal, spacing=10))
         layout.addWidget(self._body, 1)
@@ -148,7 +148,8 @@ class ExportView(QWidget):
             usual = self.speed if self._timed == entry.export else self.draw_panel
             self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else usual)
         self._timed = None
-        self.send.setVisible(manifest is not None and suits_comfyui(manifest))
+        self.send.setVisible(sendable := manifest is not None and suits_comfyui(manifest))
+        self._reveal.setVisible(not sendable)  # there is no room for both, and More has it too
 
     def _bench(self) -> None:
         self._timed = self.export
