@@ -14,6 +14,8 @@ from sdkiln.gui.jobs.display import JobDisplay
 from sdkiln.gui.theme import COLOURS, TONES
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.widgets import plain_tip
+from sdkiln.jobs.follow import replay
+from sdkiln.jobs.job import Job
 from tests.gui.driving import choose, named
 
 HARMLESS = "[TRT] [W] Your ONNX model has been generated with INT64 weights"
@@ -135,7 +137,7 @@ def test_any_job_folder_is_drawn_and_left_as_it_was(demo, app, qtbot, until, tmp
     display.show()
     display.show_folder(folder)
     until(lambda: display.state.text() == "Finished")
-    assert len(display.steps.items) == 12
+    assert len(display.steps.items) == len(replay(Job(folder)).steps) > 5
     assert display.charts.device_memory.isHidden()
     display.tabs.setCurrentWidget(display.log)
     lines = display.log.lines

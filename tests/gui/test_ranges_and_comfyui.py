@@ -100,6 +100,6 @@ def test_a_batch_within_the_range_then_the_speed_then_a_long_prompt(app, tmp_pat
     click(panel.draw)
     until(lambda: named(panel, "Rebuild for"))
     click(named(panel, "Rebuild for"))
-    until(lambda: view.isVisible() and view.export != export)
+    until(lambda: view.tabs.isVisible() and view.export != export)
     view.tabs.setCurrentWidget(view.usage)
     until(lambda: "up to 2 at once, from prompts of up to 150 tokens" in words(view.usage))

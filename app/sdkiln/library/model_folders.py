@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from sdkiln.frontends.app_configs import comfy_folders, json_text, named_path, webui_folders
 from sdkiln.frontends.programs import (
@@ -18,6 +19,8 @@ from sdkiln.system.settings import change_settings, read_settings
 from sdkiln_backends.protocol.findings import failure
 
 HUGGING_FACE, ADDED = "Hugging Face", "Your folder"
+_COMPANION_FOLDERS = {"lora": ("loras", "Lora"), "vae": ("vae", "VAE")}
+_DEEPEST_MODEL = 4  # in subfolders of the program's own
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ def remove_model_folder(folder: Path) -> None:
         evidence = f"The added ones are: {', '.join(added)}." if added else "None has been added."
         raise failure("folder-not-found", "configuration", f"{folder} is not a folder that was added", evidence)
     change_settings(model_folders=[text for text in added if text != str(folder)])
+
+
+def companions_folder(model: Path, kind: Literal["lora", "vae"]) -> Path | None:
+    """Where the program that holds this model keeps that kind of file, or else the model's own folder."""
+    beside = (parent / name for parent in model.parents[:_DEEPEST_MODEL] for name in _COMPANION_FOLDERS[kind])
+    return next(filter(os.path.isdir, [*beside, model.parent]), None) if os.path.lexists(model) else None
 
 
 def _folders_of(program: Path) -> Iterator[ModelFolder]:

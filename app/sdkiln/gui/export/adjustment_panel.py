@@ -1,14 +1,18 @@
 """Under the model: its LoRAs, and the choices that its own files usually make."""
 
+import os
 from pathlib import Path
+from typing import Literal
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from sdkiln.gui.export.lora_list import LoraList
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
+from sdkiln.library.model_folders import companions_folder
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.inspection import Inspection
+from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path
 
 _TITLE = "VAE, clip skip and prediction"
@@ -32,8 +36,10 @@ _CLIP_SKIPS: dict[str, object] = {"The usual": None, **{str(skip): skip for skip
 class AdjustmentPanel(QWidget):
     changed = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, remembered: dict[str, str]) -> None:
         super().__init__()
+        self._model = PRACTICE
+        self.folders = {kind: remembered.get(kind, "") for kind in ("lora", "vae")}  # that were last browsed
         self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own")
         self.clip_skip, self.prediction = combo("Clip skip", _CLIP_SKIPS), combo("Prediction", _PREDICTIONS)
         self.distilled = combo("Few-step model", _DISTILLATIONS)
@@ -58,6 +64,7 @@ class AdjustmentPanel(QWidget):
         )
 
     def follow(self, model: str, found: Inspection | None) -> None:
+        self._model = model
         usable = found is not None and found.usable
         self.loras.match(model if usable else None)
         if found and usable and "vae_decoder" not in found.parts:
@@ -66,6 +73,7 @@ class AdjustmentPanel(QWidget):
     def take(self, path: Path, found: Inspection) -> bool:
         """False for a file that is neither a LoRA nor a VAE."""
         if found.kind == "lora":
+            self.folders["lora"] = str(path.parent)
             self.loras.add(path)
         elif found.kind == "vae":
             self.vae.setText(str(path))
@@ -82,10 +90,16 @@ class AdjustmentPanel(QWidget):
         self.changed.emit()
 
     def _browse_loras(self) -> None:
-        start = str(self.loras.rows[-1].file.parent) if self.loras.rows else ""
-        for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", start, _WEIGHTS)[0]:
+        for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", self._start("lora"), _WEIGHTS)[0]:
+            self.folders["lora"] = str(Path(chosen).parent)
             self.loras.add(Path(chosen))
 
     def _browse_vae(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, "Choose a VAE", self.vae.text(), _WEIGHTS)[0]:
+        if chosen := QFileDialog.getOpenFileName(self, "Choose a VAE", self._start("vae"), _WEIGHTS)[0]:
+            self.folders["vae"] = str(Path(chosen).parent)
             self.vae.setText(str(Path(chosen)))
+
+    def _start(self, kind: Literal["lora", "vae"]) -> str:
+        if (last := self.folders[kind]) and os.path.isdir(last):  # noqa: PTH112 - never raises
+            return last
+        return str(companions_folder(typed_path(self._model), kind) or Path.home())

@@ -53,7 +53,7 @@ class ExportPage(QWidget):
         self.plan: PlanReport | None = None
         self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
         self.place, self.findings, self.advanced = PlaceBar(shell, knowledge), FindingList(), Advanced()
-        self.adjustments, self.coverage = AdjustmentPanel(), CoveragePanel(self.sizes)
+        self.adjustments, self.coverage = AdjustmentPanel(remembered), CoveragePanel(self.sizes)
         self.uses = UseTiles(remembered.get("use", ""))
         self.footer = Footer(self._start, self._copy, self._show_steps)
         self._scroll = scrolling(
@@ -91,7 +91,13 @@ class ExportPage(QWidget):
         """To start with next time. A Hugging Face model is left out, since opening the window must use no network."""
         local = self.model.usable and self.model.on_disk
         sizes = {"model": self.model.text, "sizes": ",".join(map(str, self.sizes.chosen))} if local else {}
-        return {**sizes, "use": self.uses.chosen, "target": self.targets.picked, "out": self.advanced.out.text()}
+        return {
+            **sizes,
+            **self.adjustments.folders,
+            "use": self.uses.chosen,
+            "target": self.targets.picked,
+            "out": self.advanced.out.text(),
+        }
 
     def request(self) -> ExportRequest | None:
         if not (

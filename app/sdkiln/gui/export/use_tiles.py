@@ -32,11 +32,13 @@ class UseTile(Tile):
     def __init__(self, use: Use | None) -> None:
         self._title, self._hint, explanation = _TEXTS[use]
         super().__init__(f"{self._title}: {self._hint}", bool(use))
-        self.setAutoExclusive(bool(use))
         self.setAccessibleDescription(explanation)
         self.setToolTip(plain_tip(explanation))
         self.setCursor(Qt.CursorShape.PointingHandCursor if use else Qt.CursorShape.ArrowCursor)
         self.setFixedHeight(line_height() + line_height(0.85) + 14)
+
+    def nextCheckState(self) -> None:
+        self.setChecked(True)
 
     def paint(self, painter: QPainter) -> None:
         if self.isCheckable():
@@ -59,18 +61,18 @@ class UseTiles(QWidget):
         refill(Flow(holder, len(_TEXTS)), [*self.tiles.values(), UseTile(None)])
         self.setLayout(column(holder, self.comfyui, spacing=6))
         for use, tile in self.tiles.items():
-            tile.setChecked(use == (remembered if remembered in _TEXTS else "sdkiln"))
-            tile.toggled.connect(lambda checked: self._show() if checked else None)
+            tile.clicked.connect(lambda _, use=use: self._pick(use))
         self.comfyui.changed.connect(self.changed)
-        self._show()
+        self._pick(next((use for use in self.tiles if use == remembered), "sdkiln"))
 
     @property
     def chosen(self) -> Use:
         return next(use for use, tile in self.tiles.items() if tile.isChecked())
 
-    def _show(self) -> None:
-        """Only the stock loader's engine depends on which install it is for."""
-        self.comfyui.setVisible(stock := self.chosen == "comfyui-stock")
+    def _pick(self, picked: Use) -> None:
+        for use, tile in self.tiles.items():
+            tile.setChecked(use == picked)
+        self.comfyui.setVisible(stock := picked == "comfyui-stock")  # only that engine depends on the install
         if stock:
             self.comfyui.look()
         self.changed.emit()
