@@ -37,13 +37,17 @@ class WeightReader:
         array = self.stored(name, shape)
         if not self.is_changed(name):
             return array
-        merged = array.astype(np.float32, order="C")
+        ups, downs = [], []
         for change in self._weights[name].changes:
             down, *middle, up = (self._view(name, factor).astype(np.float32) for factor in change.factors)
-            down, up = down.reshape(len(down), -1), up.reshape(len(up), -1)
+            down = down.reshape(len(down), -1)
             if middle:
                 down = np.einsum("rshw,si->rihw", middle[0], down, optimize=True).reshape(len(down), -1)
-            merged += ((up * np.float32(change.scale)) @ down).reshape(shape)
+            ups.append(up.reshape(len(up), -1) * np.float32(change.scale))
+            downs.append(down)
+        # Side by side they are one LoRA of a higher rank, which takes one pass over the weight.
+        merged: NDArray[Any] = (np.hstack(ups) @ np.vstack(downs)).reshape(shape)
+        np.add(merged, array, out=merged, dtype=np.float32, casting="unsafe")
         return merged
 
     def is_changed(self, name: str) -> bool:

@@ -29,6 +29,7 @@ _RTX_ARCHITECTURES = {
 _OLDEST_CAPABILITY = 75
 _BF16_FROM_CAPABILITY = 80
 _OLDEST_CLASSIC = (10, 1)  # earlier releases have no strong typing or progress monitor
+_CONVERTED_PER_SECOND = 80e6  # values, with LoRAs merged in
 _CUDA_CONTEXT = 400 * MIB
 
 
@@ -195,7 +196,12 @@ class RtxBackend(TensorRtBackend):
 
     def build_cost(self, load: Load) -> Cost:
         weights = load.weight_bytes
-        return Cost(2 + load.parameters / 25e6, 100 * MIB + 2 * weights, weights + weights // 80, load.spilled_bytes)
+        return Cost(
+            1 + load.parameters / 35e6 + load.converted / _CONVERTED_PER_SECOND,
+            100 * MIB + 2 * weights,
+            weights + weights // 80,
+            load.spilled_bytes,
+        )
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return gpu.architecture == target.architecture
@@ -227,7 +233,7 @@ class ClassicBackend(TensorRtBackend):
 
     def build_cost(self, load: Load) -> Cost:
         # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.
-        weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6
+        weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6 + load.converted / _CONVERTED_PER_SECOND
         return Cost(seconds, 2 * GIB + 3 * weights, weights, load.spilled_bytes, self._device_bytes(load), rough=True)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
