@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from dataclasses import replace
 
 import diffusers
 import numpy as np
@@ -20,6 +21,7 @@ from sdkiln_backends.txt2img.verdicts import relative_error
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import ROOT, precisions_of
 from tests.support.checkpoints import diffusers_config
+from tests.support.confinement import memory_cap
 from tests.support.neuron import neuron_python
 from tests.support.pictures import psnr
 
@@ -60,13 +62,14 @@ def assert_matches_comfyui(export, family):
         ("sdxl", "832x1216", "fp32"),
     ],
 )
-def test_a_single_file_becomes_real_engines_offline_as_estimated_and_its_silences_are_no_hang(
+def test_a_single_file_becomes_real_engines_offline_in_12_gib_as_estimated_and_its_silences_are_no_hang(
     fresh_app, checkpoint, tmp_path, family, size, vae
 ):
     offline = fresh_app.offline(tmp_path / "network")
     options = ("--target", "tensorrt-rtx:sm_89", "--size", size, "--stall-after", 10)
     estimate = offline("plan", checkpoint(family), *options).ok().json["estimate"]
-    reply = offline("export", checkpoint(family), *options).ok()
+    with memory_cap(12 * 1024) as capped:  # a 16 GB PC
+        reply = replace(offline, launcher=capped)("export", checkpoint(family), *options).ok()
     memory = max(event.get("peak", 0) for event in offline.events(reply.json["job"]))
     disk = sum({path.stat().st_ino: path.stat().st_size for path in offline.home.rglob("*")}.values())
     print(f"Memory {memory >> 20} MiB, estimated {estimate['memory_bytes'] >> 20}")
