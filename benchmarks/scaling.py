@@ -1,7 +1,7 @@
 """What ten times the queue, the library or a log costs in time and in memory.
 
 python benchmarks/scaling.py
-Each figure comes from a fresh process, and leaves out its start. It takes about a minute and a half.
+Each figure comes from a fresh process, and leaves out its start. It takes about a minute.
 """
 
 import functools
@@ -43,7 +43,7 @@ from sdkiln.work.runner import serve_queue
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.units import MIB
 
-GROWTH = 10
+GROWTH, REPEATS = 10, 3
 HOST = Host("Linux")
 Work = Callable[[], int]  # returns how many things it went through
 
@@ -121,10 +121,11 @@ CASES: list[tuple[str, str, int, Callable[[int], Work]]] = [
     ("Explain a log", "lines", 100_000, log_explaining),
     ("Read a journal", "samples", 2000, journal_replaying),
 ]
+ONLY_ONCE = (queue_adding, queue_listing, queue_running)  # a second run would find the first one's work done
 
 
 def run_case(prepare: Callable[[int], Work], count: int, folder: Path) -> tuple[float, int]:
-    """Its seconds, and the peak of the whole process's memory."""
+    """Its best seconds, and the peak of the whole process's memory."""
     os.environ["SDKILN_HOME"] = str(folder)
     folder.mkdir(exist_ok=True)
     work, process, done, peak = prepare(count), psutil.Process(), threading.Event(), 0
@@ -135,12 +136,14 @@ def run_case(prepare: Callable[[int], Work], count: int, folder: Path) -> tuple[
             peak = max(peak, process.memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
-    started = time.perf_counter()
-    handled, seconds = work(), time.perf_counter() - started
+    times = []
+    for _ in range(REPEATS if prepare not in ONLY_ONCE else 1):
+        started = time.perf_counter()
+        if (handled := work()) != count:
+            raise RuntimeError(f"{prepare.__name__} went through {handled}, not {count}")
+        times.append(time.perf_counter() - started)
     done.set()
-    if handled != count:
-        raise RuntimeError(f"{prepare.__name__} went through {handled}, not {count}")
-    return seconds, max(peak, process.memory_info().rss)
+    return min(times), max(peak, process.memory_info().rss)
 
 
 def measure(folder: Path) -> list[dict[str, Any]]:
