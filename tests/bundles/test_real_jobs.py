@@ -47,6 +47,17 @@ def test_a_job_that_still_hangs(bare_app, tmp_path):
     assert "drills.py" in files["job/logs/stacks-now.txt"]
 
 
+def test_a_suspended_job_is_told_from_a_hung_one(bare_app, tmp_path):
+    terminal = start_sleeper(bare_app)
+    command = drills.command("sleep")
+    for process in wait_until(lambda: [each for each in bare_app.processes() if each.cmdline()[1:] == command[1:]]):
+        process.suspend()
+    opened, _ = bundled(bare_app, tmp_path)
+    bare_app("cancel", next(bare_app.home.glob("jobs/*")).name).ok()
+    bare_app.finish(terminal)
+    assert opened.codes[:2] == ["job-suspended", "job-running"]
+
+
 def test_a_job_over_its_memory_limit(bare_app, tmp_path):
     bare_app.watch(*drills.command("allocate"), stall=60, options=("--memory-limit", "150M"))
     opened, files = bundled(bare_app, tmp_path)

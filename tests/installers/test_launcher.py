@@ -48,7 +48,7 @@ class Package:
 
     def start(self, *arguments):
         command = [sys.executable, "-I", "-S", self.folder / "lib", *arguments]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8")
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, errors="replace")
 
     def __call__(self, *arguments):
         """The exit status, what was printed as JSON, and whether it set itself up."""
@@ -63,7 +63,6 @@ def package(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("SDKILN_HOME", str(tmp_path / "Zoë's [home] #1"))
     monkeypatch.setenv("UV_DEFAULT_INDEX", (tmp_path / "index").as_uri())
-    monkeypatch.setenv("PYTHONIOENCODING", "utf-8")
     return Package(tmp_path / "SD Kiln [é] #2", tmp_path / "index")
 
 

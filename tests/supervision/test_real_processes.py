@@ -37,6 +37,7 @@ def assert_stuck(reply, drill):
 def test_a_hang_is_called_stuck_with_the_line_that_blocks(bare_app, drill):
     reply = bare_app.watch(*command(drill))
     assert_stuck(reply, drill)
+    assert ("was suspended" in reply.finding["evidence"]) == (drill == "stopped")
     samples = samples_of(bare_app, reply)
     recorded = [event["verdict"] for event in bare_app.events(reply.json["job"]) if event["type"] == "sample"]
     assert [vars(judge(samples[: index + 1], Expectation(2))) for index in range(len(samples))] == recorded

@@ -56,6 +56,7 @@ class ProcessStacks:
 @dataclass(frozen=True)
 class Stacks:
     processes: list[ProcessStacks]
+    suspension: str = ""
 
     def text(self, brief: bool = False) -> str:
         lines = []
@@ -64,7 +65,8 @@ class Stacks:
             for thread, frames in each.threads.items():
                 shown = [frame for frame in frames if frame.tells_much][:_SUMMARY_FRAMES] if brief else frames
                 lines += [f"  {thread}", *(f"    {frame}" for frame in shown)] if shown else []
-        return "\n".join(lines[-_SUMMARY_LINES:] if brief else lines)  # the deepest processes come last
+        lines = lines[-_SUMMARY_LINES:] if brief else lines  # the deepest processes come last
+        return "\n".join(filter(None, [self.suspension, *lines]))
 
 
 def allowing_stacks(environment: Mapping[str, str], dump_file: Path) -> dict[str, str]:
@@ -77,6 +79,7 @@ def allowing_stacks(environment: Mapping[str, str], dump_file: Path) -> dict[str
 
 def take_stacks(processes: Sequence[psutil.Process], dump_file: Path, may_wake: bool) -> Stacks:
     """A stopped process that ptrace cannot read must run to answer, which only `may_wake` allows."""
+    suspended = suspension(processes)
     described = [ProcessStacks(process, _heading(process)) for process in processes[-_MOST_PROCESSES:]]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(_ask_py_spy, described))
@@ -84,14 +87,25 @@ def take_stacks(processes: Sequence[psutil.Process], dump_file: Path, may_wake: 
         if not each.threads and (may_wake or not _is_stopped(each.process)):
             with contextlib.suppress(psutil.Error, OSError):
                 _ask_faulthandler(each, dump_file)
-    return Stacks(described)
+    return Stacks(described, suspended)
+
+
+def suspension(processes: Sequence[psutil.Process]) -> str:
+    """Its stacks look like those of a hang in the compiler, so it is said first. Empty if none is suspended."""
+    if not (stopped := [str(process.pid) for process in processes if _is_stopped(process)]):
+        return ""
+    return (
+        f"Process {', '.join(stopped)} was suspended, as by `kill -STOP`, a debugger, a job scheduler or Task Manager. "
+        "The stacks show only where that caught it."
+    )
 
 
 def _heading(process: psutil.Process) -> str:
     try:
         waiting_in = proc_text(f"/proc/{process.pid}/wchan").strip("0")
         state = process.status() + (f" in {waiting_in}" if waiting_in else "")
-        return f"Process {process.pid}, {state}: {' '.join(' '.join(process.cmdline()).split())[:200]}"
+        words = (Path(word).name if Path(word).is_absolute() else word for word in process.cmdline())
+        return f"Process {process.pid}, {state}: {' '.join(' '.join(words).split())[:200]}"
     except psutil.Error:
         return f"Process {process.pid}, which has ended or may not be read"
 

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.supervision.stacks import take_stacks
 from sdkiln.support.contents import ENVIRONMENT, HARDWARE, JOB_FOLDER, MODEL, PACKAGES
 from sdkiln.support.crashes import crash_log
 from sdkiln.support.excerpts import head_and_tail
@@ -64,8 +65,6 @@ def processes_of(job: Job) -> dict[psutil.Process, dict[str, str]]:
 
 
 def live_stacks(job: Job, processes: list[psutil.Process]) -> Files:
-    from sdkiln.supervision.stacks import take_stacks
-
     if not processes:
         return {}
     stacks = take_stacks(processes, _dump_file(job), may_wake=False)

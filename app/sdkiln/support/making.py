@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from sdkiln import __version__
 from sdkiln.diagnosis.explain import explain_text
 from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.supervision.stacks import suspension
 from sdkiln.support import collectors, contents
 from sdkiln.support.collectors import Files
 from sdkiln.support.contents import Bundle, Gap, Index
@@ -131,6 +132,9 @@ def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tu
         variables |= own
     view = judged()
     told: Json = {"state": view.state, "outcome": view.outcome, "findings": view.findings} if view else {}
+    if view and (suspended := suspension(list(processes))):
+        fix = "Let it go on (on Linux with `kill -CONT`), or cancel the job and resume it."
+        told["findings"] += [Finding("job-suspended", "hang", "The job was suspended", suspended, fix, "warning")]
     if order is None:
         gathering.gaps.append(Gap("journal and logs", "Without the recipe, their prompts and models cannot be masked."))
         bare = [

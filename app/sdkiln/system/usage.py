@@ -85,6 +85,7 @@ if sys.platform == "linux":
         return "/libcuda.so" in proc_text(f"/proc/{process.pid}/maps")
 
 else:
+    from sdkiln.system.windows_threads import process_listing, runnable_threads
 
     def counters(process: psutil.Process) -> Counters:
         with contextlib.suppress(psutil.Error, OSError), process.oneshot():
@@ -102,11 +103,7 @@ else:
     memory_share = memory
 
     def thread_states(processes: Sequence[psutil.Process]) -> set[str]:
-        """They are not told here, so on a saturated machine any process may be waiting for a core."""
-        with contextlib.suppress(OSError):
-            if psutil.cpu_percent() > 97:  # since the last call, so it is asked once for the whole tree
-                return {"R"}
-        return set()
+        return {"R"} if runnable_threads(process_listing(), [process.pid for process in processes]) else set()
 
     def uses_cuda(process: psutil.Process) -> bool:
         with contextlib.suppress(psutil.Error, OSError):
