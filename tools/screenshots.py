@@ -52,7 +52,7 @@ class Tour:
     def __init__(self, home: Path, review: Path | None) -> None:
         self._home, self._review = home, review
         self._application, self.window = open_window()
-        self.window.resize(1280, 720)
+        self.window.resize(1280, 740)
 
     def shot(self, name: str, widget: QWidget | None = None) -> None:
         for appearance in get_args(Appearance)[1:]:
@@ -88,7 +88,7 @@ class Tour:
         wait_for(lambda: page.plan)
         self.shot("export")
         page.footer.export.click()
-        wait_for(lambda: "Check" in display.activity.text() and "Working" in display.verdict.text())
+        wait_for(lambda: display.bar.value() > 300 and "Working" in display.verdict.text())
         self.shot("job-running")
         wait_for(view.draw_panel.draw.isVisible)
         self.shot("checked")

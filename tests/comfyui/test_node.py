@@ -1,5 +1,6 @@
 """The node's UNet over the runtime double, against the same engine in SD Kiln's own runtime."""
 
+import importlib
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from sdkiln_backends.comfyui.unet import CompiledUnet
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
-from tests.comfyui import torch_gpu
+from tests.comfyui import comfy_double, torch_gpu
 from tests.doubles import plans
 
 
@@ -83,3 +84,20 @@ def test_another_gpu_or_release_is_named(load, given):
         load(capability=(8, 6))[0](**given())
     with pytest.raises(KilnError, match=r"has already loaded 1\.0\.0\.21"):
         load("1.0.0.21")
+
+
+def test_the_loader_lists_what_was_sent_and_reads_the_prediction_from_it(adjusted, given, monkeypatch, tmp_path):
+    manifest = read_manifest(shutil.copytree(adjusted.export, tmp_path / "sdkiln" / "shapes"))
+    freed = comfy_double.install(monkeypatch, tmp_path)
+    torch_gpu.install(monkeypatch, manifest.unets[0].target.version)
+    loader = importlib.import_module("sdkiln_backends.comfyui.node").NODE_CLASS_MAPPINGS["SDKilnEngineLoader"]
+    assert loader.INPUT_TYPES() == {"required": {"engine": (["shapes"],)}}
+    (patcher,) = getattr(loader(), loader.FUNCTION)(engine="shapes")
+    assert patcher.model.model_type is comfy_double.ModelType.V_PREDICTION
+    assert patcher.model.model_config.sampling_settings["zsnr"] is True
+    inputs = given()
+    assert patcher.model.diffusion_model(**inputs).shape == inputs["x"].shape
+    assert freed == [manifest.files[manifest.unets[0].engine].size]
+    assert patcher.add_patches({}, 0) == []
+    with pytest.raises(KilnError, match="Bake the LoRA in"):
+        patcher.add_patches({}, 0.8)

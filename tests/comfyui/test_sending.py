@@ -19,8 +19,12 @@ from sdkiln.planning.delivery import plan_delivery
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import read_manifest
+from sdkiln_resources import PRACTICE_MODEL
 from tests.comfyui.installs import add_packages, files_of, make_comfyui, make_venv
+from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of
+from tests.support.checkpoints import VAE_FILE
+from tests.support.hub import Hub
 
 HOST = Host("Linux")
 # As ComfyUI imports a node, in a Python that has nothing of ours on its path.
@@ -170,3 +174,19 @@ def test_another_volume_gets_a_copy_whole_or_not_at_all(tmp_path, monkeypatch):
     assert list(place.parent.iterdir()) == []
     put(source, place, False, lambda _: None)
     assert (same_file(source, place), place.is_symlink(), place.read_bytes()) == (True, False, b"plan")
+
+
+@pytest.mark.slow
+def test_a_model_from_hugging_face_is_linked_out_of_its_cache(app, comfyui, tmp_path):
+    hub, unset = Hub({"kiln/shapes": PRACTICE_MODEL}), dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"))
+    variables = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "NO_PROXY": "127.0.0.1", **unset}
+    online = app.with_gpu(Settings()).with_variables(**variables)
+    try:
+        export = online("export", "kiln/shapes", "--size", "64x64", "--for", "comfyui", "--no-check").ok().export
+        sent = online("send", export, "--comfyui", comfyui, "--yes").ok()
+    finally:
+        hub.stop()
+    [[model]] = values(json.loads(Path(sent.json["workflow"]).read_text()), "DiffusersLoader")
+    assert (comfyui / "models" / "diffusers" / model / VAE_FILE).read_bytes() == (
+        PRACTICE_MODEL / VAE_FILE
+    ).read_bytes()
