@@ -10,6 +10,8 @@ from sdkiln.cli.parser import build_parser
 from sdkiln.gui.machine import knowledge
 from sdkiln.hardware.detect import detect_host
 from sdkiln.jobs.listing import list_jobs
+from sdkiln.jobs.queue import cancel, runner_lock
+from sdkiln.system.locks import holding
 from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.host import Computer, Gpu, GpuUser
 from sdkiln_backends.protocol.units import GIB
@@ -117,3 +119,20 @@ def test_a_missing_backend_has_a_set_up_button_that_asks_first(own_home, open_wi
     assert "GiB to download" in words(dialog())
     click(dialog().no)
     assert not list_jobs()
+
+
+def test_several_models_are_queued_at_once_and_a_broken_one_is_named(own_home, window, click, until, dialog, tmp_path):
+    page, models = window.export, [shutil.copytree(PRACTICE_MODEL, tmp_path / name) for name in ("one", "two")]
+    (broken := tmp_path / "broken.safetensors").write_text("<html>Sign in</html>")
+    page.model.files_chosen.emit([broken, *models])
+    until(lambda: page.model.name.text() == "one" and page.model.usable)
+    assert (page.model.more.text(), page.footer.export.accessibleName()) == ("and 2 more", "Export all 3")
+    assert command_words(page.request().command(None))[2:5] == list(map(str, [*models, broken]))
+    with holding(runner_lock()):  # so that neither starts
+        click(page.footer.export)
+        assert "2 of 3 models are in the queue\nbroken.safetensors: " in words(dialog())
+        assert [job.title.split()[1] for job in list_jobs()] == ["two", "one"]
+        for summary in list_jobs():
+            cancel(summary.job)
+    page.model.choose("practice")
+    assert page.model.others == []

@@ -41,7 +41,7 @@ def show_job(follower: Follower) -> JobView:
                 if interactive:
                     live.update(_bar(view), refresh=True)
                 else:
-                    console.print(printable(f"  {view.outlook}. {view.activity}. {view.sentence}"))
+                    console.print(printable(f"  {view.outlook}. {view.activity.rstrip('.')}. {view.sentence}".rstrip()))
             time.sleep(_POLL_SECONDS)
     finally:
         live.stop()

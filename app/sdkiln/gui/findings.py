@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QWidget
 
 from sdkiln.gui.dialogs import Dialog
-from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row
+from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row, scrolling
 from sdkiln.planning.recipe import ExportOptions, Use
 from sdkiln_backends.protocol.findings import Finding, install_advice, most_important_first
 
@@ -130,8 +130,8 @@ def wanted_install(finding: Finding) -> str | None:
     return found[1] if found else None
 
 
-def show_refusal(parent: QWidget, finding: Finding) -> None:
-    dialog = Dialog(parent, "That could not be done")
-    dialog.body.addWidget(Notice().show_finding(finding))
+def show_refusal(parent: QWidget, *findings: Finding, title: str = "That could not be done") -> None:
+    dialog, notices = Dialog(parent, title), [Notice().show_finding(finding) for finding in findings]
+    dialog.body.addWidget(scrolling(*notices) if notices[1:] else notices[0])
     dialog.add_buttons(button("Close", dialog.accept, primary=True))
     dialog.open()

@@ -17,6 +17,7 @@ from sdkiln.system.processes import apart
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import Json, from_json, to_json
 
+SENDING = "Sending SD Kiln"  # which takes seconds; any other news is of an install, which takes minutes
 NOT_SET_UP = "machine-not-set-up"
 # ssh notices a dead link by itself. This is for a far side that answers ssh, and not us.
 _PATIENCE, _INSTALL_PATIENCE = 300, 3600
@@ -50,7 +51,7 @@ class Link:
                 title, fix = f"SD Kiln is not set up on {self.machine.address}", "Add it: sdkiln machines add HOST"
                 raise failure(NOT_SET_UP, "missing-dependency", title, fix=fix)
             if installing and need != "wishes":
-                installing(news or "Sending SD Kiln")
+                installing(news or SENDING)
             if need == "wishes":
                 answer = payload.wishes() | {"home": self.machine.home}
             elif need == "code":

@@ -26,7 +26,7 @@ from sdkiln.planning.tasks import CHECK_TITLE
 from sdkiln.remote import transfer
 from sdkiln.remote.connection import Connection, cancel_far_side
 from sdkiln.remote.homecoming import Homecoming
-from sdkiln.remote.link import Link
+from sdkiln.remote.link import SENDING, Link
 from sdkiln.remote.machines import keep_machine
 from sdkiln.remote.mirror import Ending, Mirror
 from sdkiln.remote.orders import RemoteOrder, options_for_far_side
@@ -39,7 +39,7 @@ from sdkiln_backends.protocol.records import Json, from_json, write_record
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.units import bytes_text
 
-_POLL_SECONDS = 0.4
+_POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
 _SUBJECT = ""  # among the uploads, the model or export
 
 
@@ -54,10 +54,11 @@ def _transfer_step(name: str, title: str, size: int) -> Step:
 class _RemoteJob:
     def __init__(self, session: Session, order: RemoteOrder) -> None:
         self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
-        self._connection = Connection(order.machine, session.job, self._say)
+        self._connection = Connection(order.machine, session.job, self._tell_of_link)
         self._homecoming = Homecoming(order, session.job.folder)
         self._mirror: Mirror | None = None
-        self._step, self._last_said = "", 0.0
+        self._step, self._step_started, self._last_said = "", 0.0, 0.0
+        self._rest = Step("rest", f"Do the work on {self._name}", order.expected_seconds, "rest")
 
     def run(self) -> Result:
         with contextlib.closing(self._connection):
@@ -74,8 +75,7 @@ class _RemoteJob:
 
     def _run(self) -> Result:
         connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
-        rest = Step("rest", f"Do the work on {self._name}", self._order.expected_seconds, "rest")
-        self._session.plan([connect] if self._order.errand == "add" else [connect, rest])
+        self._plan_first(connect)
         with self._doing(connect):
             begun = self._connection.do(lambda link: link.ask("knows", job=self._job.id))
         keep_machine(self._order.machine)
@@ -89,7 +89,7 @@ class _RemoteJob:
         wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
         bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
         back = [bring_back] if self._order.errand == "export" else []
-        self._session.plan([*([upload] if uploads else []), wait, rest, *back])
+        self._session.plan([*([upload] if uploads else []), wait, self._rest, *back])
         subject, keys = self._send(upload, uploads, size)
         self._mirror = mirror = Mirror(self._session, self._start(subject, keys), wait, back)
         while not mirror.ending:
@@ -98,6 +98,17 @@ class _RemoteJob:
             if mirror.built and not self._homecoming.export:
                 self._bring_back(bring_back, mirror)
         return self._conclude(mirror.ending)
+
+    def _plan_first(self, step: Step) -> None:
+        self._session.plan([step] if self._order.errand == "add" else [step, self._rest])
+
+    def _tell_of_link(self, news: str) -> None:
+        if self._step == "connect" and news != SENDING:
+            self._plan_first(set_up := Step("set-up", f"Set up SD Kiln on {self._name}", _SET_UP_SECONDS, "set-up"))
+            self._end("done")
+            self._begin(set_up)
+        spent = time.monotonic() - self._step_started
+        self._say(news, min(0.9, spent / _SET_UP_SECONDS) if self._step == "set-up" else 0)
 
     def _sources(self) -> dict[str, Path]:
         """By their names in the upload. A model that the far side can fetch itself has none."""
@@ -234,8 +245,8 @@ class _RemoteJob:
 
     @contextlib.contextmanager
     def _doing(self, step: Step) -> Iterator[None]:
-        self._step, state, started = step.id, "failed", time.monotonic()
-        self._session.record({"type": "step-started", "step": step.id})
+        state = "failed"
+        self._begin(step)
         try:
             yield
             state = "done"
@@ -243,8 +254,15 @@ class _RemoteJob:
             state = "cancelled"
             raise
         finally:
-            self._step, seconds = "", round(time.monotonic() - started, 2)
-            self._session.record({"type": "step-ended", "step": step.id, "state": state, "seconds": seconds})
+            self._end(state)
+
+    def _begin(self, step: Step) -> None:
+        self._step, self._step_started = step.id, time.monotonic()
+        self._session.record({"type": "step-started", "step": step.id})
+
+    def _end(self, state: str) -> None:
+        step, self._step, seconds = self._step, "", round(time.monotonic() - self._step_started, 2)
+        self._session.record({"type": "step-ended", "step": step, "state": state, "seconds": seconds})
 
     def _moved(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
         """Returns whether it was time to say so."""

@@ -12,7 +12,7 @@ from sdkiln.gui.export.gallery import Gallery
 from sdkiln.gui.findings import in_the_windows_words
 from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, row, stack
+from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, plain_tip, row, stack
 from sdkiln.library.found_models import FoundModel, found_models, preview_of
 from sdkiln.library.model_folders import add_model_folder, model_folders
 from sdkiln.models.inspection import Inspection, inspect_model
@@ -28,11 +28,13 @@ _PRACTICE = "Built in and tiny: it draws coloured shapes, and shows the whole jo
 
 class ModelCard(QWidget):
     changed = Signal()
+    files_chosen = Signal(object)
 
     def __init__(self, shell: Shell) -> None:
         super().__init__()
         self._shell, self._inspecting, self._looking = shell, Background(self), Background(self)
         self.text = ""
+        self.others: list[str] = []  # further models, to be exported with the same choices
         self.inspection: Inspection | None = None
         self.found: list[FoundModel] | None = None
         self.gallery: Gallery | None = None
@@ -43,18 +45,19 @@ class ModelCard(QWidget):
         self.field.setAcceptDrops(False)  # the window takes drops, and replaces the whole text
         self.mine = button("Your models", self.show_gallery, icon="grid")
         browse, menu = Button("Browse", "folder", "menu"), QMenu(self)
-        menu.addAction("A checkpoint &file…", self.browse_file)
+        menu.addAction("Checkpoint &files…", self.browse_file)
         menu.addAction("A &diffusers folder…", self._browse_folder)
         browse.setMenu(menu)
         self.practice = button("Practice model", lambda: self.choose(PRACTICE), look="quiet")
         choosers = row(self.field, self.mine, browse, self.practice, stretched=0)
-        texts = stack(row(self.name, self.family), self.note, spacing=2, top=True)
+        self.more = Pill(tone="info")
+        texts = stack(row(self.name, self.family, self.more), self.note, spacing=2, top=True)
         self.setLayout(
             column(card(row(self.preview, stack(texts, choosers, spacing=6), stretched=1, spacing=14), margin=12))
         )
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
         self._typing.timeout.connect(self._inspect)
-        self.field.textEdited.connect(self._typed)
+        self.field.textEdited.connect(lambda: self._typed([]))
         self.field.returnPressed.connect(self._inspect)
 
     @property
@@ -65,15 +68,15 @@ class ModelCard(QWidget):
     def on_disk(self) -> bool:
         return self.text == PRACTICE or os.path.lexists(typed_path(self.text))
 
-    def choose(self, text: str) -> None:
+    def choose(self, text: str, *others: str) -> None:
         self.field.setText("" if text == PRACTICE else text.strip())
-        self._typed()
+        self._typed(list(others))
         self._inspect()
 
     def browse_file(self) -> None:
         kinds = "Checkpoints (*.safetensors *.ckpt);;All files (*)"
-        if chosen := QFileDialog.getOpenFileName(self, "Choose a checkpoint", self.field.text(), kinds)[0]:
-            self.choose(str(Path(chosen)))
+        if chosen := QFileDialog.getOpenFileNames(self, "Choose checkpoints", self.field.text(), kinds)[0]:
+            self.files_chosen.emit(list(map(Path, chosen)))
 
     def look_for_models(self, new_folder: Path | None = None) -> None:
         def look() -> list[FoundModel]:
@@ -102,8 +105,12 @@ class ModelCard(QWidget):
         if self.gallery:
             self.gallery.show_models(models)
 
-    def _typed(self) -> None:
+    def _typed(self, others: list[str]) -> None:
         self._inspecting.forget()
+        self.others = others
+        self.more.say(f"and {len(others)} more")
+        self.more.setToolTip(plain_tip("\n".join(["Each gets the same choices:", *map(_short_name, others)])))
+        self.more.setVisible(bool(others))
         self.text, self.inspection = self.field.text().strip() or PRACTICE, None
         self._say(_short_name(self.text), "Reading…", "muted", "")
         self.preview.show_file(None)

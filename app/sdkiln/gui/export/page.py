@@ -24,7 +24,7 @@ from sdkiln.gui.export.request import ExportRequest
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.export.use_tiles import UseTiles
-from sdkiln.gui.findings import FindingList, wanted_install
+from sdkiln.gui.findings import FindingList, show_refusal, wanted_install
 from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
 from sdkiln.gui.shell import Shell
@@ -78,6 +78,7 @@ class ExportPage(QWidget):
         self.advanced.out.setText(remembered.get("out", ""))
         self.targets.require(USE_BACKENDS.get(self.uses.chosen))
         self.uses.changed.connect(lambda: self.targets.require(USE_BACKENDS.get(self.uses.chosen)))
+        self.model.files_chosen.connect(self.take_files)
         self.model.changed.connect(self._model_changed)
         for part in (self.adjustments, self.sizes, self.coverage, self.targets, self.advanced):
             part.changed.connect(self._replan)
@@ -108,17 +109,16 @@ class ExportPage(QWidget):
         comfyui = self.uses.comfyui.chosen if use == "comfyui-stock" and not address else None
         options = ExportOptions(target, device=self.place.device, on=address, use=use, comfyui=comfyui)
         options = self.coverage.added_to(replace(options, adjustments=self.adjustments.chosen))
-        return ExportRequest(self.model.text, self.advanced.added_to(options), self.advanced.limits.texts())
+        limits, others = self.advanced.limits.texts(), tuple(self.model.others)
+        return ExportRequest(self.model.text, self.advanced.added_to(options), limits, others)
 
     def take_files(self, paths: list[Path]) -> None:
-        """LoRAs and VAEs join the model. Of anything else, the first becomes the model."""
+        """LoRAs and VAEs join the model. All else are models, and the first that can be exported is shown."""
 
         def place(inspected: list[Inspection]) -> None:
-            others = [
-                path for path, found in zip(paths, inspected, strict=True) if not self.adjustments.take(path, found)
-            ]
-            if others:
-                self.model.choose(str(others[0]))
+            files = sorted(dict(zip(paths, inspected, strict=True)).items(), key=lambda file: not file[1].usable)
+            if models := [str(path) for path, found in files if not self.adjustments.take(path, found)]:
+                self.model.choose(*models)
 
         self._sorting.run(lambda: [inspect_model(str(path)) for path in paths], place, self._shell.refused.emit)
 
@@ -141,7 +141,8 @@ class ExportPage(QWidget):
 
     def _replan(self) -> None:
         self._planning.forget()
-        ready = self.request() is not None
+        ready, count = self.request() is not None, 1 + len(self.model.others)
+        self.footer.export.relabel(f"Export all {count}" if count > 1 else "Export")
         self.footer.export.setEnabled(ready and not self._submitting and not (self.plan and self.plan.blocked))
         self.footer.copy.setEnabled(ready)
         if ready:
@@ -244,10 +245,14 @@ class ExportPage(QWidget):
             self.footer.export.setEnabled(False)
             self._starting.run(lambda: request.start(self._knowledge.fresh_host), self._started, self._refuse)
 
-    def _started(self, job: Job) -> None:
-        self._submitting = False
+    def _started(self, started: tuple[list[Job], list[Finding]]) -> None:
+        (jobs, refusals), self._submitting = started, False
         self._replan()
-        self._shell.job_started.emit(job)
+        for job in reversed(jobs):  # so that the first is the one on show
+            self._shell.job_started.emit(job)
+        if refusals:
+            title = f"{len(jobs)} of {len(jobs) + len(refusals)} models are in the queue"
+            show_refusal(self.window(), *refusals, title=title)
 
     def _refuse(self, finding: Finding) -> None:
         self._submitting = False

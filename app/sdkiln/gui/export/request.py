@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from sdkiln.actions import start_export
 from sdkiln.jobs.job import Job
@@ -13,6 +14,7 @@ from sdkiln.remote.asking import remote_preflight
 from sdkiln.supervision.limits import parse_limits
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln.system.processes import command_line
+from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
 
 
@@ -21,6 +23,7 @@ class ExportRequest:
     model: str
     options: ExportOptions
     limits: tuple[str, str, str]  # as they were typed
+    others: tuple[str, ...] = ()  # further models; the plan tells only of the first
 
     def plan(self, host: Callable[[], Host]) -> PlanReport:
         limit = parse_limits(*self.limits).memory_bytes
@@ -28,9 +31,16 @@ class ExportRequest:
             return remote_preflight(self.options.on, self.model, self.options, limit)
         return preflight(self.model, self.options, host(), True, limit).report
 
-    def start(self, host: Callable[[], Host]) -> Job:
-        here = None if self.options.on else host()
-        return start_export(self.model, self.options, parse_limits(*self.limits), here, one_of_several=True)
+    def start(self, host: Callable[[], Host]) -> tuple[list[Job], list[Finding]]:
+        """The jobs, and why any further model was passed over. Raises KilnError for the first model."""
+        here, limits = None if self.options.on else host(), parse_limits(*self.limits)
+        jobs, refusals = [start_export(self.model, self.options, limits, here, one_of_several=True)], []
+        for model in self.others:
+            try:
+                jobs.append(start_export(model, self.options, limits, here, one_of_several=True))
+            except KilnError as error:
+                refusals.append(replace(error.finding, title=f"{Path(model).name}: {error.finding.title}"))
+        return jobs, refusals
 
     def command(self, planned: PlanReport | None) -> str:
         """With --out, the command names the very folder that the window would make inside the chosen one."""
@@ -49,11 +59,13 @@ class ExportRequest:
             "--env": options.environment,
             "--python": options.python,
             "--out": options.out
-            and str(planned.export if planned and not (options.on or options.out.exists()) else options.out),
+            and str(
+                planned.export if planned and not (options.on or self.others or options.out.exists()) else options.out
+            ),
             **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
         }
         words = [word for flag, value in values.items() if value for word in (flag, str(value))]
         words += options.adjustments.as_options()
         words += ["--static"] * options.static + ["--no-check"] * (not options.check) + ["--force"] * options.force
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
-        return command_line("sdkiln", "export", model, *words)
+        return command_line("sdkiln", "export", model, *self.others, *words)
