@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from sdkiln.actions import start_install
+from sdkiln.actions.machines import start_install
 from sdkiln.diagnosis.explain import explain_log
 from sdkiln.diagnosis.logtext import decoded_chunks
 from sdkiln.environments.sets import version_sets

@@ -10,7 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sdkiln import actions
+from sdkiln.actions.exporting import cleared_plan, queue_export
+from sdkiln.actions.jobs import resume_job
+from sdkiln.actions.machines import start_install, start_selftest
+from sdkiln.actions.using import start_bench, start_check, start_generate
 from sdkiln.exports.benchmarks import as_built
 from sdkiln.exports.staging import staging_folder
 from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
@@ -98,7 +101,7 @@ class Agent:
             self._note(job).parent.mkdir(parents=True, exist_ok=True)
             self._note(job).write_text(started.id)
         elif again:
-            actions.resume_job(self._job(job), bounds)
+            resume_job(self._job(job), bounds)
         work = self._job(job).order().work
         record = {name: work[name] for name in ("recipe", "target", "environment", "host") if name in work}
         return {"id": self._job(job).id, "offset": _attempt_start(self._job(job).journal), "record": record}
@@ -180,22 +183,20 @@ class Agent:
 def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Limits) -> Job:
     options = order.options
     if order.errand == "install":
-        return actions.start_install(plan_install(options.target, detect_host()), limits)
+        return start_install(plan_install(options.target, detect_host()), limits)
     if order.errand == "selftest":
-        return actions.start_selftest(options, limits, detect_host())
+        return start_selftest(options, limits, detect_host())
     if order.errand == "check":
-        return actions.start_check(subject, limits, options.device, options.python)
+        return start_check(subject, limits, options.device, options.python)
     if order.picture and order.errand == "bench":
-        return actions.start_bench(subject, order.picture, limits, options, order.far_model, keep=False)
+        return start_bench(subject, order.picture, limits, options, order.far_model, keep=False)
     if order.picture:
-        return actions.start_generate(subject, order.picture, limits, None, options.device, options.python)
+        return start_generate(subject, order.picture, limits, None, options.device, options.python)
     assert order.location
-    plan = actions.cleared_plan(
-        subject, replace(options, adjustments=options.adjustments.moved(places)), limits, detect_host()
-    )
+    plan = cleared_plan(subject, replace(options, adjustments=options.adjustments.moved(places)), limits, detect_host())
     # The recipe names the files as the caller knows them, so that the export can be made again there.
     recipe = replace(plan.recipe, model=order.location.text, adjustments=options.adjustments)
-    return actions.queue_export(replace(plan, recipe=recipe), limits)
+    return queue_export(replace(plan, recipe=recipe), limits)
 
 
 def _attempt_start(journal: Path) -> int:

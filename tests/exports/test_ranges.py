@@ -92,6 +92,7 @@ def test_a_size_outside_names_the_range_and_the_rebuild_that_adds_it(app, ranged
 
 def test_each_picture_of_a_batch_is_the_one_that_its_own_seed_draws(ranged, tmp_path):
     found = []
+    (tmp_path / "three-3.png").write_text("mine")
     with contextlib.closing(Engines(ranged.export, {"cpu": backend_path("cpu")})) as engines:
 
         def drawn(name, seed, batch):
@@ -103,7 +104,8 @@ def test_each_picture_of_a_batch_is_the_one_that_its_own_seed_draws(ranged, tmp_
             engines.run(
                 engines.manifest.unets[0], {"x": np.zeros((5, 4, 8, 8)), "timesteps": [1], "context": [], "y": []}
             )
-    assert [path.name for path in three.others] == ["three-2.png", "three-3.png"]
+    assert [path.name for path in three.others] == ["three-2.png", "three-4.png"]
+    assert (tmp_path / "three-3.png").read_text() == "mine"
     assert psnr(three.others[1], last.path) >= 50 > psnr(three.path, last.path)
     with Image.open(three.others[1]) as picture:
         assert "Seed: 9," in picture.info["parameters"]

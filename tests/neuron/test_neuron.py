@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from sdkiln.actions import start_install
+from sdkiln.actions.machines import start_install
 from sdkiln.hardware.detect import detect_host
 from sdkiln.planning.installs import plan_install
 from sdkiln.supervision.limits import Limits

@@ -1,6 +1,7 @@
 """From typed sizes, batches and prompt lengths to the engines' ranges."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 
 from sdkiln.models.opening import find_model
 from sdkiln.planning.coverage import networks_of, parse_batches, whole_chunks, with_coverage
+from sdkiln.planning.rebuild import options_to_rebuild
 from sdkiln.planning.recipe import ExportOptions, Recipe
 from sdkiln.planning.sizes import SizeRange, parse_sizes_and_range
 from sdkiln.planning.targets import backends
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.txt2img.chunks import split_prompt
 
 MODEL = find_model("practice")[1]
@@ -152,3 +155,18 @@ def test_chunks_end_where_a1111s_do(text, lengths):
 def test_chunking_loses_nothing(text):
     assert sum(chunk_lengths(text)) == len(text)
     assert max(chunk_lengths(text)) <= 75
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"target": "tensorrt"}, (True, ["2"], 150)),
+        ({"target": "cpu", "sizes": ["64x64-128x128"], "tokens": 300}, (False, ["2"], 300)),
+        ({"target": "neuron"}, (False, [], None)),
+    ],
+)
+def test_a_rebuild_keeps_the_ranges_that_its_target_can_have(tmp_path, given, kept):
+    recipe = Recipe("practice", "cpu", [Size(64, 64)], "fp32", None, True, static=True, batches=[2], tokens=150)
+    manifest = SimpleNamespace(recipe=to_json(recipe))
+    _, options = options_to_rebuild(tmp_path, manifest, ExportOptions(**given), None, None)
+    assert (options.static, options.batches, options.tokens) == kept

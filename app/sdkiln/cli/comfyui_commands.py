@@ -21,7 +21,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def send(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_send
+    from sdkiln.actions.using import start_send
     from sdkiln.cli.waiting import wait_for
     from sdkiln.hardware.detect import detect_host
     from sdkiln.planning.delivery import plan_delivery

@@ -41,7 +41,7 @@ def inspect(arguments: Namespace) -> Answer:
 
 
 def export(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_export
+    from sdkiln.actions.exporting import start_export
     from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
     from sdkiln.hardware.detect import detect_host
 
@@ -65,7 +65,7 @@ def export(arguments: Namespace) -> Answer:
 
 
 def rebuild(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_rebuild
+    from sdkiln.actions.exporting import start_rebuild
     from sdkiln.cli.waiting import wait_for
     from sdkiln.hardware.detect import detect_host
 
@@ -76,7 +76,7 @@ def rebuild(arguments: Namespace) -> Answer:
 
 
 def check(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_check, start_remote_run
+    from sdkiln.actions.using import start_check, start_remote_run
     from sdkiln.cli.waiting import check_lines, wait_for
     from sdkiln.exports.placement import find_export
     from sdkiln.planning.running import CannotRunError
@@ -99,7 +99,7 @@ def check(arguments: Namespace) -> Answer:
 
 
 def generate(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_generate, start_remote_run
+    from sdkiln.actions.using import start_generate, start_remote_run
     from sdkiln.cli.waiting import wait_for
 
     options = picture_options(arguments, arguments.prompt)

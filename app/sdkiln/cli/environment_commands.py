@@ -62,7 +62,7 @@ def install(arguments: Namespace) -> Answer:
     from sdkiln.planning.installs import plan_install
 
     if arguments.on and not arguments.dry_run:
-        from sdkiln.actions import start_remote_command
+        from sdkiln.actions.machines import start_remote_command
         from sdkiln.cli.waiting import wait_for
 
         wanted = "-".join(filter(None, (arguments.target, arguments.version, arguments.cuda and f"cu{arguments.cuda}")))
@@ -79,7 +79,7 @@ def recreate(arguments: Namespace) -> Answer:
 
 
 def _carry_out(plan: "InstallPlan", arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_install
+    from sdkiln.actions.machines import start_install
     from sdkiln.cli.waiting import wait_for
 
     wanted, download = plan.wanted, 0 if plan.present else plan.wanted.download_bytes

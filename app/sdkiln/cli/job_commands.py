@@ -59,7 +59,7 @@ def cancel(arguments: Namespace) -> Answer:
 
 
 def resume(arguments: Namespace) -> Answer:
-    from sdkiln.actions import resume_job
+    from sdkiln.actions.jobs import resume_job
     from sdkiln.cli.waiting import wait_for
     from sdkiln.jobs.listing import find_job, list_jobs
 
@@ -77,7 +77,7 @@ def resume(arguments: Namespace) -> Answer:
 
 
 def watch(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_watch
+    from sdkiln.actions.jobs import start_watch
     from sdkiln.cli.passthrough import streams_are_one
     from sdkiln.cli.waiting import wait_for
 

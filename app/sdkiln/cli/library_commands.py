@@ -117,7 +117,7 @@ def models(arguments: Namespace) -> Answer:
 
 
 def bench(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_bench
+    from sdkiln.actions.using import start_bench
     from sdkiln.cli.waiting import wait_for
 
     place, limits = place_options(arguments), limits_from(arguments)
@@ -126,7 +126,7 @@ def bench(arguments: Namespace) -> Answer:
 
 
 def compare(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_compare
+    from sdkiln.actions.using import start_compare
     from sdkiln.cli.waiting import wait_for
     from sdkiln.jobs.follow import replay
     from sdkiln.work.compare import stored_comparison

@@ -58,7 +58,7 @@ def forget(arguments: Namespace) -> Answer:
 
 def _set_up(arguments: Namespace, home: str | None = None, python: str | None = None) -> Answer | None:
     """The answer, if that failed."""
-    from sdkiln.actions import start_add_machine
+    from sdkiln.actions.machines import start_add_machine
     from sdkiln.cli.waiting import wait_for
     from sdkiln.remote.machines import Machine
     from sdkiln.supervision.limits import Limits
@@ -122,7 +122,7 @@ def plan(arguments: Namespace) -> Answer:
 
 
 def selftest(arguments: Namespace) -> Answer:
-    from sdkiln.actions import start_selftest
+    from sdkiln.actions.machines import start_selftest
     from sdkiln.cli.waiting import wait_for
     from sdkiln.hardware.detect import detect_host
 

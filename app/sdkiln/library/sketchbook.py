@@ -39,6 +39,8 @@ def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
     with contextlib.suppress(OSError):
         path = picture_path(export, manifest, picture.seed, datetime.fromtimestamp(picture.path.stat().st_mtime))
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            return
         places = batch_paths(path, 1 + len(picture.others))
         for source, place in zip([picture.path, *picture.others], places, strict=True):
             shutil.copy2(source, place)

@@ -7,6 +7,7 @@ from pathlib import Path
 from sdkiln.models.hub import hub_name
 from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.recipe import AUTO, ExportOptions, Recipe
+from sdkiln.planning.sizes import parse_sizes_and_range
 from sdkiln.planning.targets import backends
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
@@ -31,15 +32,16 @@ def options_to_rebuild(
         title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
         raise failure("model-not-found", "model-access", title, f"It was at {model}.", fix)
     target = _target_here(recipe, manifest, host) if given.target == AUTO else given.target
-    # Another kind of target has other precisions and ranges.
+    # Another kind of target has other precisions.
     alike = target.partition("-")[0].partition(":")[0] == recipe.target.partition("-")[0].partition(":")[0]
+    ranges = _has_ranges(target) and _has_ranges(recipe.target)
     return model, replace(
         given,
         target=target,
         sizes=given.sizes or recipe.size_texts,
-        static=given.static or (recipe.static and alike),
-        batches=given.batches or (list(map(str, recipe.batches)) if alike else []),
-        tokens=recipe.tokens if given.tokens is None and alike else given.tokens,
+        static=given.static or (recipe.static and ranges and not parse_sizes_and_range(given.sizes)[1]),
+        batches=given.batches or (list(map(str, recipe.batches)) if ranges else []),
+        tokens=recipe.tokens if given.tokens is None and ranges else given.tokens,
         use=recipe.use if given.use == "sdkiln" and alike else given.use,
         precision=given.precision or (recipe.precision if alike else None),
         vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
@@ -47,6 +49,11 @@ def options_to_rebuild(
         out=given.out or folder.parent,
         adjustments=given.adjustments.over(recipe.adjustments),
     )
+
+
+def _has_ranges(target: str) -> bool:
+    backend = backends().get(target.partition(":")[0].strip().lower())
+    return backend is None or backend.takes_graph
 
 
 def _target_here(recipe: Recipe, manifest: Manifest, host: Host) -> str:

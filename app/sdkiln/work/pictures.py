@@ -8,14 +8,13 @@ from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln.planning import estimates
 from sdkiln.planning.running import Runnable
+from sdkiln.planning.tasks import CHECK_TITLE
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.steps import Generate, PictureSettings, RunCheck
-
-CHECK_TITLE = "Check the engines"
 
 
 @dataclass(frozen=True)

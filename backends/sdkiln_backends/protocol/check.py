@@ -1,5 +1,7 @@
 """The verdict on an export."""
 
+import itertools
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -53,4 +55,6 @@ class Check:
 
 
 def batch_paths(first: Path, count: int) -> list[Path]:
-    return [first, *(first.with_stem(f"{first.stem}-{number}") for number in range(2, count + 1))]
+    """The user named only the first, so the others take numbers that no file has."""
+    numbered = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+    return [first, *itertools.islice((path for path in numbered if not os.path.lexists(path)), count - 1)]

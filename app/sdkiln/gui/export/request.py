@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkiln.actions import start_export
+from sdkiln.actions.exporting import start_export
 from sdkiln.jobs.job import Job
 from sdkiln.models.opening import PRACTICE
 from sdkiln.planning.preflight import PlanReport, preflight

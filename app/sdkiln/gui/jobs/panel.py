@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
-from sdkiln.actions import resume_job
+from sdkiln.actions.jobs import resume_job
 from sdkiln.gui.background import Background, Poller, ignore
 from sdkiln.gui.dialogs import Dialog, TextDialog
 from sdkiln.gui.findings import FindingList, Notice

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.actions import start_watch
+from sdkiln.actions.jobs import start_watch
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.findings import FindingList

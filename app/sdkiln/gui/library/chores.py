@@ -7,7 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
-from sdkiln.actions import start_check, start_rebuild, start_remote_run
+from sdkiln.actions.exporting import start_rebuild
+from sdkiln.actions.using import start_check, start_remote_run
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
 from sdkiln.gui.findings import wanted_install

@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from sdkiln.actions import start_bench, start_compare, start_remote_run
+from sdkiln.actions.using import start_bench, start_compare, start_remote_run
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, rebuild_options
 from sdkiln.gui.library.draw_form import DrawForm

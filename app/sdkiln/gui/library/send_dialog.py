@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from sdkiln.actions import start_send
+from sdkiln.actions.using import start_send
 from sdkiln.gui.background import Background
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
 from sdkiln.gui.dialogs import Dialog

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.actions import start_add_machine
+from sdkiln.actions.machines import start_add_machine
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.findings import FindingList

@@ -4,7 +4,7 @@ import functools
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.actions import start_remote_command
+from sdkiln.actions.machines import start_remote_command
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.add_machine import AddMachine

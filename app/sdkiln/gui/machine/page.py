@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
-from sdkiln.actions import start_selftest
+from sdkiln.actions.machines import start_selftest
 from sdkiln.gui.background import Background
 from sdkiln.gui.machine.environments import EnvironmentsView
 from sdkiln.gui.machine.hardware import HardwareView

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.actions import start_install, start_remote_command
+from sdkiln.actions.machines import start_install, start_remote_command
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
 from sdkiln.gui.findings import FindingList

@@ -1,0 +1,89 @@
+"""Starts the making of an export, here or on another machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.actions.jobs import queue_job, start_remote
+from sdkiln.environments.store import keep_toolchain
+from sdkiln.exports.placement import choose_destination, find_export, require_writable
+from sdkiln.hardware.detect import detect_host, with_device
+from sdkiln.jobs.job import Job
+from sdkiln.models.opening import find_model
+from sdkiln.planning.coverage import require_readable
+from sdkiln.planning.preflight import preflight
+from sdkiln.planning.rebuild import options_to_rebuild
+from sdkiln.planning.recipe import AUTO, ExportOptions, ExportPlan
+from sdkiln.planning.uses import USE_BACKENDS
+from sdkiln.remote.asking import remote_preflight
+from sdkiln.remote.link import NOT_SET_UP
+from sdkiln.remote.machines import parse_machine
+from sdkiln.remote.orders import RemoteOrder
+from sdkiln.supervision.limits import Limits
+from sdkiln.system.paths import home
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.manifest import read_manifest
+
+
+def start_export(
+    model: str, options: ExportOptions, limits: Limits, host: Host | None, one_of_several: bool = False
+) -> Job:
+    """With no `host`, this machine is looked at if that is needed."""
+    if options.on:
+        return _start_remote_export(model, options, limits, one_of_several)
+    return queue_export(cleared_plan(model, options, limits, host or detect_host(), one_of_several), limits)
+
+
+def cleared_plan(
+    model: str, options: ExportOptions, limits: Limits, host: Host, one_of_several: bool = False
+) -> ExportPlan:
+    checked = preflight(model, options, host, one_of_several, limits.memory_bytes)
+    if checked.report.blocked:
+        raise KilnError(*checked.report.findings)
+    if checked.plan.toolchain.kind == "external":  # so that check and generate find it again
+        keep_toolchain(checked.plan.toolchain)
+    return checked.plan
+
+
+def queue_export(plan: ExportPlan, limits: Limits) -> Job:
+    return queue_job("export", plan.title, limits, plan)
+
+
+def start_rebuild(
+    export: str | Path, given: ExportOptions, limits: Limits, host: Host, model: str | None = None
+) -> Job:
+    """The old export stays as it is."""
+    folder = find_export(export)
+    manifest = read_manifest(folder)
+    built = manifest.unets[0].target.backend
+    if given.target == AUTO and USE_BACKENDS.get(given.use, built) != built:  # the new use needs another runtime
+        given = replace(given, target="tensorrt")
+    model, options = options_to_rebuild(
+        folder, manifest, given, model, replace(host, gpus=[]) if given.on else with_device(host, given.device)
+    )
+    if options.on:
+        return start_export(model, options, limits, host)
+    plan = cleared_plan(model, options, limits, host)
+    if given.adjustments.loras or given.adjustments.vae:  # other weights are what was asked for
+        return queue_export(plan, limits)
+    weights: dict[str, str] = {part.role: part.weights_sha256 for part in manifest.components}
+    return queue_export(replace(plan, former_weights=weights), limits)
+
+
+def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one_of_several: bool) -> Job:
+    assert options.on
+    machine, (location, found) = parse_machine(options.on), find_model(model, options.adjustments)
+    require_readable(options)
+    require_writable(options.out or home())
+    order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
+    try:
+        report = remote_preflight(options.on, model, options, limits.memory_bytes)
+    except KilnError as error:
+        if error.finding.code != NOT_SET_UP:
+            raise
+        return start_remote(f"Export {found.facts.name}", limits, order)  # it sets up, and has its preflight then
+    if report.blocked:
+        raise KilnError(*report.findings)
+    choose_destination(options.out, report.export.name, one_of_several, report.recipe)  # refuses one that is taken
+    order = replace(order, expected_seconds=report.estimate.seconds, expected_bytes=report.estimate.export_bytes)
+    return start_remote(report.title, limits, order)

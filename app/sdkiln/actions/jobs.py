@@ -1,0 +1,62 @@
+"""Gets any job under way, a command of the user's own included."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.hardware.detect import detect_host
+from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, create_job
+from sdkiln.jobs.listing import job_state
+from sdkiln.jobs.queue import start_beside_queue, submit
+from sdkiln.planning.plan import replanned
+from sdkiln.planning.recipe import ExportPlan
+from sdkiln.remote.orders import RemoteOrder
+from sdkiln.supervision.limits import Limits
+from sdkiln.work.watch import WatchPlan
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.records import from_json, to_json
+
+
+def queue_job(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
+    job = create_job(kind, title, limits, work)
+    submit(job)
+    return job
+
+
+def start_at_once(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
+    job = create_job(kind, title, limits, work)
+    start_beside_queue(job)
+    return job
+
+
+def start_remote(title: str, limits: Limits, order: RemoteOrder) -> Job:
+    """Beside the queue, since it is the other machine that does the work."""
+    return start_at_once("remote", f"{title} on {order.machine.address}", limits, order)
+
+
+def start_watch(command: list[str], folder: Path, limits: Limits, merged: bool) -> Job:
+    """It starts at once, beside the queue: it is the user's own command."""
+    if not command:
+        raise failure("usage", "configuration", "No command was given", fix="As in: sdkiln watch -- python build.py")
+    has_folder = Path(command[0]).name != command[0]
+    program = shutil.which(str(folder / command[0]) if has_folder else command[0])
+    if program is None or not folder.is_dir():
+        title = f"There is no program {command[0]!r:.100} to run in {folder}"
+        fix = "Give the program and each argument as separate words, as in: sdkiln watch -- python build.py"
+        raise failure("command-not-found", "configuration", title, "It is not found, or not executable.", fix)
+    plan = WatchPlan([str(Path(program).absolute()), *command[1:]], folder, merged)
+    return start_at_once("watch", f"Watch {plan.title}", limits, plan)
+
+
+def resume_job(job: Job, limits: Limits) -> None:
+    """Starts another attempt, unless the job has finished or is still under way."""
+    state, order = job_state(job), replace(job.order(), limits=limits)
+    if state in ("finished", "running"):
+        return
+    if order.kind == "export" and state != "queued":
+        order = replace(order, work=to_json(replanned(from_json(ExportPlan, order.work), detect_host())))
+    job.set_order(order)
+    if order.kind in BESIDE_QUEUE:
+        start_beside_queue(job)
+    else:
+        submit(job)

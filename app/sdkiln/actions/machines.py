@@ -1,0 +1,51 @@
+"""Starts the jobs that set up a machine or prove it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from sdkiln.actions.exporting import cleared_plan
+from sdkiln.actions.jobs import queue_job, start_remote
+from sdkiln.actions.out_files import report_path
+from sdkiln.hardware.detect import with_device
+from sdkiln.jobs.job import Job
+from sdkiln.models.opening import PRACTICE
+from sdkiln.planning.installs import InstallPlan
+from sdkiln.planning.recipe import AUTO, ExportOptions
+from sdkiln.planning.targets import backends
+from sdkiln.remote.machines import Machine, parse_machine
+from sdkiln.remote.orders import RemoteOrder
+from sdkiln.supervision.limits import Limits
+from sdkiln.work.selftest import SelftestPlan
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.host import Host
+
+
+def start_install(plan: InstallPlan, limits: Limits) -> Job:
+    return queue_job("install", f"Set up {plan.wanted.title}", limits, plan)
+
+
+def start_selftest(options: ExportOptions, limits: Limits, host: Host, report: Path | None = None) -> Job:
+    """Unlike an export, `auto` does not settle for the CPU where the device's own backend is missing."""
+    report = report and report_path(report)
+    if options.on:
+        order = RemoteOrder(parse_machine(options.on), "selftest", replace(options, out=report))
+        return start_remote("Selftest", limits, order)
+    host = with_device(host, options.device)
+    if options.target == AUTO:
+        options = replace(options, target=max(backends().values(), key=lambda each: each.preference(host)).name)
+    plan = cleared_plan(PRACTICE, replace(options, check=True, out=None), limits, host)
+    if obstacle := backends()[plan.target.backend].cannot_run(plan.target, plan.toolchain.seen_from(host)):
+        fix = f"{obstacle.fix} A selftest runs the engines, so it needs the machine that has the device."
+        raise KilnError(replace(obstacle, fix=fix.strip(), severity="error"))
+    return queue_job("selftest", f"Selftest of {plan.target}", limits, SelftestPlan(plan, report))
+
+
+def start_add_machine(machine: Machine, limits: Limits) -> Job:
+    settled = parse_machine(machine.address, machine.home, machine.python)
+    return start_remote("Set up SD Kiln", limits, RemoteOrder(settled, "add"))
+
+
+def start_remote_command(address: str, errand: Literal["install", "selftest"], target: str, limits: Limits) -> Job:
+    order = RemoteOrder(parse_machine(address), errand, ExportOptions(target))
+    return start_remote(f"Set up {target}" if errand == "install" else f"Selftest of {target}", limits, order)

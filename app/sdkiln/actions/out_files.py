@@ -1,0 +1,29 @@
+"""The files that --out may name. Each kind has its suffixes, so that a slip cannot put one in place of a model."""
+
+from pathlib import Path
+
+from sdkiln.exports.placement import require_writable
+from sdkiln_backends.protocol.findings import KilnError, failure
+
+
+def picture_path(out: Path) -> Path:
+    if out.is_dir():
+        raise _misnamed(out, "a PNG file", ".png", out / "picture.png")
+    return _ending_in(out, "a PNG file", (".png",))
+
+
+def report_path(out: Path) -> Path:
+    """A folder gets the file inside it."""
+    return _ending_in(out / "selftest.md" if out.is_dir() else out, "a text file", (".md", ".txt"))
+
+
+def _ending_in(out: Path, what: str, suffixes: tuple[str, ...]) -> Path:
+    if out.suffix.lower() not in suffixes:
+        raise _misnamed(out, what, " or ".join(suffixes), out.with_suffix(suffixes[0]))
+    require_writable(out.parent)
+    return out
+
+
+def _misnamed(out: Path, what: str, ending: str, example: Path) -> KilnError:
+    fix = f"Give a file name that ends in {ending}, such as {example}"
+    return failure("argument-invalid", "configuration", f"{out} is not the name of {what}", fix=fix)

@@ -1,0 +1,121 @@
+"""Starts the jobs that use a finished export."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.actions.jobs import queue_job, start_at_once, start_remote
+from sdkiln.actions.out_files import picture_path
+from sdkiln.environments.store import reference_launch
+from sdkiln.exports.placement import find_export
+from sdkiln.hardware.detect import detect_host
+from sdkiln.jobs.job import Job
+from sdkiln.planning.delivery import Delivery
+from sdkiln.planning.original import find_original, require_pytorch_beside
+from sdkiln.planning.plan import named_toolchain
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.planning.running import PictureOptions, Runnable, picture_settings, runnable_export
+from sdkiln.remote.machines import parse_machine
+from sdkiln.remote.orders import RemoteOrder
+from sdkiln.supervision.limits import Limits
+from sdkiln.work.bench import BenchPlan, without_pytorch
+from sdkiln.work.compare import ComparePlan
+from sdkiln.work.pictures import PicturePlan
+from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.steps import PictureSettings
+
+_FEWEST_TIMED_STEPS = 2  # the first step also warms up, so it is not timed
+
+
+def start_check(export: str | Path, limits: Limits, device: str | None = None, python: str | None = None) -> Job:
+    runnable = runnable_export(export, detect_host(device), named_toolchain(None, python))
+    return queue_job("check", f"Check {runnable.folder.name}", limits, runnable)
+
+
+def start_generate(
+    export: str | Path,
+    options: PictureOptions,
+    limits: Limits,
+    out: Path | None,
+    device: str | None = None,
+    python: str | None = None,
+) -> Job:
+    folder = find_export(export)
+    manifest = read_manifest(folder)
+    require_files(folder, manifest)
+    settings = picture_settings(options, manifest)
+    runnable = runnable_export(folder, detect_host(device), named_toolchain(None, python))
+    plan = PicturePlan(runnable, settings, picture_path(out) if out else None)
+    return queue_job("generate", f"Draw with {folder.name}", limits, plan)
+
+
+def start_remote_run(
+    export: str | Path, place: ExportOptions, limits: Limits, picture: PictureOptions | None = None
+) -> Job:
+    """Checks the export on the machine `place.on`, or draws `picture` with it there and saves that as `place.out`."""
+    folder, machine = find_export(export), parse_machine(place.on or "")
+    require_files(folder, manifest := read_manifest(folder))
+    if picture:
+        picture_settings(picture, manifest)
+        place = replace(place, out=place.out and picture_path(place.out))
+    order = RemoteOrder(machine, "generate" if picture else "check", place, export=folder, picture=picture)
+    return start_remote(f"Draw with {folder.name}" if picture else f"Check {folder.name}", limits, order)
+
+
+def start_compare(
+    export: str | Path, options: PictureOptions, limits: Limits, model: str | None = None, device: str | None = None
+) -> Job:
+    """`model` is where the export's model lies now, if it has moved."""
+    folder, manifest, settings = _to_time(export, options)
+    runnable = runnable_export(folder, host := detect_host(device))
+    location, _ = find_original(folder, manifest, model, "PyTorch")
+    plan = ComparePlan(runnable, settings, location, reference_launch(_on_its_card(host, runnable)))
+    return queue_job("compare", f"Compare {folder.name} with PyTorch", limits, plan)
+
+
+def start_bench(
+    export: str | Path,
+    options: PictureOptions,
+    limits: Limits,
+    place: ExportOptions,
+    model: str | None = None,
+    keep: bool = True,
+) -> Job:
+    """PyTorch is timed too where it can run on the engines' own device, and has the model."""
+    folder, manifest, settings = _to_time(export, options)
+    if place.on:
+        order = RemoteOrder(parse_machine(place.on), "bench", place, export=folder, picture=options, far_model=model)
+        return start_remote(f"Time {folder.name}", limits, order)
+    runnable = runnable_export(folder, host := detect_host(place.device), named_toolchain(None, place.python))
+    host, location, findings = _on_its_card(host, runnable), None, []
+    try:
+        require_pytorch_beside(manifest.unets[0].target, host)
+        location, _ = find_original(folder, manifest, model, "PyTorch")
+    except KilnError as error:
+        if model and error.finding.category in ("model-access", "bad-model-file"):
+            raise
+        findings.append(without_pytorch(error.finding))
+    plan = BenchPlan(runnable, settings, location, reference_launch(host), findings, keep)
+    return queue_job("bench", f"Time {folder.name}", limits, plan)
+
+
+def start_send(delivery: Delivery, limits: Limits) -> Job:
+    """For one that the user has agreed to."""
+    return start_at_once("send", f"Send {delivery.export.name} to ComfyUI", limits, delivery)
+
+
+def _to_time(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
+    folder = find_export(export)
+    require_files(folder, manifest := read_manifest(folder))
+    settings = picture_settings(options, manifest)
+    if settings.steps < _FEWEST_TIMED_STEPS:
+        if options.steps is None:  # the model's own number
+            return folder, manifest, replace(settings, steps=_FEWEST_TIMED_STEPS)
+        title, fix = "A speed cannot be measured in one step", f"Choose {_FEWEST_TIMED_STEPS} steps or more."
+        raise failure("argument-invalid", "configuration", title, fix=fix)
+    return folder, manifest, settings
+
+
+def _on_its_card(host: Host, runnable: Runnable) -> Host:
+    return replace(host, device=runnable.launch.variables.get("CUDA_VISIBLE_DEVICES", host.device))
