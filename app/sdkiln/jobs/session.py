@@ -2,29 +2,28 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from sdkiln.diagnosis.exits import explain_failure
 from sdkiln.hardware.gpu_load import GpuMonitor
 from sdkiln.jobs.history import read_history, remember
 from sdkiln.jobs.job import Job, Order
-from sdkiln.jobs.journal import BackgroundJournal, EventReader
+from sdkiln.jobs.journal import BackgroundJournal
 from sdkiln.jobs.recorder import Recorder
-from sdkiln.jobs.supervisor import CancelledError, Command, Oversight, Supervisor
+from sdkiln.jobs.supervisor import CancelledError, Oversight, Supervisor
 from sdkiln.jobs.view import Step
+from sdkiln.jobs.worker_call import WorkerCall
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.records import Json, Record, from_json, write_record
-from sdkiln_backends.protocol.sharing import when_free
-from sdkiln_backends.protocol.steps import STEP_LOG_VARIABLE, Request
+from sdkiln_backends.protocol.records import Json, Record, from_json
+from sdkiln_backends.protocol.steps import Request
 
 
 class Session:
     def __init__(self, job: Job, order: Order, environment: Mapping[str, str]) -> None:
-        self.job, self.environment = job, environment
+        self.job, self.environment, self.limits = job, environment, order.limits
         self._journal = BackgroundJournal(job.journal)
         self._history, self._gpus = read_history(), GpuMonitor(environment)
         self.latest_peaks = 0, 0  # of the step that was last done: its memory, and its rise in device memory
@@ -82,45 +81,11 @@ class Session:
         writes_to: Path | None = None,
     ) -> Record:
         """Runs the request in a worker, in `folder`. Raises KilnError with the first cause of a failure."""
-        request_file, events_file = self.job.folder / "request.json", self.job.folder / "events.jsonl"
-        launch = launch or Launch()
-        command = Command(
-            words=launch.command(request_file, events_file),
-            folder=folder or self.job.folder,
-            environment=launch.environment(self.environment, request.online)
-            | {STEP_LOG_VARIABLE: str(self.job.log(step.id))},
-            volumes=[self.job.folder, *filter(None, (folder, writes_to))],
-        )
+        call = WorkerCall(self.job, step, request, launch or Launch())
         with self.step(step, folder) as supervisor:
-            when_free(events_file.unlink, missing_ok=True)
-            events = _WorkerEvents(events_file, self.note)
-            try:
-                write_record(request_file, {"action": request.action, "request": request})
-                ending = supervisor.run(command, events.progress)
-            finally:
-                when_free(request_file.unlink, missing_ok=True)
-                when_free(events_file.unlink, missing_ok=True)
+            with call.opened(self.note) as events:
+                ending = supervisor.run(call.command(self.environment, folder, writes_to), events.progress)
             if events.errors or not events.answers:
                 reported = next(iter(events.errors), None)
                 raise KilnError(explain_failure(reported, ending, step.title, self.job.log(step.id)))
             return from_json(answer, events.answers[0])
-
-
-class _WorkerEvents:
-    def __init__(self, path: Path, note: Callable[[Finding], None]) -> None:
-        self._reader, self._note = EventReader(path), note
-        self.answers: list[Any] = []
-        self.errors: list[Finding] = []
-
-    def progress(self, _: Sequence[object]) -> tuple[float, str] | None:
-        latest = None
-        for event in self._reader.new_events():
-            if event["type"] == "progress":
-                latest = event["fraction"], event["label"]
-            elif event["type"] == "result":
-                self.answers.append(event["result"])
-            elif (finding := from_json(Finding, event["finding"])).severity == "error":
-                self.errors.append(finding)
-            else:
-                self._note(finding)
-        return latest

@@ -21,8 +21,10 @@ class Assembly:
         self._files: dict[str, manifest.FileRecord] = {}
         self._components: list[manifest.Component] = []
 
-    def add(self, wanted: Wanted, engine: steps.Engine, graph_hash: str) -> None:
+    def add(self, wanted: Wanted, graph_hash: str) -> None:
+        """Its tasks must have been made."""
         network, maker, tasks = wanted.network, self._maker, self._tasks
+        engine = maker.make(tasks.engine(wanted))
         files, (inputs, outputs) = maker.files(tasks.engine(wanted)), interface_of(network)
         folders, evidence_name = tasks.backend.folders(network, self._plan.recipe.sizes), None
         for folder, (name, record) in itertools.product(folders, engine.files.items()):

@@ -1,11 +1,12 @@
 """The export job: from a model to a checked folder."""
 
+import contextlib
 import hashlib
 from dataclasses import replace
 from pathlib import Path
 
 from sdkiln.environments.store import usable
-from sdkiln.exports.cache import cache_key
+from sdkiln.exports.cache import Cache, cache_key
 from sdkiln.exports.cache_limit import using_cache
 from sdkiln.exports.checks import store_check, stored_check
 from sdkiln.exports.placement import existing_export, publish
@@ -20,7 +21,7 @@ from sdkiln.planning.plan import replanned
 from sdkiln.planning.precision import choose_precision, likely_precision, may_raise_precision, raised_to_fp32
 from sdkiln.planning.recipe import ExportPlan
 from sdkiln.planning.running import CannotRunError, runnable_export
-from sdkiln.planning.tasks import Tasks, Wanted, download_step
+from sdkiln.planning.tasks import Task, Tasks, Wanted, download_step
 from sdkiln.system.processes import command_line
 from sdkiln.work.assembly import Assembly
 from sdkiln.work.ladder import climbed, rung_findings
@@ -31,7 +32,7 @@ from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.records import Json, from_json
-from sdkiln_backends.protocol.steps import Downloaded
+from sdkiln_backends.protocol.steps import Downloaded, WeightHashes
 
 
 def export_job(session: Session, work: Json) -> Result:
@@ -61,8 +62,13 @@ class Export:
         self._round = 1  # one more each time that a component is rebuilt in fp32
 
     def run(self, staging: Path) -> Result:
+        with contextlib.closing(self._maker.lookahead):
+            return self._run(staging)
+
+    def _run(self, staging: Path) -> Result:
         hashing = self._tasks.hashing()
         self._announce(hashing.step)
+        self._trace_ahead(hashing)
         self._tasks.weight_hashes = self._maker.make(hashing).parts
         self._note_other_weights()
         identity = self._identity()
@@ -73,9 +79,11 @@ class Export:
         while True:
             self._announce()
             self._maker.reuse_cached(self._tasks.all_for(self._wanted))
+            for index in self._build_ahead():
+                self._build(index)
             assembly = Assembly(self._maker)
-            for index in range(len(self._wanted)):
-                self._build(index, assembly)
+            for wanted in self._wanted:
+                assembly.add(wanted, self._maker.graph_hash(wanted, self._wanted))
             assembly.write(self._session, self._last_steps()[0], staging, identity)
             check = self._check(staging, self._plan.destination.folder)
             if not self._raise_precision(check):
@@ -88,18 +96,41 @@ class Export:
             return Result(export, keep_check(export, self._check(export, export)))
         return Result(export, stored_check(export))
 
-    def _build(self, index: int, assembly: Assembly) -> None:
+    def _trace_ahead(self, hashing: Task[WeightHashes]) -> None:
+        """The graphs need no weights, so they can be traced while those are read."""
+        if self._tasks.backend.takes_graph:
+            tracing, cache = self._tasks.graphs(self._wanted), Cache()
+            uncached = not (cache.get(hashing.key, hashing.answer) or cache.get(tracing.key, tracing.answer))
+            if uncached and self._maker.lookahead.has_room(hashing.step, [tracing.step]):
+                self._maker.lookahead.begin([tracing])
+
+    def _build_ahead(self) -> list[int]:
+        """Starts the small parts beside the UNet, if there is room. Gives the order in which to see to them all."""
+        engines = [self._maker.engine_task(wanted, self._wanted) for wanted in self._wanted]
+        order, roles = list(range(len(engines))), [wanted.network.role for wanted in self._wanted]
+        due = [index for index in order if self._maker.is_due(engines[index])]
+        unets, small = (
+            [index for index in due if roles[index] == "unet"],
+            [engines[i] for i in due if roles[i] != "unet"],
+        )
+        if unets and self._maker.lookahead.has_room(engines[unets[0]].step, [task.step for task in small]):
+            self._maker.lookahead.begin(small)
+            order.sort(key=lambda index: index not in unets)
+            self._session.plan([*(engines[index].step for index in order), *self._last_steps()])
+        return order
+
+    def _build(self, index: int) -> None:
         while True:
             wanted = self._wanted[index]
             try:
-                built = self._maker.build(wanted, self._wanted)
+                self._maker.make(self._maker.engine_task(wanted, self._wanted))
             except KilnError as error:
                 self._wanted[index] = climbed(self._tasks, wanted, error)
                 next_try = self._wanted[index].rungs[-1].note
                 self._session.note(replace(error.finding, fix=next_try, severity="warning"))
                 self._announce()
             else:
-                return assembly.add(wanted, *built)
+                return
 
     def _note_rungs(self, export: Path) -> None:
         for finding in rung_findings(read_manifest(export)):

@@ -1,0 +1,81 @@
+"""Small parts are built beside the UNet, and nothing is lost when that goes wrong."""
+
+import contextlib
+import os
+import shutil
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from sdkiln.hardware.detect import detect_host
+from sdkiln.jobs.follow import replay
+from sdkiln.jobs.job import create_job
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.planning.plan import plan_export
+from sdkiln.planning.recipe import ExportOptions
+from sdkiln.supervision.limits import Limits
+from sdkiln.work import lookahead
+from sdkiln.work.export import export_job
+from sdkiln_backends.protocol.manifest import read_manifest
+
+OPTIONS = ExportOptions("cpu", check=False)
+IN_TURN, UNET_FIRST = ["text_encoder", "unet", "vae_decoder"], ["unet", "text_encoder", "vae_decoder"]
+
+
+@pytest.fixture
+def export(app, demo, bare_app, monkeypatch):
+    """In this process, with the practice model taken for a large one. It also gives the lane that ran each step."""
+    monkeypatch.setenv("SDKILN_HOME", str(bare_app.home))
+    monkeypatch.setattr(lookahead, "WORTHWHILE_MODEL_BYTES", 0)
+    monkeypatch.setattr(lookahead, "_LEAST_PATIENCE", 120)
+    command = WorkerCall.command
+
+    def run(limits=None, instead=None, traced=True):
+        lanes = []
+
+        def noted(call, *arguments):
+            lanes.append((call.step.id.split("-")[call.step.id.startswith("build")], bool(call.lane)))
+            made = command(call, *arguments)
+            return replace(made, words=[sys.executable, "-c", instead]) if instead and call.lane else made
+
+        monkeypatch.setattr(WorkerCall, "command", noted)
+        for graphs in app.home.glob("cache/graph-*") if traced else ():
+            shutil.copytree(graphs, bare_app.home / "cache" / graphs.name)
+        host = detect_host()
+        plan, _ = plan_export("practice", OPTIONS, replace(host, computer=replace(host.computer, cores=2)))
+        job = create_job("export", "", limits or Limits(), plan)
+        with contextlib.closing(Session(job, job.order(), os.environ)) as session:
+            folder = export_job(session, job.order().work).export
+        built = {name: record for name, record in read_manifest(demo.export).files.items() if ".npz" not in name}
+        assert read_manifest(folder).files == built
+        assert {step.state for step in replay(job).steps.values()} <= {"done", "reused"}
+        return [name for name, aside in lanes if aside], [name for name, aside in lanes if not aside]
+
+    return run
+
+
+def test_the_graphs_and_the_small_parts_are_made_beside_the_long_steps(export):
+    assert export(traced=False) == (["trace", "text_encoder", "vae_decoder"], ["hash", "unet", "gather"])
+
+
+def test_a_part_that_fails_there_is_built_again_in_its_turn(export):
+    assert export(instead="raise SystemExit(1)") == (["text_encoder", "vae_decoder"], ["hash", *UNET_FIRST, "gather"])
+
+
+def test_so_is_one_that_hangs(export, monkeypatch):
+    monkeypatch.setattr(lookahead, "_LEAST_PATIENCE", 0)
+    assert export(instead="import time; time.sleep(900)") == (["text_encoder"], ["hash", *UNET_FIRST, "gather"])
+
+
+def test_nothing_runs_beside_under_a_memory_limit(export):
+    assert export(Limits(memory_bytes=8 << 30)) == ([], ["hash", *IN_TURN, "gather"])
+
+
+def test_nor_when_memory_is_short(export, monkeypatch):
+    monkeypatch.setattr(
+        lookahead, "MemoryGauge", lambda: SimpleNamespace(read=lambda: SimpleNamespace(available=1 << 20))
+    )
+    assert export() == ([], ["hash", *IN_TURN, "gather"])
