@@ -21,7 +21,8 @@ from sdkiln.gui.application import open_window
 from sdkiln.gui.export.size_tiles import CustomSize
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.jobs.listing import list_jobs
-from sdkiln.support.making import make_bundle, save_bundle
+from sdkiln.support.making import make_bundle
+from sdkiln.support.saving import save_bundle
 from sdkiln.system.processes import command_line
 from sdkiln.system.settings import Appearance
 from sdkiln_resources import PRACTICE_MODEL

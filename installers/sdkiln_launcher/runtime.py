@@ -138,11 +138,12 @@ class Runtime:
         self._uv = uv = PinnedEnvironment(program, self.folder, detail)
         pins = (self.package / "pins.txt").read_text("utf-8").splitlines()
         step("Step 1 of 4: preparing Python")
-        if not self._is_whole():
+        if self._is_whole():
+            self._stamp.write_bytes(b"")  # it is now of no release, but an update that fails can go on from here
+        else:
             if not (self.folder / "downloads").exists():
                 require_room(self.folder, _MORE_ROOM)
             uv.create()
-        self._stamp.unlink(missing_ok=True)
         step("Step 2 of 4: downloading PyTorch, TensorRT and the other packages")
         uv.install_pins(pins)
         step("Step 3 of 4: installing SD Kiln")

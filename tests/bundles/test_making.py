@@ -13,7 +13,8 @@ from sdkiln.jobs.view import Result
 from sdkiln.support import collectors
 from sdkiln.support.crashes import crash_to_offer, watch_window
 from sdkiln.support.excerpts import thinned_events
-from sdkiln.support.making import make_bundle, save_bundle, zipped
+from sdkiln.support.making import make_bundle
+from sdkiln.support.saving import save_bundle, zipped
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from tests.bundles.jobs import GPU_FULL, written_job
 

@@ -90,6 +90,12 @@ def test_an_update_and_a_repair_wait_for_a_running_job(package):
     assert package("jobs") == (0, ["2", "jobs"], True)
 
 
+def test_an_update_that_fails_keeps_the_packages(package):
+    package.release("1")()
+    assert package.release("2", published=False)()[0] == 2
+    assert [package()[0], len(list(Runtime(package.folder).environment.rglob("torch.py")))] == [2, 1]
+
+
 def test_a_repair_mends_a_lost_file_and_one_that_fails_loses_nothing(package):
     package.release("1")()
     next(Runtime(package.folder).environment.rglob("torch.py")).unlink()

@@ -62,7 +62,8 @@ def _explanation(arguments: Namespace) -> Answer:
 
 def bundle(arguments: Namespace) -> Answer:
     from sdkiln.jobs.listing import find_job
-    from sdkiln.support.making import latest_job, make_bundle, save_bundle
+    from sdkiln.support.making import latest_job, make_bundle
+    from sdkiln.support.saving import save_bundle
 
     made = make_bundle(find_job(arguments.job) if arguments.job else latest_job())
     index, sizes = made.index, {name: len(text.encode()) for name, text in made.files.items()}

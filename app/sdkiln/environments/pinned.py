@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Mapping
 
 PYTHONS = ((3, 11), (3, 14))
 NO_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)
@@ -21,18 +21,24 @@ class InstallError(Exception):
     """Holds the last lines of the program that failed."""
 
 
-def pip_settings() -> "dict[str, str]":
+def pip_settings(variables: "Mapping[str, str]") -> "dict[str, str]":
     """A mirror or a folder of wheels is usually set for pip, whose files uv does not read."""
     files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"]
-    files += [Path(os.environ[name], "pip/pip.ini") for name in ("PROGRAMDATA", "APPDATA") if name in os.environ]
+    files += [Path(variables[name], "pip/pip.ini") for name in ("PROGRAMDATA", "APPDATA") if name in variables]
     config = configparser.RawConfigParser()
     with contextlib.suppress(configparser.Error, UnicodeError):
         config.read(files)
     settings = dict(config["global"]) if config.has_section("global") else {}
     from_variables = {
-        name: os.environ.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
+        name: variables.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
     }
     return {**settings, **{name: value for name, value in from_variables.items() if value}}
+
+
+def uv_defaults(variables: "Mapping[str, str]") -> "dict[str, str]":
+    """A mirror that is set for pip holds for uv too, and a company's certificates are in the system's store."""
+    mirror = None if variables.get("UV_INDEX_URL") else pip_settings(variables).get("index-url")
+    return {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100", **({"UV_DEFAULT_INDEX": mirror} if mirror else {})}
 
 
 class PinnedEnvironment:
@@ -76,7 +82,8 @@ class PinnedEnvironment:
 
     def _try_cpu_build(self, pin: str) -> None:
         """On Linux the usual torch brings gigabytes of CUDA that a build never uses, so it is the last choice."""
-        at_hand = [word for link in pip_settings().get("find-links", "").split() for word in ("--find-links", link)]
+        links = pip_settings(os.environ).get("find-links", "").split()
+        at_hand = [word for link in links for word in ("--find-links", link)]
         for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:
             with contextlib.suppress(InstallError):
                 self._install("--no-deps", *source, pin)
@@ -86,9 +93,7 @@ class PinnedEnvironment:
         self._run(self._uv, "pip", "install", "--python", str(self._folder / "venv"), *words)
 
     def _run(self, program: Path, *words: str) -> None:
-        mirror = None if os.environ.get("UV_INDEX_URL") else pip_settings().get("index-url")
-        variables = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100", "UV_CACHE_DIR": str(self._folder / "downloads")}
-        variables.update({"UV_DEFAULT_INDEX": mirror} if mirror else {})
+        variables = {**uv_defaults(os.environ), "UV_CACHE_DIR": str(self._folder / "downloads")}
         variables.update(os.environ, UV_PYTHON_INSTALL_DIR=str(self._folder / "python"), NO_COLOR="1")
         variables.update(ORT_DISABLE_TELEMETRY="1", PYTHONPATH="")
         lines = []

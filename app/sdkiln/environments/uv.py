@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sdkiln.environments.pinned import uv_defaults
 from sdkiln.environments.sets import VersionSet
 from sdkiln.system.processes import venv_python
 from sdkiln_backends.protocol.findings import DISK_ADVICE, Category, Finding
@@ -56,14 +57,6 @@ def uv_commands(wanted: VersionSet, folder: Path) -> list[list[str]]:
         return [[*install, "--python", sys.executable, "--target", str(files), "--", *wanted.packages]]
     create = [uv, "venv", "--no-project", "--python", wanted.python or sys.executable, str(files)]
     return [create, [*install, "--python", str(venv_python(files)), "--", *wanted.packages]]
-
-
-def uv_defaults(base: Mapping[str, str]) -> dict[str, str]:
-    """A mirror that is set for pip holds for uv too, and a company's certificates are in the system's store."""
-    defaults = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100"}
-    if base.get("PIP_INDEX_URL") and not base.get("UV_INDEX_URL"):
-        defaults["UV_DEFAULT_INDEX"] = base["PIP_INDEX_URL"]
-    return defaults
 
 
 def uv_environment(base: Mapping[str, str], folder: Path) -> dict[str, str]:

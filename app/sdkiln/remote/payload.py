@@ -16,7 +16,6 @@ from packaging.requirements import Requirement
 
 from sdkiln import __version__
 from sdkiln.environments import pinned
-from sdkiln.environments.uv import uv_defaults
 from sdkiln.system.processes import apart
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.packages import package_name
@@ -66,7 +65,7 @@ def uv_program(machine: str, environment: dict[str, str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         command = [find_uv_bin(), "pip", "install", "--no-cache", "--python", sys.executable, "--target", folder]
         command += [f"--python-platform={machine}-manylinux_2_28", f"uv=={importlib.metadata.version('uv')}"]
-        variables = uv_defaults(environment) | environment
+        variables = pinned.uv_defaults(environment) | environment
         run = subprocess.run(command, env=variables, capture_output=True, check=False, **apart())
         for program in Path(folder).glob("*/uv"):
             if program.is_file():

@@ -1,15 +1,12 @@
 """Makes a bundle in memory, so that it can be looked at before it is saved."""
 
 import contextlib
-import io
 import itertools
 import json
 import os
 import re
 import time
-import zipfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from sdkiln import __version__
@@ -27,9 +24,8 @@ from sdkiln.support.report import report_html
 from sdkiln.support.summary import flattened, ticket_text
 from sdkiln.support.verdict import judge_job
 from sdkiln.system.deadline import in_background
-from sdkiln_backends.protocol.findings import Finding, explain_exception, failure, most_important_first
+from sdkiln_backends.protocol.findings import Finding, explain_exception, most_important_first
 from sdkiln_backends.protocol.records import Json, from_json, parse_json, to_json
-from sdkiln_backends.protocol.sharing import when_free
 
 GATHERING_SECONDS = 5.5
 _NO_JOB = Finding("no-job", "unknown", "No job's verdict is in this bundle", severity="info")
@@ -86,35 +82,6 @@ def make_bundle(job: Job | None, seconds: float = GATHERING_SECONDS) -> Bundle:
     draft = Bundle(index, masked)
     pages = {contents.SUMMARY: ticket_text(draft), contents.REPORT: report_html(draft)}
     return Bundle(index, {**pages, contents.INDEX: _as_text(contents.INDEX, to_json(index)), **masked})
-
-
-def zipped(bundle: Bundle) -> bytes:
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in bundle.files.items():
-            member = zipfile.ZipInfo(name, time.localtime()[:6])
-            member.external_attr = 0o644 << 16
-            archive.writestr(member, text, zipfile.ZIP_DEFLATED)
-    return data.getvalue()
-
-
-def usual_name(bundle: Bundle) -> str:
-    return f"sdkiln-bundle-{bundle.index.job or time.strftime('%y%m%d-%H%M%S')}.zip"
-
-
-def save_bundle(bundle: Bundle, out: Path) -> Path:
-    """Only ever as a .zip, so that a slip cannot put it in place of a model."""
-    out = out / usual_name(bundle) if out.is_dir() else out
-    if out.suffix.lower() != ".zip":
-        fix = f"Give a file name that ends in .zip, such as {out.name}.zip"
-        raise failure("argument-invalid", "configuration", f"{out} is not the name of a zip file", fix=fix)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{os.getpid()}.partial")
-    try:
-        partial.write_bytes(zipped(bundle))
-        when_free(partial.replace, out)
-    finally:
-        partial.unlink(missing_ok=True)
-    return out
 
 
 def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tuple[Files, Json]:
