@@ -8,6 +8,7 @@ import pytest
 
 from tests.doubles.nvml import GIB, Card, User, a100, driver_variables, rtx_4090
 from tests.doubles.system_files import container, instance, nvidia_card
+from tests.support.confinement import on_linux
 
 
 def targets(reply):
@@ -174,6 +175,7 @@ def test_wsl2(machine):
     assert reply.json["computer"]["wsl2"]
 
 
+@on_linux
 def test_a_system_file_that_never_answers(machine, tmp_path):
     app = machine(instance("inf2.8xlarge"))
     (tmp_path / "root/proc/devices").unlink()
