@@ -38,6 +38,7 @@ class PlanReport:
 
     title: str
     recipe: Recipe
+    target: str  # as in the recipe; `plan --json` has it at the top
     environment: str
     export: Path
     steps: list[CostedStep]  # those still to be done
@@ -74,6 +75,7 @@ def preflight(
     report = PlanReport(
         title=plan.title,
         recipe=plan.recipe,
+        target=plan.recipe.target,
         environment=plan.toolchain.name,
         export=plan.destination.folder,
         steps=expected.steps,
