@@ -118,7 +118,7 @@ def test_a_preview_shows_everything_and_saves_nothing(bare_app, tmp_path):
 
 @pytest.mark.slow
 def test_a_real_pictures_prompt_and_export_are_masked(app, demo, tmp_path):
-    prompt = "a zorblat beside " + " ".join(f"quince{letter}," for letter in "abcdefghijklmnopqrstuvwxyz")
+    prompt = "a zorblat beside " + " ".join(f"quince{letter}," for letter in "abcdefghijklmnopqrstuvwxyz" * 3)
     drawn = app("generate", demo.export, "--prompt", prompt, "--steps", 2, "--out", tmp_path / "a.png").ok()
     opened, files = bundled(app, tmp_path, drawn.json["job"])
     assert opened.codes[0] == "job-finished"
