@@ -114,10 +114,11 @@ def test_an_unwritable_folder(bare_app):
 
 
 @needs_real_layouts
-def test_the_cpu_targets_memory_follows_the_models_own_attention(machine, full_size):
+def test_the_cpu_targets_memory_follows_the_model_and_its_largest_size(machine, full_size):
     app = machine(memory(16))
     assert app("plan", "practice", "--size", "768x768").ok().json["estimate"]["memory_bytes"] < 6 * GIB
-    assert app("plan", full_size("sd15"), "--size", "1024x1024").codes[0] == "memory-short"
+    assert "memory-short" not in app("plan", full_size("sd15"), "--size", "1024x1024").ok().codes
+    assert app("plan", full_size("sd15"), "--size", "512x768,2048x2048").codes[0] == "memory-short"
     measured = 4.63 * GIB
     assert app("plan", full_size("sd15"), "--size", "256x384").json["estimate"]["memory_bytes"] == pytest.approx(
         measured, rel=0.1
