@@ -109,10 +109,8 @@ class Export:
         engines = [self._maker.engine_task(wanted, self._wanted) for wanted in self._wanted]
         order, roles = list(range(len(engines))), [wanted.network.role for wanted in self._wanted]
         due = [index for index in order if self._maker.is_due(engines[index])]
-        unets, small = (
-            [index for index in due if roles[index] == "unet"],
-            [engines[i] for i in due if roles[i] != "unet"],
-        )
+        unets = [index for index in due if roles[index] == "unet"]
+        small = [engines[index] for index in due if index not in unets]
         if unets and self._maker.lookahead.has_room(engines[unets[0]].step, [task.step for task in small]):
             self._maker.lookahead.begin(small)
             order.sort(key=lambda index: index not in unets)
