@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from sdkiln.system.qt import window_problem
-from tests.support.app import App, wait_until
+from tests.support.app import App, kill_all, wait_until
 from tests.support.checkpoints import tiny_pipeline
 
 # Only the hardware tests see a real GPU, and no test sees the real Hugging Face unless it asks to.
@@ -55,8 +55,7 @@ def bare_app(tmp_path):
     try:
         wait_until(lambda: not app.processes(), 30)
     finally:
-        for process in app.processes():
-            process.kill()
+        kill_all(app.processes())
 
 
 @pytest.fixture(scope="session")

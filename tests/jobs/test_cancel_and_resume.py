@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.app import wait_until
+from tests.support.app import kill_all, wait_until
 from tests.support.confinement import on_linux, small_disk
 from tests.support.drills import command
 
@@ -67,8 +67,7 @@ def test_workers_die_with_their_supervisor(bare_app, family, victim, state):
 
     before = samples()  # without its keeper, the supervisor knows only the processes that it has sampled
     wait_until(lambda: samples() > before + 1)
-    for process in bare_app.processes(victim):
-        process.kill()
+    kill_all(bare_app.processes(victim))
     assert bare_app.finish(terminal).json["state"] == state
     wait_until(lambda: not bare_app.processes("drills.py"), 30)
     assert bare_app("cancel", job).json["state"] == state.replace("interrupted", "cancelled")
@@ -104,8 +103,7 @@ def test_the_queue_survives_a_restart(app, new_model, tmp_path):
     models = [new_model(), new_model(), new_model()]
     terminal = app.start("export", *models, *SIZE, "--no-check", "--out", tmp_path / "out")
     worker_of(app, started_job(terminal), "build").suspend()
-    for process in [terminal, *app.processes("work.runner"), *app.processes("worker.py")]:
-        process.kill()
+    kill_all([terminal, *app.processes("work.runner"), *app.processes("worker.py")])
     terminal.communicate()
     listed = app("jobs").ok()
     last, second, first = listed.json["jobs"][:3]

@@ -12,7 +12,7 @@ import pytest
 
 from sdkiln.jobs.view import JobView
 from tests.doubles.gpu import Settings
-from tests.support.app import App, manifest_of, wait_until
+from tests.support.app import App, kill_all, manifest_of, wait_until
 from tests.support.checkpoints import UNET_FILE, altered_practice_model
 from tests.support.pictures import subject_colour
 from tests.support.sshd import NAME, Server, free_port, make_key
@@ -150,8 +150,7 @@ def test_tensorrt_engines_come_back_after_this_side_was_killed(server, near, mod
     process = near.start("export", model, *ON, *options)
     job = wait_until(lambda: [each for each in near("jobs").json["jobs"] if each["state"] == "running"])[0]["id"]
     wait_until(lambda: "far_job" in (near.home / "jobs" / job / "job.json").read_text())
-    for each in near.processes():
-        each.kill()
+    kill_all(near.processes())
     process.communicate()
     # The record came first, so the set-up can be made again although no export has come.
     assert near("env", "recreate", job).ok().json["environment"] == "base"
@@ -171,8 +170,7 @@ def test_cancel_reaches_the_far_side(server, near, orphaned):
     process = near.start("demo", *ON, "--size", "256x384")
     wait_until(server.app.workers, 300)
     job, far_job = (app("jobs").json["jobs"][0]["id"] for app in (near, server.app))
-    for each in near.processes() if orphaned else []:
-        each.kill()
+    kill_all(near.processes() if orphaned else [])
     wait_until(lambda: not orphaned or not near.processes())
     assert near("cancel", job).json["state"] == "cancelled"
     process.communicate()

@@ -1,16 +1,14 @@
 """Kills and full disks at seeded random moments. Nothing is left half written, and the resumed job passes its check."""
 
-import contextlib
 import hashlib
 import random
 import shutil
 import time
 
-import psutil
 import pytest
 
 from sdkiln_backends.protocol.manifest import read_manifest
-from tests.support.app import App, wait_until
+from tests.support.app import App, kill_all, wait_until
 from tests.support.confinement import on_linux, small_disk
 
 pytestmark = [pytest.mark.slow, on_linux]
@@ -63,9 +61,7 @@ def test_a_kill_at_a_random_moment(built, tmp_path, seed):
     wait_until(lambda: any(name.startswith((step, "gather")) for name in app.steps_begun(job)))
     time.sleep(chance.uniform(0, {"gather": 0.3, "build": 1}.get(step, 2.5)))
     workers = wait_until(app.workers) if seed % 3 != 1 else []
-    for process in workers + (app.processes("work.runner") if seed % 3 else []):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    kill_all(workers + (app.processes("work.runner") if seed % 3 else []))
     assert "Traceback" not in app.finish(terminal).stderr
     wait_until(lambda: not app.processes())
     assert_only_whole_exports(out)

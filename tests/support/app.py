@@ -124,6 +124,13 @@ class App:
         return [process for process in self.processes("worker.py") if process not in self.processes("keeper")]
 
 
+def kill_all(processes):
+    """One may end by itself when another is killed, as a worker does with its runner."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def wait_until(condition, seconds=120):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
