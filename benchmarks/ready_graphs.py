@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
+from sdkiln.build.tasks import EnginePlan, input_ranges
 from sdkiln.models.opening import find_model
-from sdkiln.planning.sizes import parse_size
-from sdkiln.planning.tasks import Wanted, input_ranges
-from sdkiln_backends.graph.binding import BoundGraph
-from sdkiln_backends.graph.trace import graph_of
+from sdkiln.models.sizes import parse_size
+from sdkiln_backends.onnx.binding import BoundGraph
+from sdkiln_backends.onnx.trace import graph_of
 from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.steps import Build
 
@@ -16,7 +16,7 @@ def main(file: str, size: str, out: str) -> None:
     model = find_model(file)[1]
     for network in model.networks([parse_size(size)]):
         (folder := Path(out, network.role)).mkdir(parents=True)
-        blueprint = Wanted(network, "fp32" if network.role == "vae_decoder" else "fp16").blueprint
+        blueprint = EnginePlan(network, "fp32" if network.role == "vae_decoder" else "fp16").blueprint
         (path := folder / blueprint.file_name).write_bytes(graph_of(blueprint).SerializeToString())
         graph = BoundGraph(Build("", Target("", ""), network.title, path, model.parts[network.role].weights))
         graph.fix_axes(input_ranges(network))

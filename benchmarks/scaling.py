@@ -21,25 +21,25 @@ from typing import Any
 import psutil
 
 from sdkiln.actions.machines import start_install
-from sdkiln.diagnosis.explain import explain_log
-from sdkiln.diagnosis.logtext import decoded_chunks
+from sdkiln.environments.install_plan import InstallPlan
 from sdkiln.environments.sets import version_sets
 from sdkiln.environments.toolchain import BASE
+from sdkiln.exports.catalogue import Catalogue
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.journal import Journal
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.jobs.log_text import LogReader, LogSearch
 from sdkiln.jobs.queue import runner_lock
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Verdict
 from sdkiln.jobs.view import Step
-from sdkiln.library.catalogue import Catalogue
-from sdkiln.planning.installs import InstallPlan
-from sdkiln.supervision.limits import Limits
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Verdict
+from sdkiln.runner import serve_queue
+from sdkiln.support.diagnosis.explain import explain_log
+from sdkiln.support.diagnosis.logtext import decoded_chunks
 from sdkiln.system.locks import holding
 from sdkiln.system.paths import home
-from sdkiln.work.runner import serve_queue
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.units import MIB
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from sdkiln.planning.targets import backend_path
+from sdkiln.environments.targets import backend_path
+from sdkiln_backends.pipelines.engines import Engines
+from sdkiln_backends.pipelines.generate import draw
 from sdkiln_backends.protocol.backend import Arrays, Runtime
 from sdkiln_backends.protocol.events import Reporter
 from sdkiln_backends.protocol.manifest import Component, read_manifest
 from sdkiln_backends.protocol.samplers import SAMPLERS
 from sdkiln_backends.protocol.steps import PictureSettings
-from sdkiln_backends.txt2img.engines import Engines
-from sdkiln_backends.txt2img.generate import draw
 
 _STEPS = 50
 

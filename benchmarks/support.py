@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from sdkiln.diagnosis.rules import all_rules
+from sdkiln.support.diagnosis.rules import all_rules
 from sdkiln.system.processes import app_command
 
 CAUSE = "RuntimeError: CUDA error: out of memory"

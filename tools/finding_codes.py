@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from sdkiln.diagnosis.rules import all_rules
+from sdkiln.support.diagnosis.rules import all_rules
 from sdkiln_backends.protocol.findings import Category
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -21,8 +21,8 @@ from sdkiln.gui.application import open_window
 from sdkiln.gui.export.size_tiles import CustomSize
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.jobs.listing import list_jobs
-from sdkiln.support.making import make_bundle
-from sdkiln.support.saving import save_bundle
+from sdkiln.support.bundles.making import make_bundle
+from sdkiln.support.bundles.saving import save_bundle
 from sdkiln.system.processes import command_line
 from sdkiln.system.settings import Appearance
 from sdkiln_resources import PRACTICE_MODEL
@@ -125,7 +125,7 @@ class Tour:
             self.shot(f"use-{use}")
         page.sizes.choose(page.sizes.chosen[:1])
         page.coverage.unfold(False)
-        self.dialog("send-refused", lambda: self.window.library.chores.send(view.export))
+        self.dialog("send-refused", lambda: self.window.library.export_actions.send(view.export))
 
     def export_page(self) -> None:
         page, models = self.window.export, self._home / "ComfyUI" / "models" / "checkpoints"
@@ -185,7 +185,7 @@ class Tour:
         for index, name in ((1, "library-check"), (2, "library-speed"), (3, "library-usage")):
             library.view.tabs.setCurrentIndex(index)
             self.shot(name)
-        self.dialog("delete", lambda: library.chores.delete(original))
+        self.dialog("delete", lambda: library.export_actions.delete(original))
         library.show_grid()
         wait_for(lambda: len(library.grid.items) == 3)
         self.shot("library")

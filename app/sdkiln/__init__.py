@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sdkiln_backends.protocol.findings import KilnError
 
 if TYPE_CHECKING:
-    from sdkiln_backends.txt2img.pipeline import Pipeline
+    from sdkiln_backends.pipelines.pipeline import Pipeline
 
 __all__ = ["KilnError", "__version__", "load"]
 __version__ = "0.1.0"
@@ -14,11 +14,11 @@ __version__ = "0.1.0"
 
 def load(export: str | os.PathLike[str]) -> "Pipeline":
     """An export as a callable with diffusers' argument names. Raises KilnError if it cannot run here."""
-    from sdkiln.planning.running import runnable_export
+    from sdkiln.exports.running import runnable_export
 
     runnable = runnable_export(export)
 
-    from sdkiln_backends.txt2img.pipeline import open_pipeline
+    from sdkiln_backends.pipelines.pipeline import open_pipeline
 
     launch = runnable.launch
     worker = None if launch.is_apps_own else (launch.command, launch.environment(os.environ))

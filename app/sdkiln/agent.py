@@ -14,24 +14,24 @@ from sdkiln.actions.exporting import cleared_plan, queue_export
 from sdkiln.actions.jobs import resume_job
 from sdkiln.actions.machines import start_install, start_selftest
 from sdkiln.actions.using import start_bench, start_check, start_generate
+from sdkiln.build.preflight import preflight
+from sdkiln.build.recipe import ExportOptions, ExportPlan
+from sdkiln.build.survey import survey
+from sdkiln.environments.install_plan import plan_install
 from sdkiln.exports.benchmarks import as_built
 from sdkiln.exports.staging import staging_folder
-from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.journal import EventReader
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import cancel
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.jobs.view import JobView
+from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
-from sdkiln.planning.installs import plan_install
-from sdkiln.planning.preflight import preflight
-from sdkiln.planning.recipe import ExportOptions, ExportPlan
-from sdkiln.planning.survey import survey
 from sdkiln.remote import frames, store
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.supervision.limits import Limits
 from sdkiln.system.locks import holding
 from sdkiln.system.paths import home, inside_folder
 from sdkiln_backends.protocol.findings import KilnError, explain_exception

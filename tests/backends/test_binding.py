@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from sdkiln_backends.graph.binding import BoundGraph
+from sdkiln_backends.onnx.binding import BoundGraph
 from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.model import StoredTensor
 from sdkiln_backends.protocol.steps import Build
@@ -26,7 +26,7 @@ VALUES = np.array([[1, -2, 0.5], [4, 0.25, -8]])
 )
 @pytest.mark.parametrize("room", [0, 100])
 def test_only_a_weight_that_must_change_is_copied(tmp_path, monkeypatch, room, code, dtype, offset, transposed, copied):
-    monkeypatch.setattr("sdkiln_backends.graph.binding.CONVERTED_IN_MEMORY", room)
+    monkeypatch.setattr("sdkiln_backends.onnx.binding.CONVERTED_IN_MEMORY", room)
     wanted = onnx.TensorProto(name="w", dims=VALUES.shape, data_type=onnx.TensorProto.FLOAT16, data_location="EXTERNAL")
     graph = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [wanted]))
     (tmp_path / "graph.onnx").write_bytes(graph.SerializeToString())

@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from sdkiln.models.opening import find_model
-from sdkiln_backends.graph import trace
-from sdkiln_backends.graph.interfaces import VaeDecoder
+from sdkiln_backends.components._interfaces import VaeDecoder
+from sdkiln_backends.onnx import trace
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.steps import Blueprint
 

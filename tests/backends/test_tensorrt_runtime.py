@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
+from sdkiln_backends.pipelines.verdicts import relative_error
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.tensorrt.device import Device
 from sdkiln_backends.tensorrt.runtime import TensorRtRuntime
-from sdkiln_backends.txt2img.verdicts import relative_error
 from tests.doubles.gpu import GIB, MIB, MisuseError
 
 # Plan sizes are those of full-size TensorRT-RTX builds. Activations are generous: one report gives 3.1 GiB for

@@ -1,6 +1,6 @@
 import pytest
 
-from sdkiln.support import collectors
+from sdkiln.support.bundles import collectors
 
 
 @pytest.fixture

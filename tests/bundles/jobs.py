@@ -5,10 +5,10 @@ import zipfile
 
 from sdkiln.jobs.job import create_job
 from sdkiln.jobs.journal import Journal
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Verdict
 from sdkiln.jobs.view import Result, Step
-from sdkiln.supervision.limits import Limits
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Verdict
 from sdkiln_backends.protocol.findings import Finding
 
 GPU_FULL = Finding("gpu-memory-full", "device-memory", "The GPU ran out of memory", "line 1: out of memory", "Free it.")

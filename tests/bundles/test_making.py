@@ -10,11 +10,11 @@ import pytest
 
 from sdkiln.jobs.journal import Journal
 from sdkiln.jobs.view import Result
-from sdkiln.support import collectors
-from sdkiln.support.crashes import crash_to_offer, watch_window
-from sdkiln.support.excerpts import thinned_events
-from sdkiln.support.making import make_bundle
-from sdkiln.support.saving import save_bundle, zipped
+from sdkiln.support.bundles import collectors
+from sdkiln.support.bundles.crashes import crash_to_offer, watch_window
+from sdkiln.support.bundles.excerpts import thinned_events
+from sdkiln.support.bundles.making import make_bundle
+from sdkiln.support.bundles.saving import save_bundle, zipped
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from tests.bundles.jobs import GPU_FULL, written_job
 
@@ -96,7 +96,7 @@ def test_it_is_never_saved_in_place_of_another_kind_of_file(tmp_path):
 
 
 def test_a_crashed_window_is_offered_a_bundle_once_and_its_stack_is_in_it():
-    script = "import os\nfrom sdkiln.support.crashes import watch_window\nwith watch_window():\n    os.abort()"
+    script = "import os\nfrom sdkiln.support.bundles.crashes import watch_window\nwith watch_window():\n    os.abort()"
     earlier = written_job(finding=None, log="")
     Journal(earlier.journal).write("ended", state="finished", result=Result())
     subprocess.run([sys.executable, "-c", script], check=False, capture_output=True)

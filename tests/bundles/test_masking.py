@@ -9,11 +9,11 @@ import urllib.parse
 
 import pytest
 
-from sdkiln.support import collectors, making
-from sdkiln.support.crashes import crash_log
-from sdkiln.support.making import make_bundle
-from sdkiln.support.masking import Masker
-from sdkiln.support.saving import zipped
+from sdkiln.support.bundles import collectors, making
+from sdkiln.support.bundles.crashes import crash_log
+from sdkiln.support.bundles.making import make_bundle
+from sdkiln.support.bundles.masking import Masker
+from sdkiln.support.bundles.saving import zipped
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding
 from tests.bundles.jobs import members, written_job

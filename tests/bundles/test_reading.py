@@ -8,13 +8,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sdkiln.cli.main import main
-from sdkiln.supervision.limits import Limits
-from sdkiln.support.comparing import compare
-from sdkiln.support.making import make_bundle
-from sdkiln.support.reading import LARGEST_MEMBER, MOST_MEMBERS, read_bundle, unpack_job
-from sdkiln.support.report import report_html
-from sdkiln.support.saving import save_bundle
-from sdkiln.support.summary import ticket_text
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.support.bundles.comparing import compare
+from sdkiln.support.bundles.making import make_bundle
+from sdkiln.support.bundles.reading import LARGEST_MEMBER, MOST_MEMBERS, read_bundle, unpack_job
+from sdkiln.support.bundles.report import report_html
+from sdkiln.support.bundles.saving import save_bundle
+from sdkiln.support.bundles.summary import ticket_text
 from sdkiln_backends.protocol.findings import KilnError
 from tests.bundles.jobs import GPU_FULL, write_zip, written_job
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.uses import options_for_use
 from sdkiln.environments.sets import find_version_set, split_request
 from sdkiln.environments.store import keep_toolchain
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.frontends.comfyui import comfyui_installs, find_comfyui
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.uses import options_for_use
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Gpu, Host
 from tests.comfyui.installs import add_packages, make_comfyui, make_venv

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sdkiln_backends.comfyui.unet import CompiledUnet
+from sdkiln_backends.comfyui.compiled_unet import CompiledUnet
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from tests.comfyui import comfy_double, torch_gpu

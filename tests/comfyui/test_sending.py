@@ -13,9 +13,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sdkiln.frontends.parcels import put, same_file
+from sdkiln.frontends.delivery import plan_delivery
+from sdkiln.frontends.placing import put, same_file
 from sdkiln.frontends.workflow import Names, make_workflow
-from sdkiln.planning.delivery import plan_delivery
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import read_manifest

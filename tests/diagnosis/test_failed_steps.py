@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sdkiln.diagnosis.exits import Ending, explain_failure
+from sdkiln.support.diagnosis.exits import Ending, explain_failure
 from sdkiln_backends.protocol.findings import Finding
 
 BUFFER = "[GCA035] Instruction: I-1 couldn't be allocated in SB\n"

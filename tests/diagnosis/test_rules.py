@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from sdkiln.diagnosis.explain import explain_text
-from sdkiln.diagnosis.harmless import is_harmless
-from sdkiln.diagnosis.rules import all_rules
+from sdkiln.support.diagnosis.explain import explain_text
+from sdkiln.support.diagnosis.harmless import is_harmless
+from sdkiln.support.diagnosis.rules import all_rules
 from tests.support.app import ROOT
 
 SHARED = ROOT.parent / "shared" / "failures" / "cases.json"

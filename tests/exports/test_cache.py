@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from sdkiln.exports.cache import Cache, cache_folder
-from sdkiln.exports.cache_limit import clear_cache, using_cache
+from sdkiln.build.cache import Cache, cache_folder
+from sdkiln.build.cache_limit import clear_cache, using_cache
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.units import MIB
 

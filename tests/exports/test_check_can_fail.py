@@ -7,9 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
+from sdkiln_backends.pipelines.verdicts import judge_error, judge_picture
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
-from sdkiln_backends.txt2img.verdicts import judge_error, judge_picture
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, precisions_of
 from tests.support.checkpoints import UNET_FILE, VAE_FILE, altered_practice_model

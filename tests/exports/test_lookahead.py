@@ -9,16 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from sdkiln.hardware.detect import detect_host
+from sdkiln.build import lookahead
+from sdkiln.build.export_job import export_job
+from sdkiln.build.plan import plan_export
+from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.job import create_job
 from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.jobs.worker_call import WorkerCall
-from sdkiln.planning.plan import plan_export
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.supervision.limits import Limits
-from sdkiln.work import lookahead
-from sdkiln.work.export import export_job
+from sdkiln.machine.detect import detect_host
 from sdkiln_backends.protocol.manifest import read_manifest
 
 OPTIONS = ExportOptions("cpu", check=False)

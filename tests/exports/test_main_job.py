@@ -178,7 +178,7 @@ def test_load_gives_a_callable_that_never_cuts_a_prompt_silently(demo):
 
 def test_the_apps_own_processes_import_nothing_heavy(app, demo):
     program = (
-        "import sys, sdkiln.work.runner, sdkiln.cli.main as cli; assert cli.main(['demo']) == 0; "
+        "import sys, sdkiln.runner, sdkiln.cli.main as cli; assert cli.main(['demo']) == 0; "
         "heavy = {'torch', 'numpy', 'diffusers', 'onnx', 'onnxruntime', 'tensorrt_rtx', 'cuda', 'pynvml', 'PySide6'}; "
         "sys.exit(', '.join(heavy & set(sys.modules)) or 0)"
     )

@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import sdkiln
-from sdkiln.planning.targets import backend_path
-from sdkiln_backends.txt2img.engines import Engines
-from sdkiln_backends.txt2img.pipeline import Pipeline
+from sdkiln.environments.targets import backend_path
+from sdkiln_backends.pipelines.engines import Engines
+from sdkiln_backends.pipelines.pipeline import Pipeline
 from tests.support.checkpoints import tiny_pipeline
 from tests.support.pictures import psnr
 

@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 
 import sdkiln
-from sdkiln.planning.targets import backend_path
+from sdkiln.environments.targets import backend_path
+from sdkiln_backends.pipelines.engines import Engines
+from sdkiln_backends.pipelines.generate import draw
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.steps import PictureSettings
-from sdkiln_backends.txt2img.engines import Engines
-from sdkiln_backends.txt2img.generate import draw
 from tests.doubles.gpu import Settings
 from tests.support.pictures import psnr
 

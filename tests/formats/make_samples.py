@@ -18,8 +18,8 @@ import diffusers
 from sdkiln import __version__
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.store import keep_toolchain
-from sdkiln.library.easel import Easel
-from sdkiln.planning.running import PictureOptions
+from sdkiln.exports.running import PictureOptions
+from sdkiln.generate.generator import Generator
 from sdkiln.remote.machines import keep_machine, parse_machine
 from sdkiln.system.settings import change_settings
 from tests.support.app import ROOT, App
@@ -42,8 +42,8 @@ def use_the_app(folder):
     app("export", folder / "model", "--target", "cpu", *choices, "--out", export).ok()
     for command in ("bench", "compare"):
         app(command, export, "--steps", 2).ok()
-    with contextlib.closing(Easel()) as easel:
-        easel.draw(export, PictureOptions("a red circle", seed=1, steps=2)).outcome.result()
+    with contextlib.closing(Generator()) as generator:
+        generator.draw(export, PictureOptions("a red circle", seed=1, steps=2)).outcome.result()
     app.watch("python", "-c", "import time; time.sleep(600)", stall=1)
     app("bundle", "--out", folder / "bundle.zip").ok()
     app("cache", "--limit", "5G").ok()

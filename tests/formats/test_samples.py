@@ -8,21 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from sdkiln.build.cache import Cache
+from sdkiln.build.recipe import ExportPlan, Recipe
 from sdkiln.environments.store import stored_toolchains
 from sdkiln.exports.benchmarks import benchmarks_of
-from sdkiln.exports.cache import Cache
 from sdkiln.exports.checks import stored_check
+from sdkiln.exports.known import remembered_exports
+from sdkiln.generate.compare import stored_comparison
+from sdkiln.generate.history import kept_pictures
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.history import read_history
 from sdkiln.jobs.job import Job
-from sdkiln.library.sketchbook import kept_pictures
-from sdkiln.planning.recipe import ExportPlan, Recipe
+from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.remote.machines import list_machines
-from sdkiln.supervision.sample import Sample
-from sdkiln.support.reading import read_bundle
+from sdkiln.support.bundles.reading import read_bundle
 from sdkiln.system.settings import read_settings
-from sdkiln.work.compare import stored_comparison
-from sdkiln.work.known_exports import remembered_exports
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import from_json, to_json
 from sdkiln_backends.protocol.steps import WeightHashes

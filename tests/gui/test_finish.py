@@ -153,7 +153,7 @@ def test_any_job_folder_is_drawn_and_left_as_it_was(demo, app, qtbot, until, tmp
 
 
 def test_the_start_after_a_crash_offers_a_bundle(own_home, window, click, until, dialog):
-    crashing = "import os; from sdkiln.support.crashes import watch_window\nwith watch_window(): os._exit(1)"
+    crashing = "import os; from sdkiln.support.bundles.crashes import watch_window\nwith watch_window(): os._exit(1)"
     subprocess.run([sys.executable, "-c", crashing], check=False)
     window.offer_bundle_after_a_crash()
     click(dialog().yes)

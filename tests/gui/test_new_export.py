@@ -7,10 +7,10 @@ from PySide6.QtGui import QGuiApplication
 
 from sdkiln.cli.export_options import export_options
 from sdkiln.cli.parser import build_parser
-from sdkiln.gui.machine import knowledge
-from sdkiln.hardware.detect import detect_host
+from sdkiln.gui.machine import state as machine_state
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.jobs.queue import cancel, runner_lock
+from sdkiln.machine.detect import detect_host
 from sdkiln.system.locks import holding
 from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.host import Computer, Gpu, GpuUser
@@ -21,7 +21,7 @@ from tests.gui.driving import centre_colour, codes, named, words
 
 def with_cards(monkeypatch, *gpus):
     host = replace(detect_host(), gpus=list(gpus), driver="580.65", cuda="13.0")
-    monkeypatch.setattr(knowledge, "detect_host", lambda: host)
+    monkeypatch.setattr(machine_state, "detect_host", lambda: host)
 
 
 def test_a_found_model_is_picked_by_its_preview(user_home, open_window, click, click_item, until, dialog, tiny_sdxl):
@@ -83,7 +83,7 @@ def test_copy_as_command_gives_the_same_job(window, click, until, tmp_path):
 
 def test_the_preflight_blocks_and_can_be_overridden(own_home, open_window, click, until, monkeypatch):
     small = replace(detect_host(), computer=Computer(memory_total=64 << 20, memory_available=32 << 20))
-    monkeypatch.setattr(knowledge, "detect_host", lambda: small)
+    monkeypatch.setattr(machine_state, "detect_host", lambda: small)
     window = open_window()
     page = window.export
     assert page.footer.figures["memory_bytes"].text().endswith("iB")

@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QLabel, QPushButton
 from sdkiln.gui.support.bundle_dialog import BundleDialog
 from sdkiln.gui.support.comparison_view import DIFFERS
 from sdkiln.gui.support.page import SupportPage
-from sdkiln.supervision.limits import Limits
-from sdkiln.support.making import make_bundle
-from sdkiln.support.saving import save_bundle
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.support.bundles.making import make_bundle
+from sdkiln.support.bundles.saving import save_bundle
 from sdkiln_backends.protocol.findings import Finding
 from tests.bundles.conftest import quick_machine  # noqa: F401
 from tests.bundles.jobs import GPU_FULL, members, written_job

@@ -143,7 +143,7 @@ def test_an_unknown_job(bare_app, verb):
 
 
 def test_a_runner_that_cannot_start_is_reported_and_not_waited_for(bare_app, tmp_path):
-    breaker = "import sys\nif 'sdkiln.work.runner' in sys.orig_argv: sys.modules['filelock'] = None"
+    breaker = "import sys\nif 'sdkiln.runner' in sys.orig_argv: sys.modules['filelock'] = None"
     (tmp_path / "sitecustomize.py").write_text(breaker)
     broken = bare_app.with_variables(PYTHONPATH=str(tmp_path))
     for reply in (broken("demo"), broken.watch(*command("sleep"))):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sdkiln.jobs.history import History, Run
 from sdkiln.jobs.journal import EventReader, Journal
 from sdkiln.jobs.recorder import Recorder
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Verdict
 from sdkiln.jobs.view import JobView, Step
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Verdict
 from sdkiln_backends.protocol.records import to_json
 
 

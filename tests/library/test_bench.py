@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from sdkiln.exports.benchmarks import as_built, keep_benchmark
-from sdkiln.planning.original import require_pytorch_beside
+from sdkiln.exports.original import require_pytorch_beside
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host, Target
 from tests.support.app import manifest_of

@@ -9,14 +9,14 @@ from dataclasses import replace
 import pytest
 
 from sdkiln.cli.parser import join_sizes
-from sdkiln.hardware.detect import detect_host
-from sdkiln.library.catalogue import Catalogue, latest_check, search_entries
-from sdkiln.library.explaining import part_verdicts
+from sdkiln.exports.catalogue import Catalogue, latest_check, search_entries
+from sdkiln.frontends.usage import part_verdicts
+from sdkiln.machine.detect import detect_host
 from sdkiln.system.processes import command_words
+from sdkiln_backends.pipelines.verdicts import judge_error
 from sdkiln_backends.protocol.check import Comparison
 from sdkiln_backends.protocol.host import Gpu
 from sdkiln_backends.protocol.manifest import read_manifest
-from sdkiln_backends.txt2img.verdicts import judge_error
 from tests.support.app import manifest_of
 
 

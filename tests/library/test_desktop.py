@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from sdkiln.jobs.job import Job
-from sdkiln.work.announcing import ask_for_announcement
+from sdkiln.jobs.notifications import ask_for_announcement
 from tests.support.app import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("dbus-daemon"), reason="needs dbus-daemon")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from sdkiln.library.easel import Easel
-from sdkiln.planning.running import PictureOptions
-from sdkiln.work.compare import SideBySide
-from sdkiln.work.device import taking_device
+from sdkiln.exports.running import PictureOptions
+from sdkiln.generate.compare import SideBySide
+from sdkiln.generate.generator import Generator
+from sdkiln.jobs.device_lock import taking_device
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.drawing import Drawn
 from sdkiln_backends.protocol.findings import KilnError
@@ -24,8 +24,8 @@ PATIENCE = 300
 
 def test_a_picture_waits_for_a_job_can_be_stopped_and_survives_a_kill(demo, bare_app, monkeypatch):
     monkeypatch.setenv("SDKILN_HOME", str(bare_app.home))
-    with contextlib.closing(Easel()) as easel:
-        long = easel.draw(demo.export, PictureOptions("a blue circle", steps=500))
+    with contextlib.closing(Generator()) as generator:
+        long = generator.draw(demo.export, PictureOptions("a blue circle", steps=500))
         wait_until(lambda: "step" in long.label)
         with taking_device():
             assert not bare_app.workers()
@@ -34,15 +34,15 @@ def test_a_picture_waits_for_a_job_can_be_stopped_and_survives_a_kill(demo, bare
         (worker,) = bare_app.workers()
         long.stop.set()
         assert long.outcome.result(PATIENCE) is None
-        drawn = easel.draw(demo.export, PictureOptions("a blue circle " * 40, seed=1)).outcome.result(PATIENCE)
+        drawn = generator.draw(demo.export, PictureOptions("a blue circle " * 40, seed=1)).outcome.result(PATIENCE)
         assert subject_colour(drawn.picture.path) == "blue"
         assert bare_app.workers() == [worker]
-        killed = easel.draw(demo.export, PictureOptions("a blue circle", steps=500))
+        killed = generator.draw(demo.export, PictureOptions("a blue circle", steps=500))
         wait_until(lambda: killed.fraction)
         worker.kill()
         with pytest.raises(KilnError, match="killed"):
             killed.outcome.result(PATIENCE)
-        assert easel.loaded is None
+        assert generator.loaded is None
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from sdkiln.jobs.job import create_job
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.jobs.log_text import LogReader, LogSearch
 from sdkiln.jobs.queue import begin_attempt, runner_lock, submit, waiting_jobs
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.jobs.timeline import Timeline
-from sdkiln.supervision.limits import Limits
-from sdkiln.supervision.sample import Sample
 from sdkiln.system.locks import holding
 
 

@@ -17,7 +17,7 @@ from sdkiln.environments.recreation import recorded_set
 from sdkiln.environments.sets import find_version_set, installable_targets, split_request, version_sets
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.environments.uv import uv_commands
-from sdkiln.hardware.detect import detect_host
+from sdkiln.machine.detect import detect_host
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from tests.doubles.gpu import Settings

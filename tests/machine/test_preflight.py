@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from sdkiln.build.preflight import preflight
+from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.history import CostedStep, History, Run
-from sdkiln.planning.preflight import preflight
-from sdkiln.planning.recipe import ExportOptions
 from sdkiln_backends.protocol.host import Computer, Host
 from tests.doubles.gpu import Settings
 from tests.doubles.nvml import GIB, Card, User, driver_variables, rtx_4090

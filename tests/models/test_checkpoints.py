@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from sdkiln.models.adjustments import Adjustments, Lora, parse_prediction
+from sdkiln.models.file_source import LocalFolder
 from sdkiln.models.header import read_header
 from sdkiln.models.inspection import inspect_model
 from sdkiln.models.opening import find_model
 from sdkiln.models.prediction import YAML_LIMIT, read_yaml
-from sdkiln.models.sources import LocalFolder
-from sdkiln_backends.graph.modules import empty_module
+from sdkiln_backends.components._modules import empty_module
 from sdkiln_backends.protocol.findings import KilnError
 from tests.support.checkpoints import (
     UNET_FILE,

@@ -14,13 +14,13 @@ from safetensors.torch import load_file, save_file
 from sdkiln.models.adjustments import Adjustments, Lora, parse_lora
 from sdkiln.models.inspection import inspect_model
 from sdkiln.models.opening import find_model
+from sdkiln_backends.components._modules import empty_module
 from sdkiln_backends.files.hashing import hash_weights
-from sdkiln_backends.graph.modules import empty_module
+from sdkiln_backends.pipelines.conditioning import size_values
+from sdkiln_backends.pipelines.lora_branches import attach_loras
+from sdkiln_backends.pipelines.reference import record_evidence
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.steps import EVIDENCE_NAME, HashWeights, RecordEvidence
-from sdkiln_backends.txt2img.conditioning import size_values
-from sdkiln_backends.txt2img.lora_branches import attach_loras
-from sdkiln_backends.txt2img.reference import record_evidence
 from tests.support.checkpoints import needs_real_layouts, real_layout, tiny_pipeline, write_header
 from tests.support.loras import ATTENTION, LOCON, SIZE, TRANSFORMER, assert_same_weights, fuse, write_lora
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sdkiln.models.companions import read_companion
 from sdkiln.models.inspection import inspect_model
 from sdkiln.models.opening import find_model
-from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.weights.reader import WeightReader
 from tests.support.checkpoints import tiny_pipeline
 from tests.support.loras import assert_same_weights
 

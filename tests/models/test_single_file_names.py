@@ -4,12 +4,12 @@ import pytest
 import torch
 from diffusers.loaders.single_file_utils import convert_ldm_unet_checkpoint
 
+from sdkiln.models.file_source import LocalFolder
 from sdkiln.models.header import read_header
 from sdkiln.models.opening import find_model
-from sdkiln.models.sources import LocalFolder
-from sdkiln_backends.graph.modules import empty_module, weight_name
-from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.components._modules import empty_module, weight_name
 from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.weights.reader import WeightReader
 from tests.support.checkpoints import needs_real_layouts, real_layout, write_header
 
 pytestmark = needs_real_layouts

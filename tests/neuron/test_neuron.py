@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from sdkiln.actions.machines import start_install
-from sdkiln.hardware.detect import detect_host
-from sdkiln.planning.installs import plan_install
-from sdkiln.supervision.limits import Limits
+from sdkiln.environments.install_plan import plan_install
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.machine.detect import detect_host
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import manifest_of
 from tests.support.checkpoints import needs_real_layouts, real_layout, write_header

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sdkiln.build.coverage import networks_of, parse_batches, whole_chunks, with_coverage
+from sdkiln.build.rebuild import options_to_rebuild
+from sdkiln.build.recipe import ExportOptions, Recipe
+from sdkiln.environments.targets import backends
 from sdkiln.models.opening import find_model
-from sdkiln.planning.coverage import networks_of, parse_batches, whole_chunks, with_coverage
-from sdkiln.planning.rebuild import options_to_rebuild
-from sdkiln.planning.recipe import ExportOptions, Recipe
-from sdkiln.planning.sizes import SizeRange, parse_sizes_and_range
-from sdkiln.planning.targets import backends
+from sdkiln.models.sizes import SizeRange, parse_sizes_and_range
+from sdkiln_backends.pipelines.chunks import split_prompt
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.records import to_json
-from sdkiln_backends.txt2img.chunks import split_prompt
 
 MODEL = find_model("practice")[1]
 COMMA = 1

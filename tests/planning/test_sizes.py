@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdkiln.cli.parser import join_sizes
-from sdkiln.planning.sizes import parse_size, parse_sizes, usual_sizes
+from sdkiln.models.sizes import parse_size, parse_sizes, usual_sizes
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.model import Size
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from sdkiln.hardware.nvidia import visible_gpus
-from sdkiln.planning.targets import backends, choose_target
+from sdkiln.environments.targets import backends, choose_target
+from sdkiln.machine.nvidia import visible_gpus
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Gpu, Host, Target
 from tests.doubles.gpu import Settings

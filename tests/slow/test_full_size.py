@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 import torch
 
+from sdkiln.environments.targets import backend_path
 from sdkiln.models.opening import find_model
-from sdkiln.planning.targets import backend_path
-from sdkiln_backends.graph.modules import weight_name
-from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.components._modules import weight_name
+from sdkiln_backends.pipelines.engines import Engines
+from sdkiln_backends.pipelines.pipeline import Pipeline
+from sdkiln_backends.pipelines.verdicts import relative_error
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
-from sdkiln_backends.txt2img.engines import Engines
-from sdkiln_backends.txt2img.pipeline import Pipeline
-from sdkiln_backends.txt2img.verdicts import relative_error
+from sdkiln_backends.weights.reader import WeightReader
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import ROOT, precisions_of
 from tests.support.checkpoints import diffusers_config

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdkiln.hardware.memory import MemoryGauge, MemoryState
-from sdkiln.supervision.limits import parse_bytes, parse_duration
+from sdkiln.jobs.supervision.limits import parse_bytes, parse_duration
+from sdkiln.machine.memory import MemoryGauge, MemoryState
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.units import GIB, MIB
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Expectation, judge
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Expectation, judge
 from sdkiln_backends.protocol.records import from_json
 from tests.doubles.gpu import GIB, MIB, Settings
 from tests.support.confinement import as_ordinary_user, memory_cap, on_linux, small_disk

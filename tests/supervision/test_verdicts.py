@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdkiln.hardware.gpu_load import GpuReading, own_load
-from sdkiln.supervision.guard import disk_alarm, memory_alarm, next_interval
-from sdkiln.supervision.limits import Limits
-from sdkiln.supervision.patience import Company, reason_to_stop
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.sampler import Sampler
-from sdkiln.supervision.watchdog import Expectation, Verdict, judge
+from sdkiln.jobs.supervision.guard import disk_alarm, memory_alarm, next_interval
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.supervision.patience import Company, reason_to_stop
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.sampler import Sampler
+from sdkiln.jobs.supervision.watchdog import Expectation, Verdict, judge
+from sdkiln.machine.gpu_load import GpuReading, own_load
 from sdkiln_backends.protocol.records import from_json
 from sdkiln_backends.protocol.units import GIB, MIB
 from tests.support.app import ROOT

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from sdkiln.supervision.output import SEGMENT_BYTES
-from sdkiln.supervision.output_progress import OutputProgress
+from sdkiln.jobs.supervision.output import SEGMENT_BYTES
+from sdkiln.jobs.supervision.output_progress import OutputProgress
 from tests.support.drills import command
 
 BYTES = {"encoding": None, "errors": None}

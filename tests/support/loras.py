@@ -6,9 +6,9 @@ import re
 import torch
 from safetensors.torch import save_file
 
-from sdkiln_backends.graph.modules import empty_module, weight_name
-from sdkiln_backends.graph.weights import WeightReader
+from sdkiln_backends.components._modules import empty_module, weight_name
 from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.weights.reader import WeightReader
 
 SIZE = Size(64, 96)
 ATTENTION = r"\.(to_[qkv]|to_out\.0|([qkv]|out)_proj)$"

@@ -4,21 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from sdkiln.actions.jobs import queue_job, start_remote
+from sdkiln.build.coverage import require_readable
+from sdkiln.build.preflight import preflight
+from sdkiln.build.rebuild import options_to_rebuild
+from sdkiln.build.recipe import AUTO, ExportOptions, ExportPlan
+from sdkiln.build.uses import USE_BACKENDS
 from sdkiln.environments.store import keep_toolchain
 from sdkiln.exports.placement import choose_destination, find_export, require_writable
-from sdkiln.hardware.detect import detect_host, with_device
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.machine.detect import detect_host, with_device
 from sdkiln.models.opening import find_model
-from sdkiln.planning.coverage import require_readable
-from sdkiln.planning.preflight import preflight
-from sdkiln.planning.rebuild import options_to_rebuild
-from sdkiln.planning.recipe import AUTO, ExportOptions, ExportPlan
-from sdkiln.planning.uses import USE_BACKENDS
 from sdkiln.remote.asking import remote_preflight
 from sdkiln.remote.link import NOT_SET_UP
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.supervision.limits import Limits
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host

@@ -4,15 +4,15 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.hardware.detect import detect_host
+from sdkiln.build.plan import replanned
+from sdkiln.build.recipe import ExportPlan
 from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import start_beside_queue, submit
-from sdkiln.planning.plan import replanned
-from sdkiln.planning.recipe import ExportPlan
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.watch_job import WatchPlan
+from sdkiln.machine.detect import detect_host
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.supervision.limits import Limits
-from sdkiln.work.watch import WatchPlan
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import from_json, to_json
 

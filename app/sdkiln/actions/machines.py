@@ -7,16 +7,16 @@ from typing import Literal
 from sdkiln.actions.exporting import cleared_plan
 from sdkiln.actions.jobs import queue_job, start_remote
 from sdkiln.actions.out_files import report_path
-from sdkiln.hardware.detect import with_device
+from sdkiln.build.recipe import AUTO, ExportOptions
+from sdkiln.build.selftest import SelftestPlan
+from sdkiln.environments.install_plan import InstallPlan
+from sdkiln.environments.targets import backends
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.machine.detect import with_device
 from sdkiln.models.opening import PRACTICE
-from sdkiln.planning.installs import InstallPlan
-from sdkiln.planning.recipe import AUTO, ExportOptions
-from sdkiln.planning.targets import backends
 from sdkiln.remote.machines import Machine, parse_machine
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.supervision.limits import Limits
-from sdkiln.work.selftest import SelftestPlan
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host
 

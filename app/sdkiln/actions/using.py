@@ -5,21 +5,21 @@ from pathlib import Path
 
 from sdkiln.actions.jobs import queue_job, start_at_once, start_remote
 from sdkiln.actions.out_files import picture_path
+from sdkiln.build.plan import named_toolchain
+from sdkiln.build.recipe import ExportOptions
 from sdkiln.environments.store import reference_launch
+from sdkiln.exports.check_job import PicturePlan
+from sdkiln.exports.original import find_original, require_pytorch_beside
 from sdkiln.exports.placement import find_export
-from sdkiln.hardware.detect import detect_host
+from sdkiln.exports.running import PictureOptions, Runnable, picture_settings, runnable_export
+from sdkiln.frontends.delivery import Delivery
+from sdkiln.generate.bench import BenchPlan, without_pytorch
+from sdkiln.generate.compare import ComparePlan
 from sdkiln.jobs.job import Job
-from sdkiln.planning.delivery import Delivery
-from sdkiln.planning.original import find_original, require_pytorch_beside
-from sdkiln.planning.plan import named_toolchain
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.running import PictureOptions, Runnable, picture_settings, runnable_export
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.machine.detect import detect_host
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.supervision.limits import Limits
-from sdkiln.work.bench import BenchPlan, without_pytorch
-from sdkiln.work.compare import ComparePlan
-from sdkiln.work.pictures import PicturePlan
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files

@@ -23,8 +23,8 @@ def add_commands(commands: Commands) -> None:
 def send(arguments: Namespace) -> Answer:
     from sdkiln.actions.using import start_send
     from sdkiln.cli.waiting import wait_for
-    from sdkiln.hardware.detect import detect_host
-    from sdkiln.planning.delivery import plan_delivery
+    from sdkiln.frontends.delivery import plan_delivery
+    from sdkiln.machine.detect import detect_host
 
     limits, named = limits_from(arguments), typed_path(arguments.comfyui) if arguments.comfyui else None
     delivery = plan_delivery(arguments.export, named, detect_host(), arguments.model)

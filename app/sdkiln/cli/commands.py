@@ -43,7 +43,7 @@ def inspect(arguments: Namespace) -> Answer:
 def export(arguments: Namespace) -> Answer:
     from sdkiln.actions.exporting import start_export
     from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
-    from sdkiln.hardware.detect import detect_host
+    from sdkiln.machine.detect import detect_host
 
     options, limits = export_options(arguments), limits_from(arguments)
     host, models = None if options.on else detect_host(), list(dict.fromkeys(arguments.models))
@@ -67,7 +67,7 @@ def export(arguments: Namespace) -> Answer:
 def rebuild(arguments: Namespace) -> Answer:
     from sdkiln.actions.exporting import start_rebuild
     from sdkiln.cli.waiting import wait_for
-    from sdkiln.hardware.detect import detect_host
+    from sdkiln.machine.detect import detect_host
 
     options, limits = export_options(arguments), limits_from(arguments)
     return wait_for([start_rebuild(arguments.export, options, limits, detect_host(), arguments.model)], arguments.json)[
@@ -79,7 +79,7 @@ def check(arguments: Namespace) -> Answer:
     from sdkiln.actions.using import start_check, start_remote_run
     from sdkiln.cli.waiting import check_lines, wait_for
     from sdkiln.exports.placement import find_export
-    from sdkiln.planning.running import CannotRunError
+    from sdkiln.exports.running import CannotRunError
 
     folder = find_export(arguments.export)
     if arguments.on:

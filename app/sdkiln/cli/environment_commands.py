@@ -11,7 +11,7 @@ from sdkiln.cli.output import DONE, Answer, printable, table
 from sdkiln_backends.protocol.units import bytes_text
 
 if TYPE_CHECKING:
-    from sdkiln.planning.installs import InstallPlan
+    from sdkiln.environments.install_plan import InstallPlan
 
 
 def add_commands(commands: Commands) -> None:
@@ -43,7 +43,7 @@ def cuda(text: str) -> int:
 
 def listing(_: Namespace) -> Answer:
     from sdkiln.environments.listing import list_environments
-    from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
+    from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     found = list_environments(detect_host(seconds=BRISK_SECONDS))
     rows = [
@@ -58,8 +58,8 @@ def listing(_: Namespace) -> Answer:
 
 
 def install(arguments: Namespace) -> Answer:
-    from sdkiln.hardware.detect import detect_host
-    from sdkiln.planning.installs import plan_install
+    from sdkiln.environments.install_plan import plan_install
+    from sdkiln.machine.detect import detect_host
 
     if arguments.on and not arguments.dry_run:
         from sdkiln.actions.machines import start_remote_command
@@ -72,8 +72,8 @@ def install(arguments: Namespace) -> Answer:
 
 
 def recreate(arguments: Namespace) -> Answer:
-    from sdkiln.hardware.detect import detect_host
-    from sdkiln.planning.installs import plan_recreation
+    from sdkiln.environments.install_plan import plan_recreation
+    from sdkiln.machine.detect import detect_host
 
     return _carry_out(plan_recreation(arguments.export, detect_host()), arguments)
 
@@ -104,7 +104,7 @@ def remove(arguments: Namespace) -> Answer:
 
 def diff(arguments: Namespace) -> Answer:
     from sdkiln.environments.difference import compare_environments
-    from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
+    from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     changes = compare_environments(arguments.a, arguments.b, detect_host(seconds=BRISK_SECONDS))
     rows = [["*" * each.decisive, each.name, each.a or "-", each.b or "-"] for each in changes]

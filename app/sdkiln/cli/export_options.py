@@ -9,7 +9,7 @@ from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.model import Precision
 
 if TYPE_CHECKING:
-    from sdkiln.planning.recipe import ExportOptions
+    from sdkiln.build.recipe import ExportOptions
 
 
 def add_on_option(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +84,7 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
 
 
 def export_options(arguments: argparse.Namespace) -> "ExportOptions":
-    from sdkiln.planning.recipe import ExportOptions
+    from sdkiln.build.recipe import ExportOptions
 
     return ExportOptions(
         target=arguments.target,
@@ -114,6 +114,6 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
 
 
 def place_options(arguments: argparse.Namespace, out: Path | None = None) -> "ExportOptions":
-    from sdkiln.planning.recipe import ExportOptions
+    from sdkiln.build.recipe import ExportOptions
 
     return ExportOptions(out=out, device=arguments.device, python=arguments.python, on=arguments.on)

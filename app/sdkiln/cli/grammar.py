@@ -9,7 +9,7 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 
 if TYPE_CHECKING:
-    from sdkiln.planning.running import PictureOptions
+    from sdkiln.exports.running import PictureOptions
 
 MODEL_HELP = "a .safetensors or .ckpt file, a diffusers folder, a Hugging Face id or link, or `practice`"
 EXPORT_HELP = "the export's folder"
@@ -61,7 +61,7 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
 
 
 def picture_options(arguments: argparse.Namespace, prompt: str) -> "PictureOptions":
-    from sdkiln.planning.running import PictureOptions
+    from sdkiln.exports.running import PictureOptions
 
     names = ("negative_prompt", "seed", "steps", "guidance", "size", "sampler", "batch")
     return PictureOptions(prompt, **{name: getattr(arguments, name) for name in names})

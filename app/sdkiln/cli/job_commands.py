@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from sdkiln.cli.output import DONE, Answer, combined
-from sdkiln.supervision.limits import Limits, parse_bytes, parse_limits
+from sdkiln.jobs.supervision.limits import Limits, parse_bytes, parse_limits
 from sdkiln_backends.protocol.findings import Finding, failure
 from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.units import bytes_text
@@ -87,7 +87,7 @@ def watch(arguments: Namespace) -> Answer:
 
 
 def cache(arguments: Namespace) -> Answer:
-    from sdkiln.exports.cache_limit import cache_usage, clear_cache, set_cache_limit
+    from sdkiln.build.cache_limit import cache_usage, clear_cache, set_cache_limit
 
     if arguments.limit:
         set_cache_limit(parse_bytes(arguments.limit))

@@ -13,7 +13,7 @@ from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.units import bytes_text
 
 if TYPE_CHECKING:
-    from sdkiln.planning.running import PictureOptions
+    from sdkiln.exports.running import PictureOptions
 
 _WORDS_HELP = "only those that match all of these"
 _MOST_BENCHMARKS = 3
@@ -45,10 +45,10 @@ def add_commands(commands: Commands) -> None:
 
 
 def library(arguments: Namespace) -> Answer:
+    from sdkiln.exports.catalogue import STATUS_TITLES, Catalogue, search_entries
+    from sdkiln.exports.known import remember_export
     from sdkiln.exports.placement import find_export
-    from sdkiln.hardware.detect import detect_host
-    from sdkiln.library.catalogue import STATUS_TITLES, Catalogue, search_entries
-    from sdkiln.work.known_exports import remember_export
+    from sdkiln.machine.detect import detect_host
 
     if arguments.add:
         remember_export(find_export(arguments.add))
@@ -71,10 +71,10 @@ def library(arguments: Namespace) -> Answer:
 
 def show(arguments: Namespace) -> Answer:
     from sdkiln.exports.benchmarks import benchmarks_of
+    from sdkiln.exports.catalogue import STATUS_TITLES, latest_check, read_entry
     from sdkiln.exports.placement import find_export
-    from sdkiln.hardware.detect import detect_host
-    from sdkiln.library.catalogue import STATUS_TITLES, latest_check, read_entry
-    from sdkiln.library.explaining import how_to_use, part_verdicts
+    from sdkiln.frontends.usage import how_to_use, part_verdicts
+    from sdkiln.machine.detect import detect_host
     from sdkiln_backends.protocol.manifest import read_manifest
 
     folder = find_export(arguments.export)
@@ -93,7 +93,7 @@ def show(arguments: Namespace) -> Answer:
 
 def delete(arguments: Namespace) -> Answer:
     from sdkiln.exports.placement import find_export
-    from sdkiln.library.trash import trash_export
+    from sdkiln.exports.trash import trash_export
 
     folders = list(dict.fromkeys(map(find_export, arguments.exports)))  # all are found before any is moved
     for folder in folders:
@@ -102,8 +102,8 @@ def delete(arguments: Namespace) -> Answer:
 
 
 def models(arguments: Namespace) -> Answer:
-    from sdkiln.library.found_models import found_models, search_models
-    from sdkiln.library.model_folders import add_model_folder, model_folders, remove_model_folder
+    from sdkiln.frontends.found_models import found_models, search_models
+    from sdkiln.frontends.model_folders import add_model_folder, model_folders, remove_model_folder
 
     if arguments.add_folder:
         add_model_folder(typed_path(arguments.add_folder))
@@ -128,8 +128,8 @@ def bench(arguments: Namespace) -> Answer:
 def compare(arguments: Namespace) -> Answer:
     from sdkiln.actions.using import start_compare
     from sdkiln.cli.waiting import wait_for
+    from sdkiln.generate.compare import stored_comparison
     from sdkiln.jobs.follow import replay
-    from sdkiln.work.compare import stored_comparison
 
     options, limits = _timed_picture(arguments), limits_from(arguments)
     job = start_compare(arguments.export, options, limits, arguments.model, arguments.device)

@@ -60,8 +60,8 @@ def _set_up(arguments: Namespace, home: str | None = None, python: str | None = 
     """The answer, if that failed."""
     from sdkiln.actions.machines import start_add_machine
     from sdkiln.cli.waiting import wait_for
+    from sdkiln.jobs.supervision.limits import Limits
     from sdkiln.remote.machines import Machine
-    from sdkiln.supervision.limits import Limits
 
     answer = wait_for([start_add_machine(Machine(arguments.on, home, python), Limits())], arguments.json)[0]
     return None if answer.status == DONE else answer
@@ -82,9 +82,9 @@ def _there(arguments: Namespace, question: Callable[[], Value]) -> Value:
 
 
 def hardware(arguments: Namespace) -> Answer:
+    from sdkiln.build.survey import survey
     from sdkiln.cli.machine_text import survey_lines
-    from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
-    from sdkiln.planning.survey import survey
+    from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     if arguments.on:
         from sdkiln.remote.asking import remote_survey
@@ -97,9 +97,9 @@ def hardware(arguments: Namespace) -> Answer:
 
 
 def plan(arguments: Namespace) -> Answer:
+    from sdkiln.build.preflight import preflight
     from sdkiln.cli.machine_text import preflight_lines
-    from sdkiln.hardware.detect import BRISK_SECONDS, detect_host
-    from sdkiln.planning.preflight import preflight
+    from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     options, limit = export_options(arguments), limits_from(arguments).memory_bytes
     host, models = None if arguments.on else detect_host(seconds=BRISK_SECONDS), list(dict.fromkeys(arguments.models))
@@ -124,7 +124,7 @@ def plan(arguments: Namespace) -> Answer:
 def selftest(arguments: Namespace) -> Answer:
     from sdkiln.actions.machines import start_selftest
     from sdkiln.cli.waiting import wait_for
-    from sdkiln.hardware.detect import detect_host
+    from sdkiln.machine.detect import detect_host
 
     options = export_options(arguments)
     return wait_for([start_selftest(options, limits_from(arguments), detect_host(), options.out)], arguments.json)[0]

@@ -1,8 +1,8 @@
 """A machine's survey and an export's preflight, as lines for a terminal."""
 
+from sdkiln.build.preflight import PlanReport
+from sdkiln.build.survey import STATUS_TITLES, Device, Survey
 from sdkiln.cli.output import table
-from sdkiln.planning.preflight import PlanReport
-from sdkiln.planning.survey import STATUS_TITLES, Device, Survey
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 

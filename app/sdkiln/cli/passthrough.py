@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 from sdkiln.cli.output import printable
 from sdkiln.jobs.follow import Follower
+from sdkiln.jobs.supervision.output import OutputReader
 from sdkiln.jobs.view import JobView
-from sdkiln.supervision.output import OutputReader
+from sdkiln.jobs.watch_job import WATCH_STEP
 from sdkiln.system.locks import holding
-from sdkiln.work.watch import WATCH_STEP
 
 _POLL_SECONDS, _SECONDS_BETWEEN_REMARKS = 0.1, 30
 

@@ -16,8 +16,8 @@ from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.units import bytes_text
 
 if TYPE_CHECKING:
-    from sdkiln.diagnosis.explain import Explanation
-    from sdkiln.support.contents import Bundle
+    from sdkiln.support.bundles.contents import Bundle
+    from sdkiln.support.diagnosis.explain import Explanation
 
 _COLUMN = 38
 _PROMISE = "Names, addresses, keys, prompts and models are masked. Nothing is uploaded."
@@ -45,9 +45,9 @@ def explain(arguments: Namespace) -> Answer:
 
 
 def _explanation(arguments: Namespace) -> Answer:
-    from sdkiln.diagnosis.explain import Explanation, explain_log
-    from sdkiln.diagnosis.logtext import decoded_chunks
-    from sdkiln.support.opening import open_file
+    from sdkiln.support.bundles.opening import open_file
+    from sdkiln.support.diagnosis.explain import Explanation, explain_log
+    from sdkiln.support.diagnosis.logtext import decoded_chunks
 
     path = typed_path(arguments.input)
     if arguments.against:
@@ -62,8 +62,8 @@ def _explanation(arguments: Namespace) -> Answer:
 
 def bundle(arguments: Namespace) -> Answer:
     from sdkiln.jobs.listing import find_job
-    from sdkiln.support.making import latest_job, make_bundle
-    from sdkiln.support.saving import save_bundle
+    from sdkiln.support.bundles.making import latest_job, make_bundle
+    from sdkiln.support.bundles.saving import save_bundle
 
     made = make_bundle(find_job(arguments.job) if arguments.job else latest_job())
     index, sizes = made.index, {name: len(text.encode()) for name, text in made.files.items()}
@@ -103,7 +103,7 @@ def _log_answer(explanation: "Explanation") -> Answer:
 
 def _job_answer(text: str) -> Answer | None:
     from sdkiln.jobs.listing import find_job
-    from sdkiln.support.verdict import judge_job
+    from sdkiln.support.bundles.verdict import judge_job
 
     with contextlib.suppress(KilnError):
         view = judge_job(job := find_job(text))
@@ -114,7 +114,7 @@ def _job_answer(text: str) -> Answer | None:
 
 
 def _bundle_answer(opened: "Bundle") -> Answer:
-    from sdkiln.support.summary import main_facts
+    from sdkiln.support.bundles.summary import main_facts
 
     index = opened.index
     fields = {"input": "bundle", "job": index.job, "state": index.state, "outcome": index.outcome}
@@ -123,8 +123,8 @@ def _bundle_answer(opened: "Bundle") -> Answer:
 
 
 def _comparison(first: Path, second: Path) -> Answer:
-    from sdkiln.support.comparing import compare
-    from sdkiln.support.reading import read_bundle
+    from sdkiln.support.bundles.comparing import compare
+    from sdkiln.support.bundles.reading import read_bundle
 
     if missing := next((path for path in (first, second) if not path.is_file()), None):
         raise failure("log-not-found", "configuration", f"There is no file {missing}", fix="Give two bundles.")

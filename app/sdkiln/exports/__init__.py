@@ -1,1 +1,1 @@
-"""Where exports go, what lies beside their manifests, and the cache that they are built from."""
+"""Finished exports: where they lie, whether they can run here, their check, and the library."""

@@ -10,7 +10,7 @@ from sdkiln.environments.sets import VersionSet, find_version_set
 from sdkiln.environments.store import toolchains_for
 from sdkiln.environments.toolchain import BASE, product_of
 from sdkiln.frontends.comfyui import ComfyUI
-from sdkiln.frontends.parcels import write_whole
+from sdkiln.frontends.placing import write_whole
 from sdkiln_backends.protocol.delivery import NODE_ENTRY, NODE_RECORD, NODE_SOURCES, NODE_VERSION
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.packages import package_name

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QWidget
 from sdkiln.gui.theme import apply_basics, apply_theme
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.gui.window import MainWindow
-from sdkiln.support.crashes import watch_window
+from sdkiln.support.bundles.crashes import watch_window
 from sdkiln.system.qt import claim_taskbar_icon
 from sdkiln_resources import ICON
 

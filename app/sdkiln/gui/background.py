@@ -39,19 +39,19 @@ class Background(QObject):
             except Exception as error:
                 outcome = 1, explain_exception(error)
             with contextlib.suppress(RuntimeError):  # the window has closed meanwhile
-                self._answered.emit(call, _Parcel(*outcome))
+                self._answered.emit(call, _Outcome(*outcome))
 
         threading.Thread(target=answer, daemon=True).start()
 
     def forget(self) -> None:
         self._latest += 1
 
-    def _deliver(self, call: int, parcel: "_Parcel") -> None:
+    def _deliver(self, call: int, outcome: "_Outcome") -> None:
         if call == self._latest:
-            self._receivers[parcel.receiver](parcel.value)
+            self._receivers[outcome.receiver](outcome.value)
 
 
-class _Parcel:
+class _Outcome:
     """Qt would convert a bare list or tuple item by item."""
 
     def __init__(self, receiver: int, value: Any) -> None:

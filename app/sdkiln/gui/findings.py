@@ -7,9 +7,9 @@ from typing import cast
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QWidget
 
+from sdkiln.build.recipe import ExportOptions, Use
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row, scrolling
-from sdkiln.planning.recipe import ExportOptions, Use
 from sdkiln_backends.protocol.findings import Finding, install_advice, most_important_first
 
 _LONGEST_EVIDENCE = 1500

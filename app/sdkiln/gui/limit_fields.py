@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.gui.widgets import column, labelled, line_edit, row
-from sdkiln.supervision.limits import Limits, parse_limits
+from sdkiln.jobs.supervision.limits import Limits, parse_limits
 
 
 class LimitFields(QWidget):

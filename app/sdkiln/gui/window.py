@@ -15,8 +15,8 @@ from sdkiln.gui.findings import show_refusal
 from sdkiln.gui.jobs.page import JobsPage
 from sdkiln.gui.jobs.queue_watch import QueueWatch
 from sdkiln.gui.library.page import LibraryPage
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.page import MachinePage
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.menus import add_menus
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.sidebar import Sidebar
@@ -27,9 +27,9 @@ from sdkiln.gui.theme import apply_theme
 from sdkiln.gui.toast import Toast
 from sdkiln.gui.widgets import button, row
 from sdkiln.jobs.job import Job
-from sdkiln.support.crashes import Crash, crash_to_offer
+from sdkiln.jobs.notifications import ask_for_announcement
+from sdkiln.support.bundles.crashes import Crash, crash_to_offer
 from sdkiln.system.settings import Appearance, change_settings, read_settings
-from sdkiln.work.announcing import ask_for_announcement
 from sdkiln_backends.protocol.check import Picture
 
 _FIRST_SIZE, _LEAST_SIZE = QSize(1280, 780), QSize(1040, 600)
@@ -50,11 +50,11 @@ class MainWindow(QMainWindow):
         self.setMinimumSize(_LEAST_SIZE)
         if not self.restoreGeometry(QByteArray.fromBase64(settings.geometry.encode(errors="replace"))):
             self.resize(_FIRST_SIZE.boundedTo(self.screen().availableSize() - QSize(0, 40)))
-        self.shell, self.queue, self.knowledge = Shell(self), QueueWatch(self), MachineKnowledge(self)
-        self.export = ExportPage(self.shell, self.knowledge, settings.choices)
+        self.shell, self.queue, self.machine_state = Shell(self), QueueWatch(self), MachineState(self)
+        self.export = ExportPage(self.shell, self.machine_state, settings.choices)
         self.jobs = JobsPage(self.shell, self.queue)
-        self.library = LibraryPage(self.shell, self.knowledge)
-        self.machine, self.support = MachinePage(self.shell, self.knowledge), SupportPage()
+        self.library = LibraryPage(self.shell, self.machine_state)
+        self.machine, self.support = MachinePage(self.shell, self.machine_state), SupportPage()
         self.pages: dict[str, QWidget] = {
             "export": self.export,
             "jobs": self.jobs,
@@ -93,7 +93,7 @@ class MainWindow(QMainWindow):
         getattr(self._stack.currentWidget(), "start_search", lambda: None)()
 
     def refresh(self) -> None:
-        self.knowledge.refresh()
+        self.machine_state.refresh()
         self.queue.refresh()
         self.export.model.look_for_models()
 
@@ -174,7 +174,7 @@ class MainWindow(QMainWindow):
         self.shell.refused.connect(lambda finding: show_refusal(self, finding))
         self.support.log.watch_asked.connect(self.jobs.ask_for_command)
         self.queue.changed.connect(self._queue_changed)
-        self.queue.job_ended.connect(self.knowledge.refresh)
+        self.queue.job_ended.connect(self.machine_state.refresh)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
 
     def _apply_theme(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sdkiln.supervision.limits import Limits
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.system.paths import home, remove_tree
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Json, read_record, to_json, write_record

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sdkiln.supervision.output import segments_of
-from sdkiln.supervision.output_progress import COLOUR_CODE
+from sdkiln.jobs.supervision.output import segments_of
+from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
 
 HEADING = "\N{BLACK RIGHT-POINTING SMALL TRIANGLE} "
 _BLOCK_BYTES = 64 * 1024

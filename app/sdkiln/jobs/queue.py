@@ -18,7 +18,7 @@ from sdkiln_backends.protocol.records import RecordError, read_record, write_rec
 from sdkiln_backends.protocol.sharing import when_free
 
 LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
-_RUNNER = "sdkiln.work.runner"
+_RUNNER = "sdkiln.runner"
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def cancel(job: Job) -> None:
             when_free(job.ticket.unlink, missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
             if job.order().kind == "remote":  # its far side goes on without it
-                _start_module("sdkiln.work.remote", job.id)
+                _start_module("sdkiln.remote.remote_job", job.id)
 
 
 def _tickets() -> Iterator[Path]:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from sdkiln.jobs.journal import Journal
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Verdict
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Verdict
 
 # The first events of each kind are all kept, so that a journal replays exactly. Then they are spaced out.
 _KEPT_IN_FULL = {"sample": 2000, "progress": 5000}

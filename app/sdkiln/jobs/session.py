@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sdkiln.diagnosis.exits import explain_failure
-from sdkiln.hardware.gpu_load import GpuMonitor
 from sdkiln.jobs.history import read_history, remember
 from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.journal import BackgroundJournal
@@ -14,6 +12,8 @@ from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervisor import CancelledError, Oversight, Supervisor
 from sdkiln.jobs.view import Step
 from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.machine.gpu_load import GpuMonitor
+from sdkiln.support.diagnosis.exits import explain_failure
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.findings import Finding, KilnError

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import psutil
 
-from sdkiln.diagnosis.exits import Ending
-from sdkiln.hardware.gpu_load import GpuReading
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.queue import any_job_waits
 from sdkiln.jobs.recorder import Recorder
+from sdkiln.jobs.supervision import guard
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln.jobs.supervision.output import OutputPump
+from sdkiln.jobs.supervision.patience import KEEP_WAITING_STALLS, Company, hang_finding, reason_to_stop
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.sampler import Sampler
+from sdkiln.jobs.supervision.stacks import Stacks, allowing_stacks, take_stacks
+from sdkiln.jobs.supervision.watchdog import Expectation, Verdict, judge
 from sdkiln.jobs.view import Step
-from sdkiln.supervision import guard
-from sdkiln.supervision.limits import Limits
-from sdkiln.supervision.output import OutputPump
-from sdkiln.supervision.patience import KEEP_WAITING_STALLS, Company, hang_finding, reason_to_stop
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.sampler import Sampler
-from sdkiln.supervision.stacks import Stacks, allowing_stacks, take_stacks
-from sdkiln.supervision.watchdog import Expectation, Verdict, judge
+from sdkiln.machine.gpu_load import GpuReading
+from sdkiln.support.diagnosis.exits import Ending
 from sdkiln.system.locks import is_held
 from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol.findings import Finding, KilnError

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from sdkiln.supervision.sample import Sample
+from sdkiln.jobs.supervision.sample import Sample
 
 _MOST_READINGS = 600  # more than a chart has pixels for
 _SHORTEST_SPAN = 0.5  # CPU time is counted in ticks, so a rate over less is noise

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.watchdog import Verdict
 from sdkiln.jobs.timeline import Timeline
-from sdkiln.supervision.sample import Sample
-from sdkiln.supervision.watchdog import Verdict
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.records import Json, from_json

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.file_source import LocalFolder
 from sdkiln.models.header import Header, read_tensor_file
-from sdkiln.models.sources import LocalFolder
 from sdkiln_backends.protocol.findings import failure
 
 _PEFT_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")

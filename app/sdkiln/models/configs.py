@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+from sdkiln.models.file_source import FileSource
 from sdkiln.models.header import not_a_model
 from sdkiln.models.model import (
     DOWNLOAD_AGAIN,
@@ -12,7 +13,6 @@ from sdkiln.models.model import (
     other_variant,
     require_txt2img_channels,
 )
-from sdkiln.models.sources import Source
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import Family, Role
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
@@ -54,7 +54,7 @@ def incomplete_folder(name: str, evidence: str, fix: str = "Download the whole f
     return UnusableModelError("incomplete", "model-incomplete", f"The folder {name} is incomplete", evidence, fix)
 
 
-def read_config(source: Source, file: str, model_name: str) -> Json:
+def read_config(source: FileSource, file: str, model_name: str) -> Json:
     if not source.is_file(file):
         raise incomplete_folder(model_name, f"{file} is missing.")
     data = source.head(file, _CONFIG_LIMIT)
@@ -73,7 +73,7 @@ def part_config(stored: Json) -> Json:
     return {key: value for key, value in stored.items() if not key.startswith("_") and key not in _BOOKKEEPING}
 
 
-def read_configs(source: Source, folder: str, name: str) -> Configs:
+def read_configs(source: FileSource, folder: str, name: str) -> Configs:
     files: list[str] = []
 
     def read(*path: str) -> Json:

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 
 from sdkiln.models.configs import ROLE_FOLDERS, incomplete_folder, inside, read_configs
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.header import not_a_model, read_header
 from sdkiln.models.ldm_names import clip_weights, decoder_weights
 from sdkiln.models.model import Model, Part, UnusableModelError
-from sdkiln.models.sources import LocalFolder, Source
 from sdkiln_backends.protocol.model import Role, Weights
 
 # The variant comes before the shard's number in new folders, and after it in old ones.
@@ -20,7 +20,7 @@ _VOCABULARIES = ({"tokenizer.json"}, {"vocab.json", "merges.txt"})
 _TOKENIZER_EXTRAS = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 
 
-def read_folder(source: Source, folder: str, name: str) -> Model:
+def read_folder(source: FileSource, folder: str, name: str) -> Model:
     configs = read_configs(source, folder, name)
     parts: dict[Role, Part] = {}
     files, tokenizer_files = list(configs.files), {}
@@ -40,7 +40,7 @@ def read_folder(source: Source, folder: str, name: str) -> Model:
     return Model(configs.facts, parts, tokenizer_files, files)
 
 
-def _read_weights(source: Source, folder: str, model_name: str) -> tuple[list[str], Weights]:
+def _read_weights(source: FileSource, folder: str, model_name: str) -> tuple[list[str], Weights]:
     """The best variant that is whole: a partial clone often holds one, and only pointers for the others."""
     sets: dict[tuple[str, int], list[str]] = defaultdict(list)
     matches = list(filter(None, map(_WEIGHTS_FILE.fullmatch, names := source.names(folder))))
@@ -65,7 +65,7 @@ def _read_weights(source: Source, folder: str, model_name: str) -> tuple[list[st
     raise problems[0]
 
 
-def _tokenizer_files(source: Source, folder: str, model_name: str) -> list[str]:
+def _tokenizer_files(source: FileSource, folder: str, model_name: str) -> list[str]:
     names = set(source.names(folder))
     vocabulary = {name for needed in _VOCABULARIES if needed <= names for name in needed}
     if not vocabulary:

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError
 from sdkiln.models.pickled import read_pickled
-from sdkiln.models.sources import LocalFolder, Source
 from sdkiln_backends.protocol.model import StoredTensor, Weights
 from sdkiln_backends.protocol.records import RecordError, parse_json
 from sdkiln_backends.protocol.units import MIB, bytes_text
@@ -45,11 +45,11 @@ class Header:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-def read_header(source: Source, name: str) -> Weights:
+def read_header(source: FileSource, name: str) -> Weights:
     return read_tensor_file(source, name).tensors
 
 
-def read_tensor_file(source: Source, name: str) -> Header:
+def read_tensor_file(source: FileSource, name: str) -> Header:
     """By what it holds, whatever its extension."""
     size, start = source.size(name), source.head(name, _FIRST_READ)
     length = int.from_bytes(start[:8], "little")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from sdkiln.models.sources import LocalFolder, Source
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln_backends.protocol.findings import KilnError, failure
 
 _NAME = r"\w[\w.-]*"
@@ -92,7 +92,7 @@ class HubRepository:
         return bytes(data)
 
 
-def open_repository(name: HubName) -> Source:
+def open_repository(name: HubName) -> FileSource:
     """The repository, or with no connection, what was downloaded of it before."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import HfApi

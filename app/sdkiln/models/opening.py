@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 from sdkiln.models.adjusting import adjusted
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.configs import INDEX_NAME, inside
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.folder import read_folder
 from sdkiln.models.hub import HubName, HubRepository, download_folder, hub_name, open_repository
 from sdkiln.models.model import PICK_A_CHECKPOINT, Model, UnusableModelError
 from sdkiln.models.single_file import read_single_file
-from sdkiln.models.sources import LocalFolder, Source
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.steps import Download
@@ -109,7 +109,7 @@ def _find_on_hub(text: str, named: HubName) -> tuple[Location, Model]:
     return location, model
 
 
-def _read(source: Source, location: Location) -> Model:
+def _read(source: FileSource, location: Location) -> Model:
     if source.is_file(location.entry):
         return read_single_file(source, location.entry)
     names = source.names(location.entry)

@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from sdkiln.models.adjustments import PredictionChoice
+from sdkiln.models.file_source import FileSource
 from sdkiln.models.header import Header
 from sdkiln.models.model import Model
-from sdkiln.models.sources import Source
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import Prediction
 
@@ -19,7 +19,7 @@ _CODE = "prediction-set"
 _OVERRIDE = "If its pictures are noise, set --prediction."
 
 
-def with_stated_prediction(model: Model, header: Header, source: Source, file: str) -> Model:
+def with_stated_prediction(model: Model, header: Header, source: FileSource, file: str) -> Model:
     """As the file's marker tensors, its metadata, or a YAML file of its name have it."""
     marked, zero_snr = "v_pred" in header.tensors, "ztsnr" in header.tensors
     is_v = marked or header.metadata.get("modelspec.prediction_type") in ("v", "v_prediction")

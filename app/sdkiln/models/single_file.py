@@ -3,12 +3,12 @@
 from pathlib import PurePosixPath
 
 from sdkiln.models.configs import read_configs
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.header import read_tensor_file
 from sdkiln.models.ldm_names import GUIDANCE_LAYER, split_checkpoint
 from sdkiln.models.model import Model, Part, UnusableModelError, other_variant
 from sdkiln.models.prediction import with_stated_prediction
 from sdkiln.models.recognise import checkpoint_family
-from sdkiln.models.sources import LocalFolder, Source
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import FAMILY_TITLES, ROLE_TITLES, Family, Role, Weights
 from sdkiln_resources import ARCHITECTURES, CLIP_VOCABULARY
@@ -22,7 +22,7 @@ _SIGN_OF_PART: dict[Role, str] = {
 }
 
 
-def read_single_file(source: Source, file: str) -> Model:
+def read_single_file(source: FileSource, file: str) -> Model:
     path = PurePosixPath(file)
     header = read_tensor_file(source, file)
     family = checkpoint_family(path.name, header)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sdkiln.models.companions import read_companion, vae_files
 from sdkiln.models.configs import part_config, read_config
+from sdkiln.models.file_source import LocalFolder
 from sdkiln.models.ldm_names import any_decoder_weights
 from sdkiln.models.model import Model, Part, UnusableModelError
-from sdkiln.models.sources import LocalFolder
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, Weights
 from sdkiln_backends.protocol.records import Json

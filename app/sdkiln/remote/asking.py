@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
+from sdkiln.build.preflight import PlanReport
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.survey import Survey
 from sdkiln.models.opening import find_model
-from sdkiln.planning.preflight import PlanReport
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.survey import Survey
 from sdkiln.remote.link import Link
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import options_for_far_side

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.exports.running import PictureOptions
 from sdkiln.models.opening import Location
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.running import PictureOptions
 from sdkiln.remote.machines import Machine
 
 Errand = Literal["add", "export", "install", "selftest", "check", "generate", "bench"]

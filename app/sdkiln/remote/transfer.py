@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sdkiln.exports.cache import cache_key
+from sdkiln.build.cache import cache_key
 from sdkiln.remote.link import Link
 from sdkiln.system.files import file_stamp
 from sdkiln.system.paths import home, inside_folder

@@ -1,1 +1,1 @@
-"""Bundles for support: making them, masking them, reading them and comparing them."""
+"""Finds the cause of a failure, and collects what support needs."""

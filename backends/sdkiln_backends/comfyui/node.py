@@ -11,7 +11,7 @@ import folder_paths  # type: ignore[import-not-found]
 
 from ..protocol.findings import failure
 from ..protocol.manifest import MANIFEST_NAME, Manifest, read_manifest
-from .unet import CompiledUnet
+from .compiled_unet import CompiledUnet
 
 _NODE_FOLDER = Path(__file__).parents[1]
 _UNET_WIDTH, _SDXL_CONDITION_WIDTH = 320, 2816

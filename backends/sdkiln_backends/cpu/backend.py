@@ -48,7 +48,7 @@ class CpuBackend(Backend):
         return sum(weights.values()) + 4 * _ACTIVATION_COPIES * max(load.activation_values for load in loads), 0
 
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
-        from ..graph.binding import MODEL_NAME, BoundGraph
+        from ..onnx.binding import MODEL_NAME, BoundGraph
         from .attention import fuse_attention
 
         graph = BoundGraph(request)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from transformers import CLIPTokenizer
 
-from ..graph.modules import empty_module, weight_name
-from ..graph.weights import WeightReader
+from ..components._modules import empty_module, weight_name
 from ..protocol.events import Progress
 from ..protocol.model import Network, Weights
 from ..protocol.shapes import PROMPT_TOKENS
 from ..protocol.steps import Source
+from ..weights.reader import WeightReader
 
 
 def loaded_module(network: Network, weights: Weights, progress: Progress) -> Any:

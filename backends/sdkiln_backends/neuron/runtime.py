@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from ..pipelines.conditioning import size_values
 from ..protocol.backend import Arrays, Runtime
 from ..protocol.findings import Category, failure
 from ..protocol.manifest import Component
-from ..txt2img.conditioning import size_values
 from .layout import CPU_PART_NAME
 
 _CAUSES: list[tuple[str, str, Category, str, str]] = [

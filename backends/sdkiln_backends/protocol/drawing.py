@@ -17,7 +17,7 @@ class StayLoaded(Request):
     Each order ends in one event: `drawn` with a Drawn, `stopped`, or a finding that is an error.
     """
 
-    action = "sdkiln_backends.txt2img.resident:stay_loaded"
+    action = "sdkiln_backends.pipelines.resident:stay_loaded"
     backends: dict[str, str]
     export: Path
     inbox: Path
@@ -40,7 +40,7 @@ class Drawn:
 
 @dataclass(frozen=True)
 class TimeEngines(Request):
-    action = "sdkiln_backends.txt2img.timing:time_engines"
+    action = "sdkiln_backends.pipelines.timing:time_engines"
     backends: dict[str, str]
     export: Path
     order: PictureOrder
@@ -55,7 +55,7 @@ class Source:
 
 @dataclass(frozen=True)
 class TimePyTorch(Request):
-    action = "sdkiln_backends.txt2img.timing:time_pytorch"
+    action = "sdkiln_backends.pipelines.timing:time_pytorch"
     export: Path
     sources: list[Source]
     use_cuda: bool  # if this PyTorch can

@@ -51,7 +51,7 @@ class WeightHashes:
 
 @dataclass(frozen=True)
 class RecordEvidence(Request):
-    action = "sdkiln_backends.txt2img.reference:record_evidence"
+    action = "sdkiln_backends.pipelines.reference:record_evidence"
     network: Network
     weights: Weights
     loras: list[LoraFile] = field(default_factory=list)  # PyTorch runs these, and not the changes in `weights`
@@ -82,7 +82,7 @@ class Blueprint:
 class Trace(Request):
     """All of a model's parts at once, since the imports take longer than the tracing."""
 
-    action = "sdkiln_backends.graph.trace:trace"
+    action = "sdkiln_backends.onnx.trace:trace"
     blueprints: list[Blueprint]
 
 
@@ -111,7 +111,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Build(Request):
-    action = "sdkiln_backends.graph.build:build"
+    action = "sdkiln_backends.files.build:build"
     backend: str  # "module:class"
     target: Target
     title: str
@@ -143,7 +143,7 @@ class Gathered:
 
 @dataclass(frozen=True)
 class RunCheck(Request):
-    action = "sdkiln_backends.txt2img.check:run_check"
+    action = "sdkiln_backends.pipelines.check:run_check"
     backends: dict[str, str]
     export: Path
     pictures: Path
@@ -164,7 +164,7 @@ class PictureSettings:
 
 @dataclass(frozen=True)
 class Generate(Request):
-    action = "sdkiln_backends.txt2img.generate:generate"
+    action = "sdkiln_backends.pipelines.generate:generate"
     backends: dict[str, str]
     export: Path
     settings: PictureSettings
@@ -173,7 +173,7 @@ class Generate(Request):
 
 @dataclass(frozen=True)
 class ProveCudaTorch(Request):
-    action = "sdkiln_backends.txt2img.cuda_torch:prove"
+    action = "sdkiln_backends.pipelines.cuda_torch:prove"
 
 
 @dataclass(frozen=True)
@@ -184,6 +184,6 @@ class CudaTorch:
 
 @dataclass(frozen=True)
 class ServeEngines(Request):
-    action = "sdkiln_backends.txt2img.bridge:serve"
+    action = "sdkiln_backends.pipelines.bridge:serve"
     backend: str
     export: Path

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..files.hashing import HashedWriter
-from ..graph.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
+from ..onnx.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
 from ..protocol.events import Progress, share
 from ..protocol.findings import KilnError, failure
 from ..protocol.host import capability

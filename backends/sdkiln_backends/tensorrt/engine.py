@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.weights import map_file
 from ..protocol.backend import Arrays
 from ..protocol.findings import Category, KilnError, failure
 from ..protocol.interface import TensorSpec
 from ..protocol.manifest import Component
 from ..protocol.shapes import Shape
 from ..protocol.units import MIB
+from ..weights.reader import map_file
 from .device import Device
 from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE, TensorRtLog
 

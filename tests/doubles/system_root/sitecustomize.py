@@ -8,7 +8,7 @@ from pathlib import Path
 
 class _Redirect:
     def find_spec(self, name, path, target=None):
-        if name != "sdkiln.hardware.detect":
+        if name != "sdkiln.machine.detect":
             return None
         sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)

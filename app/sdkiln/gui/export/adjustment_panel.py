@@ -7,9 +7,9 @@ from typing import Literal
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
+from sdkiln.frontends.model_folders import companions_folder
 from sdkiln.gui.export.lora_list import LoraList
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
-from sdkiln.library.model_folders import companions_folder
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.inspection import Inspection
 from sdkiln.models.opening import PRACTICE

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from sdkiln.build.preflight import PlanReport
 from sdkiln.gui.widgets import PAGE_MARGIN, Frame, Line, Text, button, column, plain_tip, row, stack
 from sdkiln.jobs.view import rounded_time
-from sdkiln.planning.preflight import PlanReport
 from sdkiln_backends.protocol.units import bytes_text
 
 _FIGURES = {"seconds": "Time", "memory_bytes": "Memory", "device_memory_bytes": "Device memory", "disk_bytes": "Disk"}

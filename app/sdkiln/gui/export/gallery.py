@@ -3,10 +3,10 @@
 from PySide6.QtCore import QSize, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
+from sdkiln.frontends.found_models import FoundModel, search_models
 from sdkiln.gui.dialogs import Dialog, folder_path
 from sdkiln.gui.picture_grid import Face, PictureGrid
 from sdkiln.gui.widgets import EmptyState, Line, button, row, search_box
-from sdkiln.library.found_models import FoundModel, search_models
 from sdkiln_backends.protocol.units import bytes_text
 
 _WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging Face cache. They are only ever read."

@@ -6,6 +6,8 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
+from sdkiln.frontends.found_models import FoundModel, found_models, preview_of
+from sdkiln.frontends.model_folders import add_model_folder, model_folders
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.export.gallery import Gallery
@@ -13,8 +15,6 @@ from sdkiln.gui.findings import in_the_windows_words
 from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, plain_tip, row, stack
-from sdkiln.library.found_models import FoundModel, found_models, preview_of
-from sdkiln.library.model_folders import add_model_folder, model_folders
 from sdkiln.models.inspection import Inspection, inspect_model
 from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path, unquoted

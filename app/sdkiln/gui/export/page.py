@@ -10,8 +10,11 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.build.cache_limit import clear_cache
+from sdkiln.build.preflight import PlanReport, Remedy
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.uses import PRACTICE_NOT_FOR_COMFYUI, USE_BACKENDS
 from sdkiln.environments.sets import split_request
-from sdkiln.exports.cache_limit import clear_cache
 from sdkiln.gui.background import Background
 from sdkiln.gui.export.adjustment_panel import AdjustmentPanel
 from sdkiln.gui.export.advanced import Advanced
@@ -25,17 +28,14 @@ from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.export.use_tiles import UseTiles
 from sdkiln.gui.findings import FindingList, show_refusal, wanted_install
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import PAGE_MARGIN, Text, button, column, page_header, row, scrolling, stack
 from sdkiln.jobs.job import Job
 from sdkiln.models.inspection import Inspection, inspect_model
 from sdkiln.models.opening import PRACTICE
-from sdkiln.planning.preflight import PlanReport, Remedy
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.sizes import parse_sizes, usual_sizes
-from sdkiln.planning.uses import PRACTICE_NOT_FOR_COMFYUI, USE_BACKENDS
+from sdkiln.models.sizes import parse_sizes, usual_sizes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
@@ -44,15 +44,15 @@ _ALREADY_SHOWN = ("practice-model", "target-chosen", "lora-applied", "vae-replac
 
 
 class ExportPage(QWidget):
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge, remembered: dict[str, str]) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState, remembered: dict[str, str]) -> None:
         super().__init__()
-        self._shell, self._knowledge = shell, knowledge
+        self._shell, self._machine_state = shell, machine_state
         self._planning, self._starting = Background(self), Background(self)
         self._sorting = Background(self)
         self._remembered_sizes, self._submitting = remembered.get("sizes", ""), False
         self.plan: PlanReport | None = None
         self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
-        self.place, self.findings, self.advanced = PlaceBar(shell, knowledge), FindingList(), Advanced()
+        self.place, self.findings, self.advanced = PlaceBar(shell, machine_state), FindingList(), Advanced()
         self.adjustments, self.coverage = AdjustmentPanel(remembered), CoveragePanel(self.sizes)
         self.uses = UseTiles(remembered.get("use", ""))
         self.footer = Footer(self._start, self._copy, self._show_steps)
@@ -159,7 +159,7 @@ class ExportPage(QWidget):
 
     def _make_plan(self) -> None:
         if request := self.request():
-            self._planning.run(lambda: request.plan(self._knowledge.fresh_host), self._show_plan, self._cannot_plan)
+            self._planning.run(lambda: request.plan(self._machine_state.fresh_host), self._show_plan, self._cannot_plan)
 
     def _show_plan(self, plan: PlanReport) -> None:
         self.plan = plan
@@ -212,7 +212,7 @@ class ExportPage(QWidget):
         if remedy.install:
             self._set_up(remedy.install)
         elif remedy.action == "clear-cache":
-            self._starting.run(clear_cache, lambda _: self._knowledge.refresh(), self._shell.refused.emit)
+            self._starting.run(clear_cache, lambda _: self._machine_state.refresh(), self._shell.refused.emit)
         if sizes := remedy.changes.get("sizes"):
             self.coverage.size_range.clear()
             self.sizes.choose(parse_sizes(sizes))
@@ -228,7 +228,7 @@ class ExportPage(QWidget):
         if self.place.address:
             offer_install_on(self, self._shell, self.place.address, target)
         else:
-            offer_install(self, self._shell, self._knowledge, target)
+            offer_install(self, self._shell, self._machine_state, target)
 
     def _show_steps(self) -> None:
         if self.plan:
@@ -243,7 +243,7 @@ class ExportPage(QWidget):
         if request := self.request():
             self._submitting = True
             self.footer.export.setEnabled(False)
-            self._starting.run(lambda: request.start(self._knowledge.fresh_host), self._started, self._refuse)
+            self._starting.run(lambda: request.start(self._machine_state.fresh_host), self._started, self._refuse)
 
     def _started(self, started: tuple[list[Job], list[Finding]]) -> None:
         (jobs, refusals), self._submitting = started, False

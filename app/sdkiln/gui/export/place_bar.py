@@ -3,15 +3,15 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.build.survey import Survey, survey
 from sdkiln.gui.background import Background
 from sdkiln.gui.machine.add_machine import AddMachine
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.machine_choice import offer_machines
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.machine.wording import device_choice
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Text, button, column, combo, row
-from sdkiln.hardware.detect import with_device
-from sdkiln.planning.survey import Survey, survey
+from sdkiln.machine.detect import with_device
 from sdkiln.remote.asking import remote_survey
 from sdkiln_backends.protocol.findings import Finding
 
@@ -19,9 +19,9 @@ from sdkiln_backends.protocol.findings import Finding
 class PlaceBar(QWidget):
     changed = Signal()
 
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()
-        self._shell, self._knowledge, self._surveying = shell, knowledge, Background(self)
+        self._shell, self._machine_state, self._surveying = shell, machine_state, Background(self)
         self.survey: Survey | None = None
         self.address: str | None = None  # None is this machine
         self.device: str | None = None  # None is its default one
@@ -38,11 +38,11 @@ class PlaceBar(QWidget):
             choice.hide()
         self.machines.activated.connect(self._machines_changed)
         self.devices.activated.connect(lambda: self.choose_device(self.devices.currentData()))
-        knowledge.changed.connect(self._machines_changed)
+        machine_state.changed.connect(self._machines_changed)
 
     @property
     def environments(self) -> list[str]:
-        known = None if self.address else self._knowledge.facts
+        known = None if self.address else self._machine_state.facts
         return [each.name for each in known.environments.environments if not each.problem] if known else []
 
     def choose_device(self, device: str | None) -> None:
@@ -55,7 +55,7 @@ class PlaceBar(QWidget):
         return [button("Try again", self._machines_changed)]
 
     def _machines_changed(self) -> None:
-        offer_machines(self.machines, self._knowledge)
+        offer_machines(self.machines, self._machine_state)
         self._machine_choice.setVisible(self.machines.count() > 1)
         if (address := self.machines.currentData()) != self.address or self.problems:
             self.address, self.device = address, None
@@ -66,7 +66,9 @@ class PlaceBar(QWidget):
         address, device = self.address, self.device
 
         def look() -> Survey:
-            return remote_survey(address, device) if address else survey(with_device(self._knowledge.host(), device))
+            return (
+                remote_survey(address, device) if address else survey(with_device(self._machine_state.host(), device))
+            )
 
         self._surveying.run(look, self._show, self._fail)
 

@@ -2,11 +2,11 @@
 
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.build.preflight import PlanReport
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.table import table
 from sdkiln.gui.widgets import Line, Text, button, scrolling
 from sdkiln.jobs.history import CostedStep
-from sdkiln.planning.preflight import PlanReport
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sdkiln.actions.exporting import start_export
+from sdkiln.build.preflight import PlanReport, preflight
+from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.supervision.limits import parse_limits
 from sdkiln.models.opening import PRACTICE
-from sdkiln.planning.preflight import PlanReport, preflight
-from sdkiln.planning.recipe import ExportOptions
 from sdkiln.remote.asking import remote_preflight
-from sdkiln.supervision.limits import parse_limits
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.findings import Finding, KilnError

@@ -10,7 +10,7 @@ from sdkiln.gui.icons import paint_icon
 from sdkiln.gui.painting import CENTRE, centred, line_height, paint_box, paint_choice, paint_line
 from sdkiln.gui.theme import font
 from sdkiln.gui.widgets import Text, Tile, button, line_edit, refill
-from sdkiln.planning.sizes import LARGEST_SIDE, MULTIPLE, SMALLEST_SIDE, parse_sizes
+from sdkiln.models.sizes import LARGEST_SIDE, MULTIPLE, SMALLEST_SIDE, parse_sizes
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.model import Size
 

@@ -7,11 +7,11 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QComboBox, QGraphicsOpacityEffect, QSizePolicy, QWidget
 
+from sdkiln.build.survey import STATUS_TITLES, Survey, TargetReport
 from sdkiln.gui.flow import Flow
 from sdkiln.gui.machine.wording import STATUS_TONES, icon_of, runs_on
 from sdkiln.gui.painting import paint_box, paint_choice
 from sdkiln.gui.widgets import Button, Glyph, Line, Pill, Text, Tile, button, column, combo, plain_tip, refill, row
-from sdkiln.planning.survey import STATUS_TITLES, Survey, TargetReport
 from sdkiln_backends.protocol.units import bytes_text
 
 _COLUMNS = 4

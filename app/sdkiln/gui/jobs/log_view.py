@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from sdkiln.diagnosis.harmless import is_harmless
 from sdkiln.gui.background import Poller
 from sdkiln.gui.painting import LEFT
 from sdkiln.gui.rows import NO_PARENT, Index
@@ -23,6 +22,7 @@ from sdkiln.gui.shell import reveal
 from sdkiln.gui.theme import colour, fixed_font
 from sdkiln.gui.widgets import Line, button, column, row, search_box
 from sdkiln.jobs.log_text import HEADING, LogReader, LogSearch, LogText
+from sdkiln.support.diagnosis.harmless import is_harmless
 
 _REFRESH_MS = 500
 _MOST_COPIED = 10_000

@@ -8,10 +8,10 @@ from PySide6.QtCore import QObject, Signal
 from sdkiln.gui.background import Poller
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.listing import JobSummary, list_jobs
+from sdkiln.jobs.notifications import ask_for_announcement
 from sdkiln.jobs.queue import ensure_runner
 from sdkiln.jobs.view import JobView
 from sdkiln.system.locks import holding
-from sdkiln.work.announcing import ask_for_announcement
 
 _REFRESH_MS, _MOST_JOBS = 1000, 200
 

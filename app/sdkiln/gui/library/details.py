@@ -7,11 +7,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.exports.benchmarks import Benchmark, benchmarks_of
+from sdkiln.frontends.usage import PartVerdict, Usage, how_to_use, part_verdicts
 from sdkiln.gui.dialogs import copy_button
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.theme import fixed_font
 from sdkiln.gui.widgets import Glyph, Line, Text, button, column, refill, row, scrolling, stack
-from sdkiln.library.explaining import PartVerdict, Usage, how_to_use, part_verdicts
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
 

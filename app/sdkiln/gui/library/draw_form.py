@@ -4,9 +4,9 @@ import unicodedata
 
 from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
+from sdkiln.exports.running import MOST_GUIDANCE, MOST_STEPS, PictureOptions
 from sdkiln.gui.painting import line_height
 from sdkiln.gui.widgets import Line, column, combo, labelled, line_edit, row
-from sdkiln.planning.running import MOST_GUIDANCE, MOST_STEPS, PictureOptions
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest

@@ -8,18 +8,18 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from sdkiln.actions.using import start_bench, start_compare, start_remote_run
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.exports.running import PictureOptions
+from sdkiln.generate.generator import Drawing, Generator
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, rebuild_options
 from sdkiln.gui.library.draw_form import DrawForm
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.machine_choice import offer_machines
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Bar, Text, button, column, combo, labelled, row, scrolling
-from sdkiln.library.easel import Drawing, Easel
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.models.opening import PRACTICE_NOTE
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.planning.running import PictureOptions
-from sdkiln.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.manifest import Manifest
 
@@ -30,9 +30,9 @@ class DrawPanel(QWidget):
     drawn = Signal(object)
     rebuild_wanted = Signal(object)  # with these ExportOptions
 
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge, easel: Easel) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState, generator: Generator) -> None:
         super().__init__()
-        self._shell, self._easel, self._starting = shell, easel, Background(self)
+        self._shell, self._generator, self._starting = shell, generator, Background(self)
         self._export, self._identity, self._runnable = Path(), "", False
         self._drawing: Drawing | None = None
         self.form, self.findings, self.hint = DrawForm(), FindingList(), Text(PRACTICE_NOTE.evidence, "small", "muted")
@@ -40,7 +40,7 @@ class DrawPanel(QWidget):
         self.stop = button("Stop", self._stop, icon="stop")
         self.compare = button("Compare with PyTorch", self._compare, icon="compare")
         self.bar, self.status = Bar("Steps of the picture"), Text(kind="small", tone="muted")
-        self._knowledge, self.machines = knowledge, combo("Draw on")
+        self._machine_state, self.machines = machine_state, combo("Draw on")
         self._machine_choice = labelled(self.machines)
         self.machines.activated.connect(self._refresh)
         fields = scrolling(self.findings, self._machine_choice, self.form, self.hint)
@@ -50,14 +50,14 @@ class DrawPanel(QWidget):
 
     def prepare(self, export: Path, manifest: Manifest, obstacle: Finding | None) -> None:
         if (export, manifest.identity) != (self._export, self._identity):
-            if export == self._easel.loaded:  # it was rebuilt in place
-                self._easel.unload()
+            if export == self._generator.loaded:  # it was rebuilt in place
+                self._generator.unload()
             self._stop()
             self._export, self._identity, self._drawing = export, manifest.identity, None
             self.form.prepare(manifest)
         self._runnable = obstacle is None
         told_above = obstacle and obstacle.category in ("engine-mismatch", "version-mismatch")
-        offer_machines(self.machines, self._knowledge)
+        offer_machines(self.machines, self._machine_state)
         self._machine_choice.setVisible(self.machines.count() > 1)
         if obstacle and self.machines.count() > 1 and not self.machines.currentData():
             self.machines.setCurrentIndex(1)
@@ -89,7 +89,7 @@ class DrawPanel(QWidget):
                 lambda: start_remote_run(export, place, Limits(), options), self._shell.job_started.emit, self._refuse
             )
         else:
-            self._drawing = self._easel.draw(self._export, options)
+            self._drawing = self._generator.draw(self._export, options)
             self._timer.start()
             self._refresh()
 
@@ -139,7 +139,7 @@ class DrawPanel(QWidget):
     def _refresh(self) -> None:
         if (drawing := self._drawing) and drawing.outcome.done():
             self._finish(drawing)
-        drawing, loaded = self._drawing, self._easel.loaded == self._export
+        drawing, loaded = self._drawing, self._generator.loaded == self._export
         self.bar.fill(drawing.fraction if drawing else 0)
         if drawing:
             self.status.say("Stopping…" if drawing.stop.is_set() else drawing.label)

@@ -8,25 +8,25 @@ from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QMenu, QTabWidget, QWidget
 
 from sdkiln.environments.sets import CUDA_TORCH
+from sdkiln.exports.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
+from sdkiln.exports.known import remember_export
 from sdkiln.exports.placement import find_export
+from sdkiln.exports.running import CannotRunError, runnable_export
+from sdkiln.frontends.usage import suits_comfyui
+from sdkiln.generate.compare import comparison_path, stored_comparison
+from sdkiln.generate.generator import Generator
+from sdkiln.generate.history import adopt_picture, kept_pictures
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, Notice
-from sdkiln.gui.library.chores import Chores
 from sdkiln.gui.library.details import CheckDetails, SpeedDetails, UsageGuide
 from sdkiln.gui.library.draw_panel import DrawPanel
+from sdkiln.gui.library.export_actions import ExportActions
 from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.setting_up import offer_install
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
-from sdkiln.library.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
-from sdkiln.library.easel import Easel
-from sdkiln.library.explaining import suits_comfyui
-from sdkiln.library.sketchbook import adopt_picture, kept_pictures
-from sdkiln.planning.running import CannotRunError, runnable_export
-from sdkiln.work.compare import comparison_path, stored_comparison
-from sdkiln.work.known_exports import remember_export
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
@@ -53,29 +53,31 @@ class _Opened:
 class ExportView(QWidget):
     left = Signal()
 
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge, easel: Easel, chores: Chores) -> None:
+    def __init__(
+        self, shell: Shell, machine_state: MachineState, generator: Generator, export_actions: ExportActions
+    ) -> None:
         super().__init__()
-        self._knowledge, self._reading = knowledge, Background(self)
+        self._machine_state, self._reading = machine_state, Background(self)
         self.export = Path()
         self._timed: Path | None = None  # it opens at its speed once that is measured
         self.back = button("Library", self.left.emit, icon="back", look="quiet")
         self.title, self.status, self.facts = Line(kind="title"), Pill(), Line(tone="muted")
         self._reveal = button("Show in its folder", lambda: reveal(self.export), icon="folder")
-        self.send = button("Send to ComfyUI…", lambda: chores.send(self.export))
+        self.send = button("Send to ComfyUI…", lambda: export_actions.send(self.export))
         self.more, menu = Button("More", look="menu"), QMenu(self)
-        chores.fill(menu, lambda: self.export)
+        export_actions.fill(menu, lambda: self.export)
         self.more.setMenu(menu)
-        self.check = button("Check it now", lambda: chores.check(self.export))
+        self.check = button("Check it now", lambda: export_actions.check(self.export))
         self.check_elsewhere, machines = Button("Check it on", look="menu"), QMenu(self)
-        chores.fill_with_machines(machines, lambda: self.export)
+        export_actions.fill_with_machines(machines, lambda: self.export)
         self.check_elsewhere.setMenu(machines)
-        self.rebuild = button("Rebuild", lambda: chores.rebuild(self.export), icon="retry")
-        self.recreate = button("Bring back its environment…", lambda: chores.recreate(self.export))
+        self.rebuild = button("Rebuild", lambda: export_actions.rebuild(self.export), icon="retry")
+        self.recreate = button("Bring back its environment…", lambda: export_actions.recreate(self.export))
         self.verdict, self.refusal = (
             Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild),
             FindingList(),
         )
-        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, knowledge, easel)
+        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, machine_state, generator)
         self.details, self.speed, self.usage = CheckDetails(), SpeedDetails(self._bench), UsageGuide()
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of the export")
@@ -97,8 +99,8 @@ class ExportView(QWidget):
         layout.addStretch()
         layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
         self.draw_panel.drawn.connect(self.stage.add)
-        self.draw_panel.rebuild_wanted.connect(lambda changes: chores.rebuild(self.export, changes))
-        self.stage.cuda_wanted.connect(lambda: offer_install(self, shell, knowledge, CUDA_TORCH))
+        self.draw_panel.rebuild_wanted.connect(lambda changes: export_actions.rebuild(self.export, changes))
+        self.stage.cuda_wanted.connect(lambda: offer_install(self, shell, machine_state, CUDA_TORCH))
         self.stage.reuse_wanted.connect(self.draw_panel.form.take_settings)
         for keys, action in (
             ("Esc", self.left.emit),
@@ -115,7 +117,7 @@ class ExportView(QWidget):
             for widget in (self.status, self.verdict, self.send, self._body):
                 widget.hide()
         self.refusal.clear()
-        self._reading.run(lambda: _open(folder, picture, self._knowledge.host()), self._show, self._refuse)
+        self._reading.run(lambda: _open(folder, picture, self._machine_state.host()), self._show, self._refuse)
 
     def _refuse(self, finding: Finding) -> None:
         self.facts.say("")
@@ -144,7 +146,7 @@ class ExportView(QWidget):
             self.details.show_check(manifest, opened.check)
             self.usage.show_export(entry.export, manifest)
             self.speed.show_benchmarks(manifest)
-            self.speed.measure.setEnabled(not opened.obstacle or bool(self._knowledge.addresses))
+            self.speed.measure.setEnabled(not opened.obstacle or bool(self._machine_state.addresses))
             usual = self.speed if self._timed == entry.export else self.draw_panel
             self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else usual)
         self._timed = None

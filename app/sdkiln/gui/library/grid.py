@@ -1,7 +1,7 @@
 """The exports as cards."""
 
+from sdkiln.exports.catalogue import STATUS_TITLES, Entry, Status
 from sdkiln.gui.picture_grid import Face, PictureGrid
-from sdkiln.library.catalogue import STATUS_TITLES, Entry, Status
 from sdkiln_backends.protocol.units import bytes_text
 
 STATUS_TONES: dict[Status, str] = {"checked": "good", "not-run": "info", "failed": "error", "stale": "warning"}

@@ -6,18 +6,18 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
+from sdkiln.exports.catalogue import STATUS_TITLES, Catalogue, Entry, search_entries
+from sdkiln.exports.known import own_exports_folder
+from sdkiln.generate.generator import Generator
 from sdkiln.gui.background import Poller
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.library.chores import Chores
+from sdkiln.gui.library.export_actions import ExportActions
 from sdkiln.gui.library.export_view import ExportView
 from sdkiln.gui.library.grid import ExportGrid
-from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import EmptyState, button, combo, page_layout, search_box
-from sdkiln.library.catalogue import STATUS_TITLES, Catalogue, Entry, search_entries
-from sdkiln.library.easel import Easel
-from sdkiln.work.known_exports import own_exports_folder
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import Finding
 
@@ -25,13 +25,13 @@ _REFRESH_MS = 3000
 
 
 class LibraryPage(QStackedWidget):
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()
-        self._knowledge, self._catalogue, self._polling = knowledge, Catalogue(), Poller(self, _REFRESH_MS)
+        self._machine_state, self._catalogue, self._polling = machine_state, Catalogue(), Poller(self, _REFRESH_MS)
         self.entries: list[Entry] | None = None
-        self.easel = Easel()
-        self.chores = Chores(self, shell, knowledge, self.easel)
-        self.view = ExportView(shell, knowledge, self.easel, self.chores)
+        self.generator = Generator()
+        self.export_actions = ExportActions(self, shell, machine_state, self.generator)
+        self.view = ExportView(shell, machine_state, self.generator, self.export_actions)
         self.search = search_box("Search exports")
         self.status = combo("Status", {"Any status": None, **{title: key for key, title in STATUS_TITLES.items()}})
         self.search.setFixedWidth(250)
@@ -59,8 +59,8 @@ class LibraryPage(QStackedWidget):
         self.search.textChanged.connect(self._show)
         self.status.currentIndexChanged.connect(self._show)
         self.view.left.connect(self.show_grid)
-        self.chores.deleted.connect(self.show_grid)
-        self.chores.refused.connect(self._refuse)
+        self.export_actions.deleted.connect(self.show_grid)
+        self.export_actions.refused.connect(self._refuse)
 
     def open_export(self, folder: Path, picture: Picture | None = None) -> None:
         self._polling.stop()
@@ -75,7 +75,7 @@ class LibraryPage(QStackedWidget):
 
     def browse(self) -> None:
         if folder := folder_path(self, "Open an export", own_exports_folder()):
-            self.chores.shell.export_wanted.emit(folder, None)
+            self.export_actions.shell.export_wanted.emit(folder, None)
 
     def start_search(self) -> None:
         self.show_grid()
@@ -84,7 +84,7 @@ class LibraryPage(QStackedWidget):
     def stop(self) -> None:
         self._polling.stop()
         self.view.draw_panel.stop_following()
-        self.easel.close()
+        self.generator.close()
 
     def showEvent(self, event: object) -> None:
         if self.currentWidget() is self._overview:
@@ -94,7 +94,7 @@ class LibraryPage(QStackedWidget):
         self._polling.stop()
 
     def _watch(self) -> None:
-        self._polling.start(lambda: self._catalogue.entries(self._knowledge.host()), self._take, self._refuse)
+        self._polling.start(lambda: self._catalogue.entries(self._machine_state.host()), self._take, self._refuse)
 
     def _take(self, entries: list[Entry]) -> None:
         if entries != self.entries:
@@ -116,12 +116,12 @@ class LibraryPage(QStackedWidget):
         if entry := self.grid.current:
             menu = QMenu(self)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-            self.chores.fill(menu, lambda: entry.export)
+            self.export_actions.fill(menu, lambda: entry.export)
             menu.popup(self.grid.viewport().mapToGlobal(point))
 
     def _delete(self) -> None:
         if entry := self.grid.current:
-            self.chores.delete(entry.export)
+            self.export_actions.delete(entry.export)
 
     def _refuse(self, finding: Finding) -> None:
         (self.view.refusal if self.currentWidget() is self.view else self.refusal).refuse(finding)

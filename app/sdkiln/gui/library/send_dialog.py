@@ -7,17 +7,17 @@ from pathlib import Path
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from sdkiln.actions.using import start_send
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.frontends.delivery import Delivery, plan_delivery
 from sdkiln.gui.background import Background
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.findings import FindingList, rebuild_options
-from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Line, Text, button, column, refill, row, scrolling
 from sdkiln.jobs.job import Job
-from sdkiln.planning.delivery import Delivery, plan_delivery
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.supervision.limits import Limits
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
 
 _PROMISE = "It gets the UNet engine and a workflow that is ready to open. Its Python is left as it is."
@@ -29,12 +29,12 @@ class SendDialog(Dialog):
         self,
         parent: QWidget,
         shell: Shell,
-        knowledge: MachineKnowledge,
+        machine_state: MachineState,
         export: Path,
         rebuild: Callable[[ExportOptions], None],
     ) -> None:
         super().__init__(parent, "Send to ComfyUI", _PROMISE)
-        self._shell, self._knowledge, self._export, self._rebuild = shell, knowledge, export, rebuild
+        self._shell, self._machine_state, self._export, self._rebuild = shell, machine_state, export, rebuild
         self._working = Background(self)
         self._model: str | None = None
         self.delivery: Delivery | None = None
@@ -54,7 +54,7 @@ class SendDialog(Dialog):
     def _plan(self) -> None:
         self._forget()
         export, named, model = self._export, self.choice.chosen, self._model
-        self._working.run(lambda: _planned(export, named, self._knowledge, model), self._show, self._refuse)
+        self._working.run(lambda: _planned(export, named, self._machine_state, model), self._show, self._refuse)
 
     def _forget(self) -> None:
         self.delivery = None
@@ -103,9 +103,9 @@ class SendDialog(Dialog):
 
 
 def _planned(
-    export: Path, named: Path | None, knowledge: MachineKnowledge, model: str | None
+    export: Path, named: Path | None, machine_state: MachineState, model: str | None
 ) -> tuple[Delivery, list[tuple[Path, str]]]:
-    delivery = plan_delivery(export, named, knowledge.host(), model)
+    delivery = plan_delivery(export, named, machine_state.host(), model)
     return delivery, delivery.writes
 
 

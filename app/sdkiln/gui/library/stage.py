@@ -8,6 +8,8 @@ from PySide6.QtCore import QRect, QSize, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QListView, QWidget
 
+from sdkiln.generate.compare import SideBySide
+from sdkiln.generate.history import one_by_one
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import save_path
 from sdkiln.gui.icons import paint_icon
@@ -16,8 +18,6 @@ from sdkiln.gui.pictures import PictureView, Thumbnails
 from sdkiln.gui.rows import ItemList, ItemLook
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Line, Text, button, column, row, stack
-from sdkiln.library.sketchbook import one_by_one
-from sdkiln.work.compare import SideBySide
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.drawing import Drawn
 

@@ -9,8 +9,8 @@ from sdkiln.gui.findings import FindingList
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import button, labelled, line_edit, row
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.remote.machines import parse_machine
-from sdkiln.supervision.limits import Limits
 
 _HOW = (
     "SD Kiln reaches it with your own ssh, so your keys, config and jump hosts apply, and no password is stored. "

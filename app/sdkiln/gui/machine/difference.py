@@ -3,22 +3,22 @@
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.environments.difference import Change, compare_environments
+from sdkiln.exports.catalogue import Catalogue
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.widgets import Text, button, combo, console_text, labelled, row
 from sdkiln.jobs.listing import list_jobs
-from sdkiln.library.catalogue import Catalogue
 
 _PURPOSE = "Choose a build that worked and one that did not, to see what changed between them."
 _MOST_JOBS = 50
 
 
 class DifferenceDialog(Dialog):
-    def __init__(self, parent: QWidget, knowledge: MachineKnowledge, first: str = "") -> None:
+    def __init__(self, parent: QWidget, machine_state: MachineState, first: str = "") -> None:
         super().__init__(parent, "Compare environments", _PURPOSE)
-        self._knowledge, self._first, self._working = knowledge, first, Background(self)
+        self._machine_state, self._first, self._working = machine_state, first, Background(self)
         self.a, self.b, self.refusal = combo("A"), combo("B"), FindingList()
         self.summary, self.changes = Text("Reading…", "heading"), console_text("Changes")
         for widget in (row(labelled(self.a), labelled(self.b), even=True), self.refusal, self.summary):
@@ -26,14 +26,14 @@ class DifferenceDialog(Dialog):
         self.body.addWidget(self.changes, 1)
         self.add_buttons(button("Close", self.accept, primary=True))
         self.resize(780, 560)
-        known = knowledge.facts.environments.environments if knowledge.facts else []
+        known = machine_state.facts.environments.environments if machine_state.facts else []
         self._environments = {each.name: f"Environment: {each.name}" for each in known}
         self._working.run(self._candidates, self._offer, self.refusal.refuse)
         self.open()
 
     def _candidates(self) -> dict[str, str]:
         exports = {
-            str(each.export): f"Export: {each.export.name}" for each in Catalogue().entries(self._knowledge.host())
+            str(each.export): f"Export: {each.export.name}" for each in Catalogue().entries(self._machine_state.host())
         }
         failed = (job for job in list_jobs(_MOST_JOBS) if job.kind == "export" and job.state == "failed")
         return self._environments | {job.id: f"Failed job {job.id}: {job.title}" for job in failed} | exports
@@ -49,7 +49,9 @@ class DifferenceDialog(Dialog):
     def _compare(self) -> None:
         a, b = self.a.currentData() or "base", self.b.currentData() or "base"
         self.refusal.clear()
-        self._working.run(lambda: compare_environments(a, b, self._knowledge.host()), self._show, self.refusal.refuse)
+        self._working.run(
+            lambda: compare_environments(a, b, self._machine_state.host()), self._show, self.refusal.refuse
+        )
 
     def _show(self, changes: list[Change]) -> None:
         decisive = sum(change.decisive for change in changes)

@@ -10,20 +10,20 @@ from sdkiln.environments.store import find_toolchain, remove_toolchain
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question, TextDialog
 from sdkiln.gui.machine.difference import DifferenceDialog
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.sections import Section, entry
 from sdkiln.gui.machine.setting_up import offer_install
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Text, button, column
 from sdkiln_backends.protocol.units import bytes_text
 
 
 class EnvironmentsView(QWidget):
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()
-        self._shell, self._knowledge, self._removing = shell, knowledge, Background(self)
+        self._shell, self._machine_state, self._removing = shell, machine_state, Background(self)
         self._shown: Environments | None = None
-        self.compare = button("Compare two…", lambda: DifferenceDialog(self, knowledge), icon="compare")
+        self.compare = button("Compare two…", lambda: DifferenceDialog(self, machine_state), icon="compare")
         self.here = Section("Installed", "An export uses the first that suits it.", self.compare)
         self.available = Section("Can be installed", "Each goes into a folder of its own, beside the others.")
         self.setLayout(column(self.here, self.available, spacing=12))
@@ -48,7 +48,9 @@ class EnvironmentsView(QWidget):
 
     def _offer_row(self, offer: VersionSet) -> QWidget:
         size = f"{'Roughly' if offer.rough else 'About'} {bytes_text(offer.download_bytes)} to download"
-        install = button("Install…", functools.partial(offer_install, self, self._shell, self._knowledge, offer.name))
+        install = button(
+            "Install…", functools.partial(offer_install, self, self._shell, self._machine_state, offer.name)
+        )
         install.setAccessibleDescription(offer.title)
         return entry("download", offer.title, "", Text(size, tone="muted", wrap=False), install)
 
@@ -56,7 +58,7 @@ class EnvironmentsView(QWidget):
         def remove() -> None:
             self._removing.run(
                 lambda: remove_toolchain(find_toolchain(each.name)),
-                lambda _: self._knowledge.refresh(),
+                lambda _: self._machine_state.refresh(),
                 self._shell.refused.emit,
             )
 

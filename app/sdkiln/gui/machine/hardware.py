@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
+from sdkiln.build.survey import STATUS_TITLES, Device, Survey, TargetReport
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.sections import Section, entry, meter
 from sdkiln.gui.machine.wording import STATUS_TONES, cores_text, device_facts, icon_of
 from sdkiln.gui.widgets import Pill, Text, button, column
-from sdkiln.planning.survey import STATUS_TITLES, Device, Survey, TargetReport
 from sdkiln_backends.protocol.units import bytes_text
 
 TargetAction = Callable[[str], None]

@@ -5,28 +5,28 @@ import functools
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.machines import start_remote_command
+from sdkiln.build.survey import Survey
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.hardware import HardwareView
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.sections import Section, entry
 from sdkiln.gui.machine.setting_up import offer_install_on
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Text, button, column
-from sdkiln.planning.survey import Survey
+from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.remote.asking import remote_survey
 from sdkiln.remote.machines import Machine, forget_machine
-from sdkiln.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
 
 _NONE = "None yet. Add a rented GPU or Inferentia machine, and it can be chosen as the place to build."
 
 
 class OtherMachines(QWidget):
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()
-        self._shell, self._knowledge, self._address = shell, knowledge, ""
+        self._shell, self._machine_state, self._address = shell, machine_state, ""
         self._asking, self._acting = Background(self), Background(self)
         self.add = button("Add a machine…", lambda: AddMachine(self, shell), icon="plus")
         self.machines = Section("Other machines", "Reached with your own ssh.", self.add)
@@ -69,7 +69,7 @@ class OtherMachines(QWidget):
 
     def _forget(self, address: str) -> None:
         self._turn_to("", "")
-        self._acting.run(lambda: forget_machine(address), lambda _: self._knowledge.refresh(), self._refuse)
+        self._acting.run(lambda: forget_machine(address), lambda _: self._machine_state.refresh(), self._refuse)
 
     def _selftest(self, target: str) -> None:
         address = self._address

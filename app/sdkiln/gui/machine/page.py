@@ -3,28 +3,28 @@
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from sdkiln.actions.machines import start_selftest
+from sdkiln.build.recipe import ExportOptions
 from sdkiln.gui.background import Background
 from sdkiln.gui.machine.environments import EnvironmentsView
 from sdkiln.gui.machine.hardware import HardwareView
-from sdkiln.gui.machine.knowledge import MachineKnowledge
 from sdkiln.gui.machine.others import OtherMachines
 from sdkiln.gui.machine.setting_up import offer_install
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.machine.storage import StorageView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import button, page_layout, scrolling
-from sdkiln.planning.recipe import ExportOptions
-from sdkiln.supervision.limits import Limits
+from sdkiln.jobs.supervision.limits import Limits
 
 
 class MachinePage(QWidget):
     """Only the part in sight is filled in."""
 
-    def __init__(self, shell: Shell, knowledge: MachineKnowledge) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()
-        self._shell, self._knowledge, self._starting = shell, knowledge, Background(self)
-        self.hardware = HardwareView(lambda target: offer_install(self, shell, knowledge, target), self._selftest)
-        self.environments, self.storage = EnvironmentsView(shell, knowledge), StorageView()
-        self.others = OtherMachines(shell, knowledge)
+        self._shell, self._machine_state, self._starting = shell, machine_state, Background(self)
+        self.hardware = HardwareView(lambda target: offer_install(self, shell, machine_state, target), self._selftest)
+        self.environments, self.storage = EnvironmentsView(shell, machine_state), StorageView()
+        self.others = OtherMachines(shell, machine_state)
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of this machine")
         self._parts = {
@@ -35,19 +35,19 @@ class MachinePage(QWidget):
         }
         for title, part in self._parts.items():
             self.tabs.addTab(scrolling(part), title)
-        again = button("Look again", knowledge.refresh, icon="retry", look="quiet")
+        again = button("Look again", machine_state.refresh, icon="retry", look="quiet")
         self.setLayout(layout := page_layout("This machine", "", again))
         layout.setSpacing(6)
         layout.addWidget(self.tabs, 1)
         self.tabs.currentChanged.connect(self._show)
-        knowledge.changed.connect(self._show)
+        machine_state.changed.connect(self._show)
 
     def showEvent(self, event: object) -> None:
         self._show()
 
     def _show(self) -> None:
-        facts, part = self._knowledge.facts, list(self._parts.values())[self.tabs.currentIndex()]
-        if problem := self._knowledge.problem:
+        facts, part = self._machine_state.facts, list(self._parts.values())[self.tabs.currentIndex()]
+        if problem := self._machine_state.problem:
             self.hardware.findings.refuse(problem)
         if not (facts and self.isVisible()):
             return
@@ -62,7 +62,7 @@ class MachinePage(QWidget):
 
     def _selftest(self, target: str) -> None:
         self._starting.run(
-            lambda: start_selftest(ExportOptions(target), Limits(), self._knowledge.fresh_host()),
+            lambda: start_selftest(ExportOptions(target), Limits(), self._machine_state.fresh_host()),
             self._shell.job_started.emit,
             self._shell.refused.emit,
         )

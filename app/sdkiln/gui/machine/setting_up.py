@@ -6,19 +6,19 @@ from pathlib import Path
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.machines import start_install, start_remote_command
+from sdkiln.environments.install_plan import InstallPlan, plan_install, plan_recreation
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.machine.knowledge import MachineKnowledge
+from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
-from sdkiln.planning.installs import InstallPlan, plan_install, plan_recreation
-from sdkiln.supervision.limits import Limits
+from sdkiln.jobs.supervision.limits import Limits
 
 _HOW = "It goes into SD Kiln's own folder, and is proved with a tiny build. If you cancel, nothing is left behind."
 
 
-def offer_install(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, name: str) -> None:
-    _offer(parent, shell, lambda: plan_install(name, knowledge.fresh_host()))
+def offer_install(parent: QWidget, shell: Shell, machine_state: MachineState, name: str) -> None:
+    _offer(parent, shell, lambda: plan_install(name, machine_state.fresh_host()))
 
 
 def offer_install_on(parent: QWidget, shell: Shell, address: str, target: str) -> None:
@@ -32,8 +32,8 @@ def offer_install_on(parent: QWidget, shell: Shell, address: str, target: str) -
     Question(parent, f"Set up {target} on {address}?", f"That machine downloads it. {_HOW}", "Set up", start)
 
 
-def offer_recreation(parent: QWidget, shell: Shell, knowledge: MachineKnowledge, export: Path) -> None:
-    _offer(parent, shell, lambda: plan_recreation(str(export), knowledge.fresh_host()))
+def offer_recreation(parent: QWidget, shell: Shell, machine_state: MachineState, export: Path) -> None:
+    _offer(parent, shell, lambda: plan_recreation(str(export), machine_state.fresh_host()))
 
 
 def _offer(parent: QWidget, shell: Shell, make_plan: Callable[[], InstallPlan]) -> None:

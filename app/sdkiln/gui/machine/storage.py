@@ -7,16 +7,16 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.exports.cache_limit import CacheUsage, cache_usage, clear_cache, set_cache_limit
+from sdkiln.build.cache_limit import CacheUsage, cache_usage, clear_cache, set_cache_limit
+from sdkiln.frontends.model_folders import ModelFolder, add_model_folder, model_folders, remove_model_folder
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.sections import Section, entry, meter
 from sdkiln.gui.shell import reveal
 from sdkiln.gui.widgets import Bar, Line, Text, button, column, line_edit, row, stack
-from sdkiln.hardware.volumes import Volume
-from sdkiln.library.model_folders import ModelFolder, add_model_folder, model_folders, remove_model_folder
-from sdkiln.supervision.limits import parse_bytes
+from sdkiln.jobs.supervision.limits import parse_bytes
+from sdkiln.machine.volumes import Volume
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.settings import read_settings
 from sdkiln_backends.protocol.units import bytes_text

@@ -1,6 +1,6 @@
 """A machine's devices and targets in a few words."""
 
-from sdkiln.planning.survey import Device, Status, Survey, TargetReport
+from sdkiln.build.survey import Device, Status, Survey, TargetReport
 from sdkiln_backends.protocol.units import bytes_text
 
 STATUS_TONES: dict[Status, str] = {

@@ -11,9 +11,9 @@ from sdkiln.gui.findings import FindingList
 from sdkiln.gui.support.file_browser import FileBrowser
 from sdkiln.gui.widgets import Text, button
 from sdkiln.jobs.job import Job
-from sdkiln.support.contents import SUMMARY, Bundle
-from sdkiln.support.making import latest_job, make_bundle
-from sdkiln.support.saving import save_bundle, usual_name
+from sdkiln.support.bundles.contents import SUMMARY, Bundle
+from sdkiln.support.bundles.making import latest_job, make_bundle
+from sdkiln.support.bundles.saving import save_bundle, usual_name
 from sdkiln_backends.protocol.findings import Finding
 
 _PROMISE = (

@@ -13,8 +13,8 @@ from sdkiln.gui.support.file_browser import FileBrowser
 from sdkiln.gui.widgets import column
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.view import State
-from sdkiln.support.contents import JOURNAL, Bundle
-from sdkiln.support.reading import unpack_job
+from sdkiln.support.bundles.contents import JOURNAL, Bundle
+from sdkiln.support.bundles.reading import unpack_job
 from sdkiln_backends.protocol.findings import Finding
 
 _MOST_LINES = 6

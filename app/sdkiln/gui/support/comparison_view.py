@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QCheckBox, QHeaderView, QTreeWidget, QTreeWidgetIt
 
 from sdkiln.gui.theme import colour, font
 from sdkiln.gui.widgets import Text, column, plain_tip, row
-from sdkiln.support.comparing import Row
+from sdkiln.support.bundles.comparing import Row
 
 DIFFERS = "≠ "
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from PySide6.QtCore import QMimeData, Qt, QTimer, Signal
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
-from sdkiln.diagnosis.explain import Explanation, explain_text
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.theme import fixed_font, font
 from sdkiln.gui.widgets import EmptyState, Text, button, column, scrolling
+from sdkiln.support.diagnosis.explain import Explanation, explain_text
 from sdkiln_backends.protocol.findings import Finding
 
 _LONGEST_SHOWN = 300_000

@@ -5,7 +5,6 @@ from pathlib import Path
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QFileDialog, QStackedWidget, QWidget
 
-from sdkiln.diagnosis.explain import Explanation
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.support.bundle_dialog import open_bundle_dialog
@@ -13,9 +12,10 @@ from sdkiln.gui.support.bundle_view import BundleView, OpenedBundle
 from sdkiln.gui.support.comparison_view import ComparisonView
 from sdkiln.gui.support.log_pane import LogPane, local_files
 from sdkiln.gui.widgets import Line, button, page_layout, row
-from sdkiln.support.comparing import Row, compare
-from sdkiln.support.opening import open_file
-from sdkiln.support.reading import read_bundle
+from sdkiln.support.bundles.comparing import Row, compare
+from sdkiln.support.bundles.opening import open_file
+from sdkiln.support.bundles.reading import read_bundle
+from sdkiln.support.diagnosis.explain import Explanation
 from sdkiln_backends.protocol.findings import Finding
 
 

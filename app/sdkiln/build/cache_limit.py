@@ -1,0 +1,82 @@
+"""Keeps the cache within its limit, and clears it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sdkiln.build.cache import ENTRY_NAME, cache_folder
+from sdkiln.system.locks import holding
+from sdkiln.system.paths import folder_bytes, home, remove_tree
+from sdkiln.system.settings import read_settings, write_settings
+from sdkiln_backends.protocol.findings import failure
+
+_CLEARING_PATIENCE = 600
+_CLOCK_SLACK = 2  # some file systems round times to two seconds
+
+
+@dataclass(frozen=True)
+class CacheUsage:
+    folder: Path
+    bytes: int
+    limit_bytes: int
+
+
+@contextlib.contextmanager
+def using_cache() -> Iterator[None]:
+    """Nothing is removed during the block. If it raises, what it made stays for a resume, even over the limit."""
+    with holding(_lock(), _CLEARING_PATIENCE):
+        started = time.time()
+        try:
+            yield
+        except BaseException:
+            _trim(read_settings().cache_limit_bytes, keep_since=started - _CLOCK_SLACK)
+            raise
+        _trim(read_settings().cache_limit_bytes)
+
+
+def cache_usage() -> CacheUsage:
+    return CacheUsage(cache_folder(), sum(map(folder_bytes, _entries())), read_settings().cache_limit_bytes)
+
+
+def set_cache_limit(limit: int) -> None:
+    """During an export it takes effect when that ends."""
+    write_settings(replace(read_settings(), cache_limit_bytes=limit))
+    with holding(_lock()) as idle:
+        if idle:
+            _trim(limit)
+
+
+def clear_cache() -> None:
+    home().mkdir(parents=True, exist_ok=True)
+    with holding(_lock(), 0.5) as idle:
+        if not idle:
+            title, fix = "An export is using the cache", "Clear it when the export has ended, or cancel that first."
+            raise failure("cache-busy", "configuration", title, fix=fix)
+        _trim(-1)
+
+
+def _trim(limit: int, keep_since: float = float("inf")) -> None:
+    """Unfinished entries go, then those used longest ago."""
+    used = {entry: _last_used(entry) for entry in _entries()}
+    sizes = {entry: folder_bytes(entry) for entry in used}
+    total = sum(sizes.values())
+    for entry in sorted(used, key=used.__getitem__):
+        if not used[entry] or (total > limit and used[entry] < keep_since):
+            total -= sizes[entry]
+            remove_tree(entry)
+
+
+def _entries() -> list[Path]:
+    return list(cache_folder().glob("*-*"))
+
+
+def _last_used(entry: Path) -> float:
+    with contextlib.suppress(OSError):
+        return (entry / ENTRY_NAME).stat().st_mtime
+    return 0.0
+
+
+def _lock() -> Path:
+    return home() / "cache.lock"

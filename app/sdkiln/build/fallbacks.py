@@ -1,0 +1,50 @@
+"""What to do when the compiler fails on one component: the next rung, or a finding that shows the ways on."""
+
+from dataclasses import replace
+
+from sdkiln.build.tasks import EnginePlan, Tasks
+from sdkiln.environments.sets import version_sets
+from sdkiln.models.sizes import nearest_usual_sizes
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.manifest import Manifest
+
+# Lack of memory or disk, a hang and a kill would only happen again.
+_WORTH_ANOTHER_TRY = ("compiler-bug", "unsupported-operator", "shape-out-of-range")
+
+
+def climbed(tasks: Tasks, wanted: EnginePlan, error: KilnError) -> EnginePlan:
+    """Raises where there is no further rung worth trying."""
+    if error.finding.category not in _WORTH_ANOTHER_TRY or not tasks.backend.ladder(wanted.network):
+        raise error
+    if higher := tasks.next_rung(wanted):
+        return higher
+    raise KilnError(_dead_end(tasks, wanted, error.finding)) from error
+
+
+def rung_findings(manifest: Manifest) -> list[Finding]:
+    findings = []
+    for part in manifest.components:
+        if part.notes:
+            title = f"The {part.title} runs on the CPU" if part.on_cpu else f"The {part.title} was built another way"
+            slower = "Each picture takes longer, and the export loads with sdkiln.load, not with from_pretrained."
+            code, fix = ("part-on-cpu", slower) if part.on_cpu else ("part-rebuilt", "It may be a little slower.")
+            findings.append(Finding(code, "compiler-bug", title, " ".join(part.notes), fix, "warning"))
+    return findings
+
+
+def _dead_end(tasks: Tasks, wanted: EnginePlan, last: Finding) -> Finding:
+    network, facts, plan = wanted.network, tasks.model.facts, tasks.plan
+    ways = []
+    if network.size:
+        sizes = nearest_usual_sizes(network.size, facts.family, facts.practice)[:3]
+        ways.append(f"Try one of the nearest sizes: {', '.join(map(str, sizes))}.")
+    sets = version_sets(plan.target.backend, plan.host.wheel_cuda)
+    in_use = [version for name, version in tasks.builder_host.packages.items() if plan.target.backend in name]
+    others = [each for each in sets if each.version not in in_use]
+    ways += [
+        f"Or try {each.title}: sdkiln env install {each.name}, then export with --env {each.name}" for each in others
+    ]
+    evidence = "\n".join([*(rung.note for rung in wanted.rungs), f"{last.title}.", last.evidence])
+    fix = "\n".join([*ways, "The parts that did compile are kept."])
+    title = f"The {network.title} does not compile with {tasks.backend.title} {plan.target.version}"
+    return replace(last, code="component-uncompilable", title=title, evidence=evidence, fix=fix)

@@ -1,0 +1,84 @@
+"""What an export will take on this machine, given what the cache already holds."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sdkiln.build.cache import Cache, cache_folder
+from sdkiln.build.precision import likely_precision
+from sdkiln.build.tasks import EnginePlan, Task, Tasks, download_step
+from sdkiln.jobs.history import CostedStep, read_history
+from sdkiln.machine.volumes import Volume, volume_of
+from sdkiln.system.paths import folder_bytes
+from sdkiln_backends.protocol.model import Network
+from sdkiln_backends.protocol.steps import LINK_FROM_BYTES, Graphs
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    memory_bytes: int
+    device_memory_bytes: int
+    disk_bytes: int
+    export_bytes: int
+    rough: list[str]  # the names of those above that rest on public reports alone
+
+
+@dataclass(frozen=True)
+class Forecast:
+    steps: list[CostedStep]  # those still to be done
+    cached: list[CostedStep]
+    components: list[EnginePlan]
+    estimate: Estimate
+    disk_needs: list[tuple[Volume, int]]
+
+
+def forecast(tasks: Tasks) -> Forecast:
+    plan, cache, history = tasks.plan, Cache(), read_history()
+    hashing = tasks.hashing()
+    if hashes := cache.get(hashing.key, hashing.answer):
+        tasks.weight_hashes = hashes.parts
+    components = [_likely(tasks, cache, network) for network in tasks.networks]
+    every: list[Task[Any]] = [hashing, *tasks.all_for(components)]
+    known = {task.key: history.corrected(task.step) for task in every}
+    cached = {task.key for task in every if cache.get(task.key, task.answer)}
+    in_export = [known[task.key].disk_bytes for task in every if task.answer is not Graphs]
+    output, store = volume_of("output", plan.destination.folder), volume_of("cache", cache_folder())
+    copied = sum(size for size in in_export if output.id != store.id or size < LINK_FROM_BYTES)
+    gather, *check = tasks.last_steps(components, copied_bytes=copied)
+    work = [step for key, step in known.items() if key not in cached]
+    steps = [*work, gather, *map(history.corrected, check)]
+    needs = [(store, _peak_disk(work)), (output, copied)]
+    if (download := plan.location.download) and (step := download_step(plan)):
+        have = folder_bytes(download.cache / f"models--{download.repository.replace('/', '--')}")
+        steps.insert(0, replace(history.corrected(step), disk_bytes=max(0, step.disk_bytes - have)))
+        needs.append((volume_of("download", download.cache), steps[0].disk_bytes))
+    estimate = _total(steps, sum(size for _, size in needs), sum(in_export))
+    return Forecast(steps, [known[key] for key in known if key in cached], components, estimate, needs)
+
+
+def _likely(tasks: Tasks, cache: Cache, network: Network) -> EnginePlan:
+    task = tasks.evidence(network)
+    peak = evidence.peak_activation if (evidence := cache.get(task.key, task.answer)) else 0
+    return tasks.as_cached(EnginePlan(network, likely_precision(tasks.plan.recipe, network, peak)))
+
+
+def _peak_disk(steps: list[CostedStep]) -> int:
+    kept = peak = 0
+    for step in steps:
+        kept += step.disk_bytes
+        peak = max(peak, kept + step.scratch_bytes)
+    return peak
+
+
+def _total(steps: list[CostedStep], disk: int, export: int) -> Estimate:
+    memory = max(steps, key=lambda step: step.memory_bytes)
+    device = max(steps, key=lambda step: step.device_memory_bytes)
+    seconds = sum(step.seconds for step in steps)
+    rough = {
+        "seconds": sum(step.seconds for step in steps if step.rough) > seconds / 4,
+        "memory_bytes": memory.rough,
+        "device_memory_bytes": device.rough,
+        "disk_bytes": sum(step.disk_bytes for step in steps if step.rough) > disk / 4,
+    }
+    names = [name for name, is_rough in rough.items() if is_rough]
+    return Estimate(round(seconds, 1), memory.memory_bytes, device.device_memory_bytes, disk, export, names)

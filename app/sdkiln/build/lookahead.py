@@ -1,0 +1,96 @@
+"""Does small tasks on a spare core while a long one runs.
+
+It only ever fills the cache. A task that fails or dawdles here is done again in its turn, under supervision, and that
+attempt is the one that the user hears of.
+"""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from sdkiln.build.cache import Cache
+from sdkiln.build.tasks import Task, Tasks
+from sdkiln.jobs.history import CostedStep
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervision.output import OutputPump
+from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.machine.memory import MemoryGauge
+from sdkiln.system.tree import ProcessTree
+from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.records import RecordError, from_json
+from sdkiln_backends.protocol.units import MIB
+
+WORTHWHILE_MODEL_BYTES = 256 * MIB  # a smaller model's steps end too soon to hide another
+_MEMORY_MARGIN, _POLL_SECONDS = 1.25, 0.05
+_PATIENCE_FACTOR, _LEAST_PATIENCE = 2, 10
+
+
+class Lookahead:
+    def __init__(self, session: Session, tasks: Tasks) -> None:
+        self._session, self._tasks, self._cache = session, tasks, Cache()
+        self._lane, self._stop = ThreadPoolExecutor(1), threading.Event()
+        self._begun: dict[str, Future[float | None]] = {}
+
+    def has_room(self, long: CostedStep, small: list[CostedStep]) -> bool:
+        """The guards see only the long step, so there must be memory to spare, and no limit of the user's."""
+        steps = [long, *small]
+        if (
+            not small
+            or self._session.limits.memory_bytes
+            or any(step.rough or step.device_memory_bytes for step in steps)
+        ):
+            return False
+        needed = long.memory_bytes + max(step.memory_bytes for step in small)
+        return (
+            self._tasks.plan.host.computer.cores >= 2
+            and sum(piece.length for piece in self._tasks.model.pieces) >= WORTHWHILE_MODEL_BYTES
+            and MemoryGauge().read().available > _MEMORY_MARGIN * needed
+        )
+
+    def begin(self, tasks: list[Task[Any]]) -> None:
+        self._begun |= {task.key: self._lane.submit(self._make, task) for task in tasks if task.key not in self._begun}
+
+    def holds(self, task: Task[Any]) -> bool:
+        return task.key in self._begun
+
+    def claim(self, task: Task[Any]) -> float | None:
+        """The seconds that it took, once it is in the cache. None leaves it to the caller."""
+        made = self._begun.pop(task.key)
+        deadline = time.monotonic() + _LEAST_PATIENCE + _PATIENCE_FACTOR * task.step.seconds
+        while not wait([made], _POLL_SECONDS).done:
+            if time.monotonic() > deadline or self._session.job.cancel_request.exists():
+                self._stop.set()
+        return made.result()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._lane.shutdown()
+
+    def _make(self, task: Task[Any]) -> float | None:
+        if self._stop.is_set():
+            return None
+        started, doubts = time.monotonic(), list[object]()
+        call = WorkerCall(self._session.job, task.step, task.request, task.launch, "ahead-")
+        with (
+            contextlib.suppress(OSError, KilnError, RecordError),
+            self._cache.making(task.key) as folder,
+            call.opened(doubts.append) as events,
+        ):
+            command = call.command(self._session.environment, folder)
+            tree = ProcessTree(command.words, command.folder, command.environment, merged=True)
+            pump = OutputPump(tree.pipes[0], self._session.job.log(task.step.id), lambda: False)
+            while tree.status() is None and not self._stop.wait(_POLL_SECONDS):
+                pass
+            tree.end([])
+            pump.finish()
+            events.progress([])
+            if (
+                events.answers
+                and not (doubts or events.errors)
+                and self._tasks.stamp_files() == self._tasks.file_stamps
+            ):
+                self._cache.commit(task.key, from_json(task.answer, events.answers[0]))
+                return round(time.monotonic() - started, 2)
+        return None

@@ -1,0 +1,36 @@
+"""What a range of sizes or batches costs, since an engine holds the memory of its largest shape at every shape."""
+
+from dataclasses import replace
+
+from sdkiln.build.coverage import networks_of
+from sdkiln.build.recipe import Recipe
+from sdkiln.build.tasks import EnginePlan, Tasks
+from sdkiln_backends.protocol.costs import Load
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.units import bytes_text
+
+
+def range_cost(tasks: Tasks, components: list[EnginePlan]) -> Finding | None:
+    recipe, precisions = tasks.plan.recipe, {wanted.network.role: wanted.precision for wanted in components}
+    if recipe.static or not (recipe.size_texts[1:] or max(recipe.batches) > 1):
+        return None
+
+    def loads(of: Recipe) -> list[Load]:
+        return [tasks.load(EnginePlan(network, precisions[network.role])) for network in networks_of(tasks.model, of)]
+
+    unet = next(wanted.network for wanted in components if wanted.network.role == "unet")
+    pictures = f", {max(recipe.batches)} pictures at once" * (max(recipe.batches) > 1)
+    title = f"One engine serves {unet.profile.sizes_text}{pictures}, and prompts of up to {recipe.tokens} tokens"
+    whole, alone = loads(recipe), loads(replace(recipe, sizes=recipe.sizes[:1], size_range=None, batches=[1]))
+    evidence = f"It is tuned for {recipe.sizes[0]}."
+    if needed := tasks.backend.run_memory(whole)[1]:
+        evidence += (
+            f" It takes roughly {bytes_text(needed)} of device memory at any size, where one picture at "
+            f"{recipe.sizes[0]} alone would take {bytes_text(tasks.backend.run_memory(alone)[1])}."
+        )
+    fix = ""
+    if needed and not recipe.size_range:
+        disk = [sum(load.weight_bytes for load in each) for each in (loads(replace(recipe, static=True)), whole)]
+        fix = "--static builds one engine for each, which can be faster"
+        fix += f", and takes {bytes_text(disk[0] - disk[1])} more disk." if disk[0] > disk[1] else "."
+    return Finding("range-cost", "harmless", title, evidence, fix, "info")

@@ -1,0 +1,63 @@
+"""From an export's recipe to the options that make it again, for this machine as it is now."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.build.recipe import AUTO, ExportOptions, Recipe
+from sdkiln.environments.targets import backends
+from sdkiln.models.hub import hub_name
+from sdkiln.models.opening import PRACTICE
+from sdkiln.models.sizes import parse_sizes_and_range
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.manifest import Manifest, damaged_export
+from sdkiln_backends.protocol.records import RecordError, from_json
+
+
+def recipe_of(folder: Path, manifest: Manifest) -> Recipe:
+    try:
+        return from_json(Recipe, manifest.recipe)
+    except RecordError as error:
+        raise damaged_export(folder, f"Its recipe cannot be read: {error}.") from error
+
+
+def options_to_rebuild(
+    folder: Path, manifest: Manifest, given: ExportOptions, model: str | None, host: Host
+) -> tuple[str, ExportOptions]:
+    """The model and the options. What `given` sets wins over the recipe, and the new export goes beside the old."""
+    recipe = recipe_of(folder, manifest)
+    model = model or recipe.model
+    if model != PRACTICE and model == recipe.model and not (os.path.lexists(model) or hub_name(model)):
+        title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
+        raise failure("model-not-found", "model-access", title, f"It was at {model}.", fix)
+    target = _target_here(recipe, manifest, host) if given.target == AUTO else given.target
+    # Another kind of target has other precisions.
+    alike = target.partition("-")[0].partition(":")[0] == recipe.target.partition("-")[0].partition(":")[0]
+    ranges = _has_ranges(target) and _has_ranges(recipe.target)
+    return model, replace(
+        given,
+        target=target,
+        sizes=given.sizes or recipe.size_texts,
+        static=given.static or (recipe.static and ranges and not parse_sizes_and_range(given.sizes)[1]),
+        batches=given.batches or (list(map(str, recipe.batches)) if ranges else []),
+        tokens=recipe.tokens if given.tokens is None and ranges else given.tokens,
+        use=recipe.use if given.use == "sdkiln" and alike else given.use,
+        precision=given.precision or (recipe.precision if alike else None),
+        vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
+        check=given.check and recipe.check,
+        out=given.out or folder.parent,
+        adjustments=given.adjustments.over(recipe.adjustments),
+    )
+
+
+def _has_ranges(target: str) -> bool:
+    backend = backends().get(target.partition(":")[0].strip().lower())
+    return backend is None or backend.takes_graph
+
+
+def _target_here(recipe: Recipe, manifest: Manifest, host: Host) -> str:
+    name = manifest.components[0].target.backend
+    if not (host.gpu and name.startswith("tensorrt")):
+        return recipe.target if name in backends() and backends()[name].architectures() else name
+    return name if name in backends() and backends()[name].preference(host) else "tensorrt"

@@ -1,0 +1,49 @@
+"""The selftest's report, for the user to send us. It holds no paths, names or serial numbers."""
+
+import re
+import time
+from pathlib import Path
+
+from sdkiln import __version__
+from sdkiln.build.recipe import ExportPlan
+from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.units import bytes_text, duration_text
+
+_PACKAGES = ("tensorrt", "cuda-bindings", "optimum", "neuronx", "torch", "onnxruntime", "diffusers", "transformers")
+
+
+def write_report(
+    path: Path, plan: ExportPlan, check: Check, control: Check | None, caught: bool, seconds: float
+) -> None:
+    host, environment = plan.host, plan.environment
+    device = host.gpu or host.chip
+    versions = [f"{name} {version}" for name, version in environment.packages.items() if name.startswith(_PACKAGES)]
+    facts = {
+        "Result": f"{check.status}. {check.reason}",
+        "Control": "not reached" if control is None else "caught" if caught else "NOT caught",
+        "Target": f"{plan.target} {plan.target.version}, {plan.recipe.precision}",
+        "Ran on": check.device,
+        "Device": device and f"{device.name}, {bytes_text(device.memory_total or 0)}",
+        "Driver": f"{host.driver} (CUDA {host.cuda})" if host.driver else host.neuron_driver,
+        "Instance": host.computer.instance_type,
+        "System": f"{environment.platform}, Python {environment.python}",
+        "Packages": ", ".join(versions),
+        "Picture": check.pictures[0].facts if check.pictures else None,
+        "Run": f"SD Kiln {__version__}, {time.strftime('%Y-%m-%d')}, {duration_text(seconds)}",
+    }
+    lines = ["# SD Kiln selftest", "", *(f"- {name}: {value}" for name, value in facts.items() if value), ""]
+    lines += ["| Engine | Difference from PyTorch |", "|---|---|"]
+    wrong = [each for each in control.comparisons if each.component.startswith("unet")] if control else []
+    for label, comparisons in (("", check.comparisons), (", wrong on purpose", wrong)):
+        lines += [
+            f"| {c.component}{label} | {'no output' if c.error is None else f'{c.error:.3%}'} |" for c in comparisons
+        ]
+    problems = [finding for finding in (*check.findings, *plan.findings) if finding.severity != "info"]
+    lines += ["", *(f"- {each.severity} {each.code}: {each.title}. {each.evidence}" for each in problems)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(_without_paths("\n".join(lines).strip()) + "\n", "utf-8", "replace")
+
+
+def _without_paths(text: str) -> str:
+    """A compiler's message may quote one. A folder's name can hold spaces, so the home folder goes first, whole."""
+    return re.sub(r"(?<![\w:/])(?:~|[A-Za-z]:)?(?:[/\\][^\s/\\]+){2,}", "(a path)", text.replace(str(Path.home()), "~"))

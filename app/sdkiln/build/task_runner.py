@@ -1,0 +1,71 @@
+"""Does a model's tasks, or takes their results from the cache."""
+
+from pathlib import Path
+from typing import Any
+
+from sdkiln.build.cache import Cache
+from sdkiln.build.lookahead import Lookahead
+from sdkiln.build.tasks import EnginePlan, Task, Tasks
+from sdkiln.jobs.session import Session
+from sdkiln_backends.protocol.findings import failure
+from sdkiln_backends.protocol.records import Record
+from sdkiln_backends.protocol.steps import Engine
+
+
+class TaskRunner:
+    def __init__(self, session: Session, tasks: Tasks) -> None:
+        self._session, self.tasks, self.lookahead = session, tasks, Lookahead(session, tasks)
+        self._cache = Cache()
+        self._made: dict[str, Any] = {}
+
+    def files(self, task: Task[Any]) -> Path:
+        return self._cache.files(task.key)
+
+    def is_due(self, task: Task[Any]) -> bool:
+        return task.key not in self._made and not self.lookahead.holds(task)
+
+    def reuse_cached(self, tasks: list[Task[Any]]) -> None:
+        """Takes them off the progress bar in advance, so that it measures only real work."""
+        for task in tasks:
+            if self.is_due(task) and (cached := self._cache.get(task.key, task.answer)):
+                self._made[task.key] = cached
+                self._session.reuse(task.step)
+
+    def make(self, task: Task[Record]) -> Record:
+        if self.lookahead.holds(task):
+            self._claim(task)
+        self.reuse_cached([task])
+        if task.key not in self._made:
+            with self._cache.making(task.key) as folder:
+                result = self._session.run(task.step, task.request, task.answer, folder, task.launch)
+                self._require_unchanged_files()
+                self._cache.commit(task.key, result)
+            self._made[task.key] = result
+        made: Record = self._made[task.key]
+        return made
+
+    def engine_task(self, wanted: EnginePlan, components: list[EnginePlan]) -> Task[Engine]:
+        """For one of the `components`, with their graphs made."""
+        if not self.tasks.backend.takes_graph:
+            return self.tasks.engine(wanted)
+        self.make(graphs := self.tasks.graphs(components))
+        return self.tasks.engine(wanted, self.files(graphs))
+
+    def graph_hash(self, wanted: EnginePlan, components: list[EnginePlan]) -> str:
+        if not self.tasks.backend.takes_graph:
+            return ""
+        return self.make(self.tasks.graphs(components)).hashes[wanted.blueprint.file_name]
+
+    def _claim(self, task: Task[Any]) -> None:
+        self._session.record({"type": "step-started", "step": task.step.id})
+        seconds = self.lookahead.claim(task)
+        if seconds is not None and (made := self._cache.get(task.key, task.answer)):
+            self._made[task.key] = made
+            self._session.record({"type": "step-ended", "step": task.step.id, "state": "done", "seconds": seconds})
+
+    def _require_unchanged_files(self) -> None:
+        if self.tasks.stamp_files() != self.tasks.file_stamps:
+            title = f"{self.tasks.model.facts.name} was changed, moved or deleted during the export"
+            raise failure(
+                "model-changed", "model-access", title, fix="Export again, and leave it in place until the end."
+            )

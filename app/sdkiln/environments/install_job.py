@@ -1,0 +1,125 @@
+"""The install job: an environment is downloaded, proved, and only then called ready."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.build import estimates
+from sdkiln.build.cache_limit import using_cache
+from sdkiln.build.plan import plan_export
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.task_runner import TaskRunner
+from sdkiln.build.tasks import EnginePlan, Tasks
+from sdkiln.environments.external import describe_python
+from sdkiln.environments.install_plan import InstallPlan
+from sdkiln.environments.sets import CUDA_TORCH, VersionSet
+from sdkiln.environments.store import discard_unfinished, keep_toolchain
+from sdkiln.environments.toolchain import Toolchain
+from sdkiln.environments.uv import downloads_folder, explain_uv, uv_commands, uv_environment
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervision.output import OutputPump
+from sdkiln.jobs.supervisor import Command
+from sdkiln.jobs.view import Result, Step
+from sdkiln.models.opening import PRACTICE
+from sdkiln.system.paths import folder_bytes, remove_tree
+from sdkiln.system.processes import venv_python
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.packages import installed_packages
+from sdkiln_backends.protocol.records import Json, from_json
+from sdkiln_backends.protocol.steps import CudaTorch, ProveCudaTorch
+from sdkiln_backends.protocol.units import bytes_text
+
+_PROOF = Step("prove", "Prove it with a tiny build", 10, "prove")
+
+
+def install_job(session: Session, work: Json) -> Result:
+    plan = from_json(InstallPlan, work)
+    wanted = plan.wanted
+    for finding in plan.findings:
+        session.note(finding)
+    if plan.present:
+        return Result(summary=f"{wanted.title} is already here, in the environment {plan.present.name}.")
+    toolchain = Toolchain(wanted.name, wanted.kind, wanted.title, wanted.target)
+    discard_unfinished()
+    remove_tree(toolchain.folder)  # a broken one of the same name
+    try:
+        toolchain.folder.mkdir(parents=True)
+        toolchain = _download(session, plan, toolchain)
+        try:
+            _prove(session, plan, toolchain)
+        except KilnError as error:
+            raise KilnError(_unproved(plan, error.finding)) from error
+        keep_toolchain(replace(toolchain, size_bytes=folder_bytes(toolchain.folder)))
+    finally:
+        discard_unfinished()
+    return Result(summary=f"{wanted.title} is ready, as the environment {toolchain.name}.")
+
+
+def _download(session: Session, plan: InstallPlan, toolchain: Toolchain) -> Toolchain:
+    wanted, folder = plan.wanted, toolchain.folder
+    *preparing, installing = uv_commands(wanted, folder)
+    seconds = estimates.download_cost(wanted.download_bytes).seconds
+    steps = [(Step("python", f"Make a Python {wanted.python} environment", 3, "venv"), words) for words in preparing]
+    steps.append((Step("download", f"Download {wanted.title}: {plan.size_text}", seconds, "install"), installing))
+    session.plan([*(step for step, _ in steps), _PROOF])
+    for step, words in steps:
+        with session.step(step) as supervisor:
+            command = Command(words, folder, uv_environment(session.environment, folder), [folder])
+            ending = supervisor.run(command, Unpacking(wanted, folder))
+            if ending.status:
+                raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
+    remove_tree(downloads_folder(folder))
+    if wanted.kind == "overlay":
+        return replace(toolchain, packages=installed_packages([str(toolchain.contents)]))
+    found = describe_python(venv_python(toolchain.contents))
+    return replace(toolchain, python_version=found.python, packages=found.packages)
+
+
+def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
+    """Past the cache, since the point is that this environment does the work."""
+    if plan.wanted.target == CUDA_TORCH:
+        launch = toolchain.launch({"CUDA_VISIBLE_DEVICES": plan.host.gpu.uuid} if plan.host.gpu else {})
+        session.run(_PROOF, ProveCudaTorch(), CudaTorch, launch=launch)
+        return
+    export, model = plan_export(PRACTICE, ExportOptions(plan.proof_target), plan.host, toolchain=toolchain)
+    tasks = Tasks(export, model)
+    # A compiler that traces for itself is slow on any convolution, so it is given the text encoder.
+    wanted, folder = (
+        EnginePlan(tasks.networks[-1 if tasks.backend.takes_graph else 0], export.recipe.precision),
+        toolchain.folder / "proof" / "files",
+    )
+    maker, tracing = TaskRunner(session, tasks), tasks.graphs([wanted])
+    session.plan([tracing.step, _PROOF] if tasks.backend.takes_graph else [_PROOF])
+    with using_cache():
+        if tasks.backend.takes_graph:
+            maker.make(tracing)
+        engine = tasks.engine(wanted, maker.files(tracing))
+        folder.mkdir(parents=True)
+        session.run(_PROOF, engine.request, engine.answer, folder, engine.launch)
+    remove_tree(folder.parent)
+
+
+def _unproved(plan: InstallPlan, cause: Finding) -> Finding:
+    title = f"{plan.wanted.title} was downloaded, but failed its trial, and was removed again"
+    other = "Try another release; `sdkiln env` lists them."
+    fix = other if cause.category == "missing-dependency" else f"{cause.fix} {other}"
+    return Finding("install-unproved", cause.category, title, f"{cause.title}. {cause.evidence}", fix)
+
+
+class Unpacking:
+    """uv draws its bars only on a terminal, but it unpacks as it downloads, so its folder's growth is the progress."""
+
+    def __init__(self, wanted: VersionSet, folder: Path) -> None:
+        self._wanted, self._folder = wanted, downloads_folder(folder)
+        self._size, self._next_look = 0, 0.0
+
+    def __call__(self, pumps: Sequence[OutputPump]) -> tuple[float, str] | None:
+        if (started := time.monotonic()) < self._next_look:
+            return None
+        before, self._size = self._size, folder_bytes(self._folder)
+        self._next_look = started + max(0.3, 20 * (time.monotonic() - started))
+        if self._size == before:
+            return None
+        fraction, total = min(0.97, self._size / max(1, self._wanted.installed_bytes)), self._wanted.download_bytes
+        return fraction, f"About {bytes_text(fraction * total)} of {bytes_text(total)}"

@@ -1,0 +1,108 @@
+"""Settles what an install brings and how it will be proved, or refuses."""
+
+from dataclasses import dataclass, replace
+
+from sdkiln.environments.origin import find_origin
+from sdkiln.environments.recreation import provides, recorded_set
+from sdkiln.environments.sets import CUDA_TORCH, VersionSet, find_version_set, split_request
+from sdkiln.environments.store import stored_toolchains, toolchains_for
+from sdkiln.environments.targets import backends
+from sdkiln.environments.toolchain import BASE, Toolchain, environments_folder
+from sdkiln.exports.placement import require_writable
+from sdkiln.machine.volumes import volume_of
+from sdkiln_backends.protocol.findings import DISK_ADVICE, Finding, KilnError, failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.packages import version_numbers
+from sdkiln_backends.protocol.units import bytes_text
+
+
+@dataclass(frozen=True)
+class InstallPlan:
+    wanted: VersionSet
+    host: Host
+    present: Toolchain | None  # set where there is nothing to do
+    findings: list[Finding]
+
+    @property
+    def size_text(self) -> str:
+        about, wanted = "roughly" if self.wanted.rough else "about", self.wanted
+        return f"{about} {bytes_text(wanted.download_bytes)} to download, {bytes_text(wanted.installed_bytes)} on disk"
+
+    @property
+    def proof_target(self) -> str:
+        """For this machine's own device if the backend suits it, and otherwise for any that needs none."""
+        backend = backends()[self.wanted.target]
+        elsewhere = list(backend.architectures())
+        return (
+            f"{backend.name}:{elsewhere[len(elsewhere) // 2]}"
+            if elsewhere and not backend.preference(self.host)
+            else backend.name
+        )
+
+
+def plan_install(typed: str, host: Host, version: str | None = None, cuda: int | None = None) -> InstallPlan:
+    target, typed_version, typed_cuda = split_request(typed)
+    if target in ("auto", "tensorrt"):
+        group = [each for each in backends().values() if each.name.startswith(target) or target == "auto"]
+        target = max(group, key=lambda each: (each.preference(host), bool(each.architectures()))).name
+    if target == "cpu":
+        title = "The cpu target needs no set-up"
+        raise failure("nothing-to-install", "configuration", title, fix="Export with --target cpu.")
+    wanted = find_version_set(target, version or typed_version, cuda or typed_cuda or host.wheel_cuda)
+    present = next((each for each in stored_toolchains() if each.name == wanted.name and not each.problem), None)
+    return _checked(InstallPlan(wanted, host, BASE if wanted.is_within(host) else present, []))
+
+
+def plan_recreation(export: str, host: Host) -> InstallPlan:
+    origin = find_origin(export)
+    backend = origin.target.backend
+    if backend not in backends():
+        raise failure(
+            "backend-missing", "missing-dependency", f"There is no backend {backend!r:.40}", fix="Update SD Kiln."
+        )
+    wanted = recorded_set(origin, host)
+    ours = (each for each in toolchains_for(backend) if each.kind != "external")
+    present = next((each for each in ours if provides(each, host, wanted, origin)), None)
+    findings, python = [], origin.environment.python
+    if wanted.kind == "overlay" and version_numbers(python)[:2] != version_numbers(BASE.python_version)[:2]:
+        title = f"It was built with Python {python}, and is recreated with {BASE.python_version}"
+        findings.append(Finding("python-differs", "harmless", title, "Engines do not depend on that.", severity="info"))
+    return _checked(InstallPlan(wanted, host, present, findings))
+
+
+def _checked(plan: InstallPlan) -> InstallPlan:
+    if plan.present:
+        return plan
+    wanted, host = plan.wanted, plan.host
+    findings = _require_provable(plan)
+    require_writable(environments_folder())
+    free = volume_of("environments", environments_folder()).free_bytes
+    if free is not None and free < wanted.installed_bytes * (0.7 if wanted.rough else 1):
+        evidence = f"It takes {bytes_text(wanted.installed_bytes)}, and {environments_folder()} has {bytes_text(free)}."
+        raise failure(
+            "disk-short", "disk-space", f"There is not enough disk space for {wanted.title}", evidence, DISK_ADVICE
+        )
+    if host.gpu and not host.allows_cuda(13) and ("-cu13" in wanted.name or not host.allows_cuda(12)):
+        title = f"Driver {host.driver} is too old for {wanted.title}"
+        fix = "Update the NVIDIA driver to 580 or later." + " Or install it with --cuda 12." * host.allows_cuda(12)
+        raise failure("driver-too-old", "driver", title, f"It supports CUDA up to {host.cuda}.", fix)
+    return replace(plan, findings=plan.findings + findings)
+
+
+def _require_provable(plan: InstallPlan) -> list[Finding]:
+    """Gigabytes are not downloaded for hardware that is not there. Returns the backend's remarks on this machine."""
+    if plan.wanted.target == CUDA_TORCH:
+        if not plan.host.gpu:
+            title, fix = "PyTorch with CUDA has no GPU to run on", "Install it on the machine that has the GPU."
+            raise failure("gpu-missing", "unsupported-hardware", title, plan.host.no_gpu_reason, fix)
+        return []
+    backend, bare = backends()[plan.wanted.target], replace(plan.host, packages={})
+    if plan.wanted.needs_device and not backend.preference(bare):
+        title, fix = f"{plan.wanted.title} compiles only on a machine that has the device", "Choose a newer release."
+        raise failure("neuron-too-old", "unsupported-hardware", title, fix=fix)
+    try:
+        backend.choose(bare, plan.proof_target.partition(":")[2] or None)
+    except KilnError as error:
+        if error.finding.category != "missing-dependency":
+            raise
+    return [remark for remark in backend.remarks(bare) if remark.severity != "error"]

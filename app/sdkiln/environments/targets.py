@@ -1,0 +1,108 @@
+"""The installed backends, and the choice among them."""
+
+import functools
+import importlib.metadata
+from dataclasses import dataclass, replace
+
+from sdkiln.build.recipe import AUTO
+from sdkiln.environments.store import toolchains_for
+from sdkiln.environments.toolchain import BASE, Toolchain
+from sdkiln_backends.protocol.backend import Backend
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.host import Choice, Host
+from sdkiln_backends.protocol.packages import version_numbers
+
+
+@dataclass(frozen=True)
+class Selection(Choice):
+    toolchain: Toolchain = BASE
+
+    @property
+    def blocked(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+
+@functools.cache
+def backends() -> dict[str, Backend]:
+    points = importlib.metadata.entry_points(group="sdkiln.backends")
+    return {point.name: point.load()() for point in points}
+
+
+def backend_path(name: str) -> str:
+    """How a worker, which sees no entry points, imports the backend."""
+    kind = type(backends()[name])
+    return f"{kind.__module__}:{kind.__name__}"
+
+
+def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selection:
+    """`text` is `auto`, a backend with an optional architecture, or the start that several backends share."""
+    name, _, architecture = text.strip().lower().partition(":")
+    name = name.replace("_", "-")
+    if name in backends():
+        return select(backends()[name], host, architecture or None, only)
+    group = [backend for key, backend in backends().items() if name == AUTO or key.startswith(f"{name}-")]
+    if architecture and name != AUTO:
+        group = [backend for backend in group if backend.architectures()]
+    if not group or (architecture and name == AUTO):
+        title = f"This release has no target called {text!r}"
+        fix = f"Choose {AUTO}, tensorrt, {', '.join(backends())}, or a card elsewhere, as in tensorrt-rtx:sm_89."
+        raise failure("target-unknown", "configuration", title, fix=fix)
+    group.sort(key=lambda backend: backend.preference(host), reverse=True)
+    suited = [backend for backend in group if backend.preference(host)] or group[:1]
+    passed_over: list[Finding] = []
+    for backend in suited:
+        try:
+            choice = select(backend, host, architecture or None, only)
+        except KilnError as error:
+            passed_over.append(error.finding)
+            continue
+        if choice.blocked and name == AUTO:
+            passed_over += choice.findings
+            continue
+        has_device = host.gpu or host.chip or name != AUTO
+        reason = choice.reason if has_device else f"{host.no_gpu_reason} {choice.reason}"
+        doubts = [replace(finding, severity="warning") for finding in passed_over[:1]]
+        return replace(choice, reason=reason, findings=doubts + choice.findings + host.problems * (name == AUTO))
+    raise KilnError(passed_over[0])
+
+
+def select(backend: Backend, host: Host, architecture: str | None, only: Toolchain | None = None) -> Selection:
+    """In the first environment where nothing stands in the way."""
+    blocked: list[Selection] = []
+    refusals: list[Finding] = []
+    for toolchain in [only] if only else toolchains_for(backend.name):
+        seen = toolchain.seen_from(host)
+        try:
+            choice = backend.choose(seen, architecture)
+            if toolchain.kind == "external":
+                _require_packages(backend, seen)
+        except KilnError as error:
+            refusals.append(_in_users_python(error.finding, toolchain))
+            continue
+        where = "" if toolchain.kind == "base" else f" It uses {toolchain.title}."
+        selection = Selection(choice.target, choice.reason + where, choice.findings, toolchain)
+        if not selection.blocked:
+            return selection
+        blocked.append(selection)
+    if not blocked:
+        raise KilnError(refusals[0])
+    return blocked[0]
+
+
+def _require_packages(backend: Backend, host: Host) -> None:
+    lacking = [
+        f"{name} {oldest} or later (it has {host.packages.get(name, 'none')})"
+        for name, oldest in backend.needs.items()
+        if version_numbers(host.packages.get(name, "")) < version_numbers(oldest)
+    ]
+    if lacking:
+        title, evidence = f"{backend.title} lacks packages that it builds with", f"It needs {', '.join(lacking)}."
+        raise failure("packages-missing", "missing-dependency", title, evidence)
+
+
+def _in_users_python(finding: Finding, toolchain: Toolchain) -> Finding:
+    if toolchain.kind != "external" or finding.category not in ("missing-dependency", "version-mismatch"):
+        return finding
+    evidence = f"{finding.evidence} That is in {toolchain.title}, which SD Kiln never changes.".strip()
+    fix = "Mend that environment yourself, or leave out --python and let `sdkiln env install` make one."
+    return replace(finding, evidence=evidence, fix=fix)

@@ -1,0 +1,150 @@
+"""Every export that this machine knows of, with its status."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from sdkiln.exports.benchmarks import benchmarks_of
+from sdkiln.exports.checks import stored_check
+from sdkiln.exports.known import own_exports_folder, remembered_exports
+from sdkiln.exports.placement import is_export
+from sdkiln.exports.running import staleness
+from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
+from sdkiln_backends.protocol.host import Host, Target
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.model import FAMILY_TITLES
+
+Status = Literal["checked", "not-run", "failed", "stale"]
+STATUS_TITLES: dict[Status, str] = {
+    "checked": "Checked",
+    "not-run": "Not yet run",
+    "failed": "Failed",
+    "stale": "Stale",
+}
+_BY_CHECK: dict[str, Status] = {"passed": "checked", "failed": "failed", "not-run": "not-run"}
+_UNCHECKED = Check("not-run", "It has not been checked.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    export: Path
+    model: str
+    status: Status
+    reason: str
+    family: str = ""
+    sizes: list[str] = field(default_factory=list)
+    target: str = ""
+    bytes: int = 0
+    created: float = 0.0
+    picture: Path | None = None
+    problem: Finding | None = None  # why it is stale or damaged
+    size_range: str = ""  # all that it draws, where `sizes` are those that were asked for by name
+    steps_per_second: float | None = None  # from its latest benchmark
+
+    @property
+    def speed_text(self) -> str:
+        return f"{self.steps_per_second:.3g} steps/s" if self.steps_per_second else ""
+
+
+class Catalogue:
+    """Keep one to list again and again: an export is read anew only when it has changed."""
+
+    def __init__(self) -> None:
+        self._read: dict[Path, tuple[object, Entry | None]] = {}
+        self._host: Host | None = None  # each new look at the machine may change what is stale
+
+    def entries(self, host: Host) -> list[Entry]:
+        """The newest comes first."""
+        known, self._host = self._read if host is self._host else {}, host
+        read, not_stale = {}, set[Target]()
+        for folder in _folders():
+            stamp, before = _stamp(folder), known.get(folder)
+            if before and before[0] == stamp:
+                read[folder] = before
+            else:
+                read[folder] = stamp, read_entry(folder, host, not_stale) if is_export(folder) else None
+        self._read = read
+        return sorted((entry for _, entry in read.values() if entry), key=lambda entry: -entry.created)
+
+
+def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -> Entry:
+    """`not_stale` gathers the targets that need no second look."""
+    not_stale = set() if not_stale is None else not_stale
+    try:
+        manifest = read_manifest(folder)
+    except (KilnError, OSError) as error:
+        unreadable = explain_exception(error)
+        return Entry(folder, folder.name, "failed", f"{unreadable.title}.", problem=unreadable)
+    check = latest_check(folder)
+    status, reason = _BY_CHECK[check.status], check.reason
+    if problem := _damage(folder, manifest):
+        status = "failed"
+    elif (target := manifest.components[0].target) not in not_stale and (problem := staleness(folder, manifest, host)):
+        status = "stale"
+    else:
+        not_stale.add(target)
+    return Entry(
+        export=folder,
+        model=manifest.model.name,
+        status=status,
+        reason=f"{problem.title}. {problem.evidence}".strip() if problem else reason,
+        family="Practice" if manifest.model.practice else FAMILY_TITLES[manifest.model.family],
+        sizes=list(map(str, manifest.sizes)),
+        target=str(manifest.component("unet", manifest.sizes[0]).target),
+        bytes=sum(record.size for record in manifest.files.values()),
+        created=_seconds(manifest.created),
+        picture=check.pictures[0].path if check.pictures else None,
+        problem=problem,
+        size_range=manifest.sizes_text,
+        steps_per_second=next((each.engines.steps_per_second for each in benchmarks_of(manifest)), None),
+    )
+
+
+def latest_check(folder: Path) -> Check:
+    return stored_check(folder) or _UNCHECKED
+
+
+def search_entries(entries: Iterable[Entry], query: str) -> list[Entry]:
+    def words(entry: Entry) -> str:
+        return " ".join(
+            [entry.model, entry.export.name, entry.family, entry.target, *entry.sizes, STATUS_TITLES[entry.status]]
+        )
+
+    return [entry for entry in entries if matches(words(entry), query)]
+
+
+def matches(text: str, query: str) -> bool:
+    """Whether the text holds each word of the query, in any case."""
+    text = text.casefold()
+    return all(word in text for word in query.casefold().replace("×", "x").split())
+
+
+def _folders() -> list[Path]:
+    own = [folder for folder in own_exports_folder().glob("*") if not folder.name.startswith(".")]
+    return list(dict.fromkeys([*own, *remembered_exports()]))
+
+
+def _stamp(folder: Path) -> list[int]:
+    """Of all that is directly in the folder. It changes when a file comes or goes, or a benchmark is added."""
+    with contextlib.suppress(OSError), os.scandir(folder) as children:
+        return [stat.st_mtime_ns + stat.st_size for stat in (child.stat() for child in children)]
+    return []
+
+
+def _damage(folder: Path, manifest: Manifest) -> Finding | None:
+    try:
+        require_files(folder, manifest)
+    except (KilnError, OSError) as error:
+        return explain_exception(error)
+    return None
+
+
+def _seconds(moment: str) -> float:
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(moment).timestamp()
+    return 0.0

@@ -1,0 +1,42 @@
+"""The model that an export was made from, for what needs more than the engines."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.build.rebuild import recipe_of
+from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch
+from sdkiln.environments.store import stored_toolchains
+from sdkiln.models.model import Model
+from sdkiln.models.opening import Location, find_model
+from sdkiln_backends.protocol.findings import KilnError, failure, install_advice
+from sdkiln_backends.protocol.host import Host, Target
+from sdkiln_backends.protocol.manifest import Manifest
+
+
+def find_original(folder: Path, manifest: Manifest, moved_to: str | None, user: str) -> tuple[Location, Model]:
+    """`user` is the program that needs it."""
+    recipe = recipe_of(folder, manifest)
+    try:
+        return find_model(moved_to or recipe.model, recipe.adjustments)
+    except KilnError as error:
+        if error.finding.code in ("lora-not-found", "vae-not-found"):
+            fix = f"{user} needs it, since the export was made with it. Put it back there."
+            raise KilnError(replace(error.finding, fix=fix)) from error
+        if moved_to or error.finding.code != "model-not-found":
+            raise
+        title = f"{user} needs the model {manifest.model.name}, which is no longer where it was"
+        fix = "Say where it is now (--model)."
+        raise failure("model-moved", "model-access", title, f"{error.finding.title}.", fix) from error
+
+
+def require_pytorch_beside(target: Target, host: Host) -> None:
+    """Raises KilnError unless PyTorch can run on the device that the target's engines use."""
+    if target.backend == "cpu":
+        return
+    if not target.backend.startswith("tensorrt"):
+        raise failure("pytorch-elsewhere", "harmless", "PyTorch cannot run a model on that device uncompiled")
+    if not (
+        has_cuda_torch(host) or any(each.target == CUDA_TORCH and not each.problem for each in stored_toolchains())
+    ):
+        title = "PyTorch with CUDA is not installed"
+        raise failure("pytorch-elsewhere", "missing-dependency", title, fix=install_advice(CUDA_TORCH))

@@ -1,0 +1,263 @@
+"""Settles all that sending an export to ComfyUI would write, so that the user can be asked first."""
+
+import itertools
+import json
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sdkiln.build.uses import PRACTICE_NOT_FOR_COMFYUI
+from sdkiln.environments.sets import VersionSet
+from sdkiln.environments.targets import backends
+from sdkiln.exports.original import find_original
+from sdkiln.exports.placement import find_export
+from sdkiln.frontends.comfyui import STOCK_LOADER, ComfyUI, find_comfyui
+from sdkiln.frontends.loader_node import NODE_BACKEND, node_folder, outdated_sources, runtime_at_hand, runtime_set
+from sdkiln.frontends.placing import FileToInstall, same_file
+from sdkiln.frontends.stock_loader import STOCK_BACKEND, same_release, their_tensorrt
+from sdkiln.frontends.workflow import Names, make_workflow
+from sdkiln.machine.volumes import volume_of
+from sdkiln.models.companions import vae_files
+from sdkiln.models.model import Model
+from sdkiln.models.opening import Location
+from sdkiln.system.files import is_writable
+from sdkiln.system.paths import nearest_existing
+from sdkiln.system.processes import command_line
+from sdkiln_backends.protocol.delivery import runtime_folder
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.units import bytes_text
+
+_OURS = "sdkiln"  # the subfolder, among the user's own models
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class NodeNeeds:
+    folder: Path
+    outdated: bool
+    runtime: VersionSet | None  # None where it is already there
+    runtime_place: Path
+    downloads: bool = False
+
+
+@dataclass(frozen=True)
+class Delivery:
+    export: Path
+    comfyui: ComfyUI
+    model: Location
+    parcels: list[FileToInstall]
+    text_loras: dict[str, Path]  # by the LoRA's own file
+    workflow: Path
+    workflow_text: str
+    node: NodeNeeds | None  # None for the stock loader
+    findings: list[Finding]
+
+    @property
+    def writes(self) -> list[tuple[Path, str]]:
+        """Each place that would be written, and what goes there."""
+        found = [(each.place, each.text) for each in self.parcels if not each.arrived]
+        found += [(place, "a LoRA's text layers") for place in self.text_loras.values() if not place.exists()]
+        if (node := self.node) and node.outdated:
+            found.append((node.folder, "SD Kiln's loader node"))
+        if node and (runtime := node.runtime):
+            fetched = f", {bytes_text(runtime.download_bytes)} to download" * node.downloads
+            found.append((node.runtime_place, f"its TensorRT-RTX{fetched}"))
+        return found + [(self.workflow, "the workflow")] * (not self.workflow.exists())
+
+    @property
+    def next_step(self) -> str:
+        first = "Restart ComfyUI" if self.node and self.node.outdated else "Reload ComfyUI's page"
+        return f'{first}, and open "{self.workflow.stem}" under Workflows.'
+
+
+def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str | None = None) -> Delivery:
+    """`named` is the ComfyUI, and `model` where the export's model lies now, if it has moved."""
+    folder = find_export(export)
+    manifest = read_manifest(folder)
+    require_files(folder, manifest)
+    _require_loadable(folder, manifest)
+    comfyui = find_comfyui(named)
+    location, original = find_original(folder, manifest, model, "ComfyUI")
+    tag = "".join(filter(str.isalnum, manifest.identity))[-6:]
+    name, stock = f"{_plain(folder.name)}-{tag}", manifest.unets[0].target.backend == STOCK_BACKEND
+    findings = _stock_findings(folder, manifest, comfyui) if stock else []
+    engine, parcels = (_stock_engines if stock else _node_engines)(folder, manifest, comfyui, name)
+    model_name, model_parcels = _model_files(location, original, comfyui, tag)
+    names = Names(engine, stock, model_name, model_is_folder=location.entry not in original.files)
+    if vae := location.adjustments.vae:
+        path = vae_files(vae)[0]
+        vae_name, vae_parcels = _listed(path, path.stat().st_size, comfyui, "vae", tag)
+        names, parcels = replace(names, vae=vae_name), parcels + vae_parcels
+    text_loras: dict[str, Path] = {}
+    for number, (lora, baked) in enumerate(zip(location.adjustments.loras, original.facts.loras, strict=True), 1):
+        if lora.strength and set(baked.layers) - {"unet"}:
+            listed = Path(_OURS, f"{_plain(baked.name)}-text-{tag}-{number}.safetensors")
+            text_loras.setdefault(lora.file, comfyui.folder / "models" / "loras" / listed)
+            listed = listed.with_name(text_loras[lora.file].name)
+            names = replace(names, text_loras=[*names.text_loras, (str(listed), lora.strength)])
+    text = json.dumps(make_workflow(manifest, names), indent=1) + "\n"
+    node = None if stock else _node_needs(manifest, comfyui, host)
+    findings += _device_findings(manifest, host)
+    place = _workflow_place(comfyui, name, text)
+    delivery = Delivery(folder, comfyui, location, parcels + model_parcels, text_loras, place, text, node, findings)
+    _require_room(delivery)
+    return delivery
+
+
+def _require_loadable(folder: Path, manifest: Manifest) -> None:
+    if manifest.model.practice:
+        raise KilnError(PRACTICE_NOT_FOR_COMFYUI)
+    if (backend := manifest.unets[0].target.backend) not in (NODE_BACKEND, STOCK_BACKEND):
+        title, evidence = f"ComfyUI cannot load an engine for {backend}", "It takes TensorRT engines."
+        raise failure("use-mismatch", "engine-mismatch", title, evidence, _rebuild(folder, "comfyui"))
+
+
+def _rebuild(folder: Path, use: str) -> str:
+    return f"Make it again for ComfyUI: {command_line('sdkiln', 'rebuild', str(folder), '--for', use)}"
+
+
+def _stock_findings(folder: Path, manifest: Manifest, comfyui: ComfyUI) -> list[Finding]:
+    built, theirs, rebuild = (
+        manifest.unets[0].target.version,
+        their_tensorrt(comfyui),
+        _rebuild(folder, "comfyui-stock"),
+    )
+    if theirs and not same_release(theirs[0], built):
+        title = f"The engine was built with TensorRT {built}, and ComfyUI has {theirs[0]}"
+        raise failure(
+            "tensorrt-different", "version-mismatch", title, "It loads only in the one that built it.", rebuild
+        )
+    doubts = []
+    if not theirs:
+        title, fix = "ComfyUI's release of TensorRT could not be read", f"It must be {built}."
+        doubts.append(Finding("comfyui-python-unknown", "configuration", title, fix=fix))
+    if not comfyui.has_stock_loader:
+        title, fix = f"ComfyUI lacks {STOCK_LOADER}, which loads this engine", "Install it with ComfyUI's Manager."
+        doubts.append(Finding("comfyui-lacks-loader", "missing-dependency", title, fix=fix))
+    if all(part.profile.min.batch > 1 for part in manifest.unets):
+        title = "The loader will fail whenever ComfyUI sends one row at a time"
+        evidence = "It does so at a guidance of 1, and this engine takes only pairs."
+        doubts.append(Finding("batch-not-built", "shape-out-of-range", title, evidence, rebuild))
+    return [replace(doubt, severity="warning") for doubt in doubts]
+
+
+def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
+    """Only a warning, since the folder may be that of another machine."""
+    target = manifest.unets[0].target
+    if any(gpu.architecture == target.architecture for gpu in host.gpus):
+        return []
+    cards = backends()[target.backend].architectures().get(target.architecture or "", target.gpu)
+    title = f"The engine needs an {target.architecture} GPU ({cards}), and this machine has none"
+    return [Finding("gpu-different", "engine-mismatch", title, "ComfyUI cannot draw with it here.", severity="warning")]
+
+
+def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
+    """The manifest comes last, since it is what makes the node list them."""
+    place, files = comfyui.folder / "models" / _OURS / name, [*(part.engine for part in manifest.unets), MANIFEST_NAME]
+    return name, [
+        FileToInstall(
+            folder / file,
+            place / file,
+            (folder / file).stat().st_size,
+            "its manifest" if file == MANIFEST_NAME else "the engine",
+        )
+        for file in files
+    ]
+
+
+def _stock_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
+    places = {
+        part.engine: comfyui.folder
+        / "models"
+        / "tensorrt"
+        / f"{name}{f'-{part.name}' * (len(manifest.unets) > 1)}.engine"
+        for part in manifest.unets
+    }
+    favourite = places[manifest.component("unet", manifest.sizes[0], 2).engine]
+    return favourite.name, [
+        FileToInstall(folder / file, place, manifest.files[file].size, "the engine") for file, place in places.items()
+    ]
+
+
+def _model_files(location: Location, model: Model, comfyui: ComfyUI, tag: str) -> tuple[str, list[FileToInstall]]:
+    root = location.root or Path()
+
+    def size(file: str) -> int:
+        return location.download.sizes[file] if location.download else (root / file).stat().st_size
+
+    if location.entry in model.files:
+        return _listed(root / location.entry, size(location.entry), comfyui, "checkpoints", tag)
+    if name := _name_among(root / location.entry, comfyui.model_folders("diffusers")):
+        return name, []
+    listed = Path(_OURS, f"{_plain(model.facts.name)}-{tag}")
+    place = comfyui.folder / "models" / "diffusers" / listed
+    return str(listed), [
+        FileToInstall(
+            root / file, place / Path(file).relative_to(location.entry), size(file), "your model's file", True
+        )
+        for file in model.files
+    ]
+
+
+def _listed(file: Path, size: int, comfyui: ComfyUI, kind: str, tag: str) -> tuple[str, list[FileToInstall]]:
+    """Its name in ComfyUI's list of that kind, and the parcel that puts it there if it lies elsewhere."""
+    if name := _name_among(file, comfyui.model_folders(kind)):
+        return name, []
+    own, listed = comfyui.folder / "models" / kind, Path(_OURS, file.name)
+    if (own / listed).exists() and not same_file(file, own / listed):
+        listed = Path(_OURS, tag, file.name)
+    return str(listed), [
+        FileToInstall(file, own / listed, size, "your VAE" if kind == "vae" else "your checkpoint", True)
+    ]
+
+
+def _name_among(path: Path, folders: list[Path]) -> str | None:
+    """ComfyUI takes the first file that has a name, so another of that name would hide it."""
+    real = Path(os.path.realpath(path.parent), path.name)
+    for folder in folders if path.is_absolute() else ():
+        for inner, outer in ((path, folder), (real, Path(os.path.realpath(folder)))):
+            if inner.is_relative_to(outer):
+                name = inner.relative_to(outer)
+                if all((each / name).samefile(path) for each in folders if (each / name).exists()):
+                    return str(name)
+    return None
+
+
+def _node_needs(manifest: Manifest, comfyui: ComfyUI, host: Host) -> NodeNeeds:
+    folder, release = node_folder(comfyui), manifest.unets[0].target.version
+    if not (python := comfyui.python_release()):
+        title, fix = "The release of ComfyUI's Python could not be told", "Start ComfyUI once, then send again."
+        raise failure("comfyui-python-unknown", "configuration", title, "TensorRT-RTX has a build for each.", fix)
+    cuda = 12 if f"{NODE_BACKEND}-cu12" in manifest.environment.packages else host.wheel_cuda
+    wanted = runtime_set(release, cuda, python)
+    place, outdated = runtime_folder(folder, wanted.version, python), bool(outdated_sources(folder))
+    if place.is_dir():
+        return NodeNeeds(folder, outdated, None, place)
+    return NodeNeeds(folder, outdated, wanted, place, downloads=not runtime_at_hand(wanted))
+
+
+def _workflow_place(comfyui: ComfyUI, name: str, text: str) -> Path:
+    """One that the user has changed keeps its name."""
+    folder = comfyui.folder / "user" / "default" / "workflows"
+    places = (folder / f"{name}{f'-{number}' * (number > 1)}.json" for number in itertools.count(1))
+    return next(place for place in places if not place.exists() or place.read_bytes() == text.encode())
+
+
+def _require_room(delivery: Delivery) -> None:
+    for place, _ in delivery.writes:
+        if not ((existing := nearest_existing(place.parent)).is_dir() and is_writable(existing)):
+            title, fix = f"Nothing can be saved in {existing}", "Check its permissions."
+            raise failure("folder-unwritable", "configuration", title, fix=fix)
+    runtime = delivery.node and delivery.node.runtime
+    needed = sum(each.copied_bytes for each in delivery.parcels) + (runtime.installed_bytes if runtime else 0)
+    free = volume_of("ComfyUI", delivery.comfyui.folder / "models").free_bytes
+    if free is not None and free < needed:
+        evidence = f"It takes {bytes_text(needed)}, and {delivery.comfyui.folder} has {bytes_text(free)} free."
+        raise failure("disk-short", "disk-space", "ComfyUI's disk is too full", evidence, "Free some space there.")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w+]+", "-", name)[:_LONGEST_NAME].strip("-") or "model"

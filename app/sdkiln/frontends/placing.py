@@ -1,0 +1,85 @@
+"""The files that go into a ComfyUI, and how each is put there: whole or not at all, and never over the user's own."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.machine.volumes import volume_of
+from sdkiln_backends.protocol.sharing import when_free
+from sdkiln_backends.protocol.units import MIB, bytes_text
+
+_PIECE = 16 * MIB
+
+
+@dataclass(frozen=True)
+class FileToInstall:
+    source: Path  # relative, for a model that has yet to be fetched
+    place: Path
+    size: int
+    what: str
+    lasting: bool = False  # its source is the user's own, so a symbolic link to it will do
+
+    @property
+    def arrived(self) -> bool:
+        return os.path.exists(self.place)  # noqa: PTH110 - never raises
+
+    @property
+    def text(self) -> str:
+        copied = self.copied_bytes
+        return f"a copy of {self.what}, {bytes_text(copied)}" if copied else f"a link to {self.what}"
+
+    @property
+    def copied_bytes(self) -> int:
+        """What it takes on the disk, as far as can be told beforehand."""
+        if self.arrived or (self.lasting and os.name != "nt"):
+            return 0
+        here, there = (volume_of("", path).id for path in (self.source, self.place))
+        return 0 if here == there and self.source.is_absolute() else self.size
+
+
+def same_file(one: Path, other: Path) -> bool:
+    """Also for a copy that `put` made, which keeps the time. FAT rounds that to two seconds."""
+    with contextlib.suppress(OSError):
+        first, second = one.stat(), other.stat()
+        return first.st_size == second.st_size and abs(first.st_mtime - second.st_mtime) <= 2
+    return False
+
+
+def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None]) -> None:
+    """As a link where that is allowed. A symbolic one comes first, since a hard one changes its source's stamp."""
+    source = source.resolve(strict=True)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if place.is_symlink() and not place.exists():  # ours, to a model that has moved since
+        when_free(place.unlink)
+    for link in [*[place.symlink_to] * lasting, place.hardlink_to]:
+        with contextlib.suppress(OSError):
+            link(source)
+            return
+    partial = _partial(place)
+    try:
+        with source.open("rb") as reading, partial.open("wb") as writing:
+            while piece := reading.read(_PIECE):
+                copied(writing.write(piece))
+        with contextlib.suppress(OSError):
+            shutil.copystat(source, partial)
+        when_free(partial.replace, place)
+    finally:
+        when_free(partial.unlink, missing_ok=True)
+
+
+def write_whole(place: Path, data: bytes) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    partial = _partial(place)
+    try:
+        partial.write_bytes(data)
+        when_free(partial.replace, place)
+    finally:
+        when_free(partial.unlink, missing_ok=True)
+
+
+def _partial(place: Path) -> Path:
+    """Under a name that ComfyUI does not list."""
+    return place.with_name(f".{place.name}.partial")

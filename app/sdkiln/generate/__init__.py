@@ -1,0 +1,1 @@
+"""Draws pictures with an export, and times it against PyTorch."""

@@ -1,0 +1,72 @@
+"""The bench job: the warm speed and the memory of an export, beside PyTorch's on the same device where it can be."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from sdkiln.exports.benchmarks import Benchmark, Figures, keep_benchmark
+from sdkiln.exports.running import Runnable
+from sdkiln.generate.compare import SideBySide, Timing
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.view import Result
+from sdkiln.models.fetching import open_original, original_steps
+from sdkiln.models.opening import Location
+from sdkiln.system.launch import Launch
+from sdkiln_backends.protocol.drawing import Drawn
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.records import Json, from_json, to_json
+from sdkiln_backends.protocol.steps import PictureSettings
+
+
+@dataclass(frozen=True)
+class BenchPlan:
+    export: Runnable
+    settings: PictureSettings
+    model: Location | None  # None leaves PyTorch out
+    pytorch: Launch
+    findings: list[Finding]
+    keep: bool  # in the manifest; not for a caller on another machine, which has the export's own
+
+
+def without_pytorch(cause: Finding) -> Finding:
+    evidence = f"{cause.title}. {cause.evidence}".strip()
+    return Finding("pytorch-not-timed", cause.category, "PyTorch was not timed", evidence, cause.fix, "warning")
+
+
+def bench_job(session: Session, work: Json) -> Result:
+    plan = from_json(BenchPlan, work)
+    timing, settings = Timing(session, plan.export, plan.settings, repeated=True), plan.settings
+    session.plan([timing.ours, *([*original_steps(plan.model), timing.theirs] if plan.model else [])])
+    for finding in plan.findings:
+        session.note(finding)
+    drawn = timing.engines()
+    engines, picture = _figures(session, drawn, settings), drawn.picture
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    benchmark = Benchmark(
+        created, picture.size, picture.steps, picture.guidance, settings.batch, picture.sampler, engines, None, None, ""
+    )
+    if both := _beside_pytorch(session, plan, timing, drawn):
+        pytorch, verdict = _figures(session, both.pytorch, settings), f"{both.verdict} {both.caveat}".strip()
+        benchmark = replace(benchmark, pytorch=pytorch, speed_up=both.speed_up, verdict=verdict)
+    if plan.keep and (unsaved := keep_benchmark(plan.export.folder, to_json(benchmark))):
+        session.note(unsaved)
+    summary = "\n".join([benchmark.title, *benchmark.lines])
+    return Result(plan.export.folder, summary=summary, benchmark=to_json(benchmark))
+
+
+def _beside_pytorch(session: Session, plan: BenchPlan, timing: Timing, engines: Drawn) -> SideBySide | None:
+    """The engines' own figures outlive a failure here, as when PyTorch does not fit in memory."""
+    if not plan.model:
+        return None
+    try:
+        return timing.beside_pytorch(engines, open_original(session, plan.model, timing.manifest)[0], plan.pytorch)
+    except KilnError as error:
+        session.note(without_pytorch(error.finding))
+        return None
+
+
+def _figures(session: Session, drawn: Drawn, settings: PictureSettings) -> Figures:
+    """Of the step that has just ended."""
+    picture, (memory, device_memory) = drawn.picture, session.latest_peaks
+    held = device_memory if device_memory and drawn.device != "CPU" else None
+    seconds = round(picture.seconds / settings.batch, 3)
+    return Figures(drawn.device, drawn.precision, picture.steps_per_second, seconds, drawn.runs, memory, held)

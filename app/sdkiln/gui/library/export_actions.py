@@ -1,0 +1,112 @@
+"""What can be done to an export, from the grid or from its own page."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+
+from sdkiln.actions.exporting import start_rebuild
+from sdkiln.actions.using import start_check, start_remote_run
+from sdkiln.build.recipe import ExportOptions
+from sdkiln.exports.trash import trash_export
+from sdkiln.generate.generator import Generator
+from sdkiln.gui.background import Background
+from sdkiln.gui.dialogs import Question
+from sdkiln.gui.findings import wanted_install
+from sdkiln.gui.library.send_dialog import SendDialog
+from sdkiln.gui.machine.add_machine import AddMachine
+from sdkiln.gui.machine.difference import DifferenceDialog
+from sdkiln.gui.machine.setting_up import offer_install, offer_recreation
+from sdkiln.gui.machine.state import MachineState
+from sdkiln.gui.shell import Shell, reveal
+from sdkiln.jobs.supervision.limits import Limits
+from sdkiln_backends.protocol.findings import Finding
+
+_UNLOADING_PATIENCE = 15
+
+
+class ExportActions(QObject):
+    deleted = Signal()
+    refused = Signal(object)
+
+    def __init__(self, page: QWidget, shell: Shell, machine_state: MachineState, generator: Generator) -> None:
+        super().__init__(page)
+        self._machine_state = machine_state
+        self.shell, self._page, self._generator, self._working = shell, page, generator, Background(self)
+
+    def fill(self, menu: QMenu, export: Callable[[], Path]) -> None:
+        menu.addAction("Show in its &folder", lambda: reveal(export()))
+        menu.addAction("&Check again", lambda: self.check(export()))
+        self.fill_with_machines(menu.addMenu("Check it &on"), export)
+        menu.addAction("&Rebuild", lambda: self.rebuild(export()))
+        menu.addAction("&Send to ComfyUI…", lambda: self.send(export()))
+        menu.addSeparator()
+        menu.addAction("Bring back its &environment…", lambda: self.recreate(export()))
+        menu.addAction(
+            "Com&pare its environment…", lambda: DifferenceDialog(self._page, self._machine_state, str(export()))
+        )
+        menu.addSeparator()
+        menu.addAction("Move to the &trash…", lambda: self.delete(export()))
+
+    def fill_with_machines(self, menu: QMenu, export: Callable[[], Path]) -> None:
+        def fill() -> None:
+            menu.clear()
+            for address in self._machine_state.addresses:
+                menu.addAction(address, functools.partial(self._check_on, export(), address))
+            menu.addAction("&Add a machine…", lambda: AddMachine(self._page, self.shell))
+
+        menu.aboutToShow.connect(fill)
+
+    def check(self, export: Path) -> None:
+        self._working.run(lambda: start_check(export, Limits()), self.shell.job_started.emit, self.refused.emit)
+
+    def rebuild(self, export: Path, changes: ExportOptions | None = None, model: str | None = None) -> None:
+        def find_model() -> None:
+            if chosen := QFileDialog.getOpenFileName(self._page, "Where is the model now?")[0]:
+                self.rebuild(export, changes, chosen)
+
+        def refuse(finding: Finding) -> None:
+            if finding.code == "model-not-found":
+                Question(self._page, finding.title, finding.evidence, "Find it…", find_model)
+            elif wanted := wanted_install(finding):
+                offer_install(self._page, self.shell, self._machine_state, wanted)
+            else:
+                self.refused.emit(finding)
+
+        self._working.run(
+            lambda: start_rebuild(
+                export, changes or ExportOptions(), Limits(), self._machine_state.fresh_host(), model
+            ),
+            self.shell.job_started.emit,
+            refuse,
+        )
+
+    def send(self, export: Path) -> None:
+        SendDialog(self._page, self.shell, self._machine_state, export, functools.partial(self.rebuild, export))
+
+    def recreate(self, export: Path) -> None:
+        offer_recreation(self._page, self.shell, self._machine_state, export)
+
+    def delete(self, export: Path) -> None:
+        text = f"{export.name} can be restored from there. Its model, and the pictures that you drew, are kept."
+        Question(self._page, "Move this export to the trash?", text, "Move to the trash", lambda: self._trash(export))
+
+    def _check_on(self, export: Path, address: str) -> None:
+        place = ExportOptions(on=address)
+        self._working.run(
+            lambda: start_remote_run(export, place, Limits()), self.shell.job_started.emit, self.refused.emit
+        )
+
+    def _trash(self, export: Path) -> None:
+        def trash() -> None:
+            if self._generator.loaded == export:  # Windows moves no file that is open
+                self._generator.unload().wait(_UNLOADING_PATIENCE)
+            trash_export(export)
+
+        def done(_: None) -> None:
+            self.deleted.emit()
+            self.shell.told.emit(f"{export.name} is in the trash.")
+
+        self._working.run(trash, done, self.refused.emit)

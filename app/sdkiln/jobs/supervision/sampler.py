@@ -1,0 +1,119 @@
+"""Takes samples of a process tree and of the machine."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.machine.gpu_load import GpuReading, own_load
+from sdkiln.machine.memory import MemoryGauge
+from sdkiln.system import usage
+from sdkiln.system.paths import nearest_existing
+from sdkiln.system.usage import Counters
+
+# A longer gap between two samples means that the machine slept, and the step is not charged for it.
+_LONGEST_GAP = 2.0
+_PLAINLY_BUSY = 0.1  # of a core: above this there is no need to look at each thread
+_WORKING_DISK_BYTES = 64 * 1024
+
+
+class Sampler:
+    def __init__(
+        self,
+        root: psutil.Process,
+        volumes: Sequence[Path],
+        memory_limit: int | None,
+        gpus: Callable[[], list[GpuReading]],
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`root` is the keeper: its own memory is left out, and its counters hold those of ended orphans."""
+        self._root, self._memory_limit, self._gpus, self._now = root, memory_limit, gpus, now
+        self._volumes = list({place.stat().st_dev: place for place in map(nearest_existing, volumes)}.values())
+        self._gauge = MemoryGauge()
+        self._taken = now()
+        self._last, self._totals, self._gained = Sample(), Counters(), Counters()
+        self._machine_disk: int | None = None
+        self._kills = [self._gauge.kills()] * 2
+        self.processes: list[psutil.Process] = []
+        self.fullest_volume = self._volumes[0]
+
+    def take(self, output_bytes: int, progressed: bool) -> Sample:
+        now, last = self._now(), self._last
+        gap, self._taken = min(now - self._taken, _LONGEST_GAP), now
+        with contextlib.suppress(psutil.Error):
+            self.processes = self._root.children(recursive=True)
+        # Parents first: a child that is awaited meanwhile is then missed once, and never counted twice.
+        totals = sum(map(usage.counters, [self._root, *self.processes]), Counters())
+        gain, self._totals = totals.gain_over(self._totals), totals
+        self._gained += gain
+        idle = gain.cpu < _PLAINLY_BUSY * gap
+        readings = self._gpus()
+        gpu_load = self._gpu_load(readings, idle)
+        used = [reading.used for reading in readings if reading.used is not None]
+        machine, (disk_free, disk_total) = self._gauge.read(), self._disk_space()
+        self._kills = [self._kills[1], self._gauge.kills()]
+        clock = round(last.clock + gap, 2)
+        self._last = Sample(
+            clock=clock,
+            progress_at=clock if progressed else last.progress_at,
+            cpu=round(self._gained.cpu, 2),
+            runnable=round(last.runnable + gap * (idle and self._is_held_up()), 2),
+            disk=self._gained.disk,
+            written=max(last.written, self._gained.written - output_bytes),
+            output=output_bytes,
+            faults=self._gained.faults,
+            gpu_busy=round(last.gpu_busy + gap * (gpu_load or 0) / 100, 2),
+            gpu_unknown=round(last.gpu_unknown + gap * (gpu_load is None), 2),
+            memory=self._memory(),
+            memory_total=machine.total,
+            memory_available=machine.available,
+            swap_used=machine.swap_used,
+            swap_free=machine.swap_free,
+            disk_free=disk_free,
+            disk_total=disk_total,
+            device_memory=sum(used) if used else None,
+            gpu_load=gpu_load if readings else None,
+        )
+        return self._last
+
+    def kernel_just_killed(self) -> bool | None:
+        """Whether the kernel killed a process for memory in the last moments. None where it does not say."""
+        before, now = self._kills[0], self._gauge.kills()
+        return None if before is None or now is None else now > before
+
+    def _memory(self) -> int:
+        total = sum(map(usage.memory, self.processes))
+        if self._memory_limit and total > self._memory_limit and len(self.processes) > 1:
+            return sum(map(usage.memory_share, self.processes))
+        return total
+
+    def _gpu_load(self, readings: list[GpuReading], idle: bool) -> int | None:
+        # With no word from a driver, the question only matters for a tree that seems idle.
+        if (readings or idle) and any(map(usage.uses_cuda, self.processes)):
+            return own_load(readings, [process.pid for process in self.processes])
+        return 0
+
+    def _is_held_up(self) -> bool:
+        """Starved of a core by other load, or waiting for a slow disk, as in the flush of a large file."""
+        states = usage.thread_states(self.processes)
+        before, self._machine_disk = self._machine_disk, None
+        if "D" in states and (io := psutil.disk_io_counters()):
+            self._machine_disk = io.read_bytes + io.write_bytes
+        disk_works = before is not None and (self._machine_disk or 0) - before > _WORKING_DISK_BYTES
+        return "R" in states or disk_works
+
+    def _disk_space(self) -> tuple[int | None, int | None]:
+        spaces = {}
+        for volume in self._volumes:
+            with contextlib.suppress(OSError):
+                space = shutil.disk_usage(volume)
+                if space.total:  # some network and virtual file systems report nothing
+                    spaces[volume] = space.free, space.total
+        if not spaces:
+            return None, None
+        self.fullest_volume = min(spaces, key=spaces.__getitem__)
+        return spaces[self.fullest_volume]

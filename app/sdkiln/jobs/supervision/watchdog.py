@@ -1,0 +1,94 @@
+"""Tells slow from dead. The verdict is a pure function of the samples, so a journal can be replayed through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sdkiln.jobs.supervision.sample import Activity, Sample, activity
+from sdkiln_backends.protocol.units import GIB, bytes_text, duration_text
+
+Condition = Literal["working", "silent", "overdue", "paging", "stuck"]
+
+# Each is well above what a heartbeat or a polling loop causes, and well below any real work.
+_LEAST_CPU = 0.02
+_LEAST_RUNNABLE = 0.5
+_LEAST_DISK = 32 * 1024
+_LEAST_WRITTEN = 128
+_LEAST_OUTPUT = 4 * 1024
+_LEAST_GPU = 0.02
+_PAGING_FAULTS, _PAGING_CPU = 50, 0.5
+_WORKING_SECONDS, _RECENT_SECONDS = 5, 10
+
+
+@dataclass(frozen=True)
+class Expectation:
+    stall_seconds: float
+    step_seconds: float = 0.0  # 0 where nothing is known
+    measured: bool = False  # on this machine, and not only estimated
+
+    @property
+    def overdue_seconds(self) -> float:
+        """By default 10 minutes at least, since healthy builds have been silent for nine; 30 with nothing to go by."""
+        return max(4 * self.step_seconds, self.stall_seconds * (5 if self.step_seconds else 15))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    condition: Condition
+    sentence: str
+
+
+def judge(samples: Sequence[Sample], expected: Expectation) -> Verdict:
+    now, stall = samples[-1], expected.stall_seconds
+    silence, recent = duration_text(now.silent_seconds), activity(samples, min(stall, _RECENT_SECONDS))
+    if is_paging(now, recent):
+        return Verdict(
+            "paging",
+            f"Paging: the machine is short of memory, with {bytes_text(now.memory_available)} free. This step waits "
+            f"for {recent.faults:,.0f} pages a second from disk and gets only {recent.cpu:.0%} of a core.",
+        )
+    if now.silent_seconds < min(stall, _WORKING_SECONDS):
+        return Verdict("working", "Working: progress is arriving." if now.progress_at else "Starting.")
+    if now.silent_seconds >= stall and not _signs_of_work(whole := activity(samples, stall)):
+        gpu = "" if now.gpu_load is None else ", no GPU load of its own"
+        evidence = f"{whole.cpu:.1%} of a core{gpu} and no disk traffic to speak of"
+        return Verdict("stuck", f"Stuck: no progress for {silence}, and in the last {duration_text(stall)} {evidence}.")
+    signs = ", ".join(_signs_of_work(recent))
+    if now.silent_seconds >= expected.overdue_seconds:
+        return Verdict("overdue", f"Overdue: no progress for {silence} ({signs or 'idle just now'}).{_usual(expected)}")
+    if signs:
+        return Verdict("silent", f"Busy but silent for {silence} ({signs}).{_usual(expected)}")
+    return Verdict(
+        "silent", f"Silent for {silence}, and idle just now. {duration_text(stall)} of that counts as stuck."
+    )
+
+
+def is_short_of_memory(sample: Sample) -> bool:
+    return sample.memory_available < min(sample.memory_total / 10, 1.5 * GIB)
+
+
+def is_paging(now: Sample, rates: Activity) -> bool:
+    """Reading a mapped checkpoint also faults its pages in, but with memory to spare."""
+    return is_short_of_memory(now) and rates.faults >= _PAGING_FAULTS and rates.cpu < _PAGING_CPU
+
+
+def _signs_of_work(rates: Activity) -> list[str]:
+    traffic = max(rates.disk, rates.written)
+    signs = {
+        f"{rates.cpu:.0%} of a core": rates.cpu >= _LEAST_CPU,
+        "waiting for a free core or a busy disk": rates.runnable >= _LEAST_RUNNABLE,
+        f"{rates.gpu_busy:.0%} GPU load": rates.gpu_busy >= _LEAST_GPU,
+        "holding the GPU, whose load is not known": rates.gpu_unknown >= _LEAST_RUNNABLE,
+        f"{bytes_text(traffic)}/s to or from disk": rates.disk >= _LEAST_DISK or rates.written >= _LEAST_WRITTEN,
+        f"{bytes_text(rates.output)}/s of output": rates.output >= _LEAST_OUTPUT,
+    }
+    return [sign for sign, holds in signs.items() if holds]
+
+
+def _usual(expected: Expectation) -> str:
+    if not expected.step_seconds:
+        return ""
+    length = duration_text(expected.step_seconds)
+    return (
+        f" This step usually takes {length} here." if expected.measured else f" This step should take about {length}."
+    )

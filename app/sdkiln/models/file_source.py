@@ -1,0 +1,52 @@
+"""Where a model's files are read from."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+class FileSource(Protocol):
+    """Files by their names, which use forward slashes."""
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        """The weight variants to prefer, best first. "" is the plain one."""
+
+    def names(self, folder: str) -> list[str]:
+        """The files directly inside `folder`, without the folder's name."""
+
+    def is_file(self, name: str) -> bool: ...
+
+    def size(self, name: str) -> int: ...
+
+    def head(self, name: str, count: int) -> bytes:
+        """Up to `count` bytes from the start."""
+
+    def path(self, name: str) -> Path: ...
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    root: Path
+    only: Collection[str] | None = None
+    variants: tuple[str, ...] = ("", "fp16")
+
+    def names(self, folder: str) -> list[str]:
+        place = self.root / folder
+        files = [path for path in place.iterdir() if path.is_file()] if place.is_dir() else []
+        wanted = (path for path in files if self.only is None or path.relative_to(self.root).as_posix() in self.only)
+        return sorted(path.name for path in wanted)
+
+    def is_file(self, name: str) -> bool:
+        return self.path(name).is_file()
+
+    def size(self, name: str) -> int:
+        return self.path(name).stat().st_size
+
+    def head(self, name: str, count: int) -> bytes:
+        with self.path(name).open("rb") as file:
+            return file.read(count)
+
+    def path(self, name: str) -> Path:
+        return self.root / name

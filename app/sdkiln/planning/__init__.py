@@ -1,1 +1,0 @@
-"""From what the user asks for to a plan that can run, or a refusal."""

@@ -1,0 +1,282 @@
+"""The remote job: it stands here for a job on another machine, sends what that needs and brings back what it makes.
+
+`python -m sdkiln.remote.remote_job JOB` cancels the far side of one whose own process is gone.
+"""
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sdkiln.build import estimates
+from sdkiln.build.tasks import CHECK_TITLE
+from sdkiln.exports.benchmarks import as_built, keep_benchmark
+from sdkiln.exports.check_job import keep_check, run_check
+from sdkiln.exports.checks import stored_check
+from sdkiln.exports.running import CannotRunError, runnable_export
+from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervisor import CancelledError
+from sdkiln.jobs.view import Result, Step
+from sdkiln.models.companions import companion_files
+from sdkiln.models.opening import PRACTICE, open_model
+from sdkiln.models.sizes import parse_size
+from sdkiln.remote import transfer
+from sdkiln.remote.connection import Connection, cancel_far_side
+from sdkiln.remote.export_download import ExportDownload
+from sdkiln.remote.link import SENDING, Link
+from sdkiln.remote.machines import keep_machine
+from sdkiln.remote.mirror import Ending, Mirror
+from sdkiln.remote.orders import RemoteOrder, options_for_far_side
+from sdkiln.remote.ssh import LinkError
+from sdkiln_backends.protocol.check import Check, Picture, batch_paths
+from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
+from sdkiln_backends.protocol.records import Json, from_json, write_record
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
+from sdkiln_backends.protocol.units import bytes_text
+
+_POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
+_SUBJECT = ""  # among the uploads, the model or export
+
+
+def remote_job(session: Session, work: Json) -> Result:
+    return _RemoteJob(session, from_json(RemoteOrder, work)).run()
+
+
+def _transfer_step(name: str, title: str, size: int) -> Step:
+    return Step(name, title, estimates.download_cost(size).seconds, name)
+
+
+class _RemoteJob:
+    def __init__(self, session: Session, order: RemoteOrder) -> None:
+        self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
+        self._connection = Connection(order.machine, session.job, self._tell_of_link)
+        self._download = ExportDownload(order, session.job.folder)
+        self._mirror: Mirror | None = None
+        self._step, self._step_started, self._last_said = "", 0.0, 0.0
+        self._rest = Step("rest", f"Do the work on {self._name}", order.expected_seconds, "rest")
+
+    def run(self) -> Result:
+        with contextlib.closing(self._connection):
+            try:
+                return self._run()
+            except CancelledError:
+                self._cancel()
+                raise
+            except LinkError as error:
+                if not (export := self._download.export):
+                    raise
+                self._session.note(replace(error.finding, severity="warning"))  # it has gone, and the export is safe
+                return Result(export, stored_check(export))
+
+    def _run(self) -> Result:
+        connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
+        self._plan_first(connect)
+        with self._doing(connect):
+            begun = self._connection.do(lambda link: link.ask("knows", job=self._job.id))
+        keep_machine(self._order.machine)
+        if self._order.errand == "add":
+            return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
+        # A job that has begun there is rejoined even if its model is no longer here.
+        uploads = {} if begun else {_SUBJECT: self._sources(), **self._companions()}
+        uploads = {place: files for place, files in uploads.items() if files}
+        size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
+        upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
+        wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
+        bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
+        back = [bring_back] if self._order.errand == "export" else []
+        self._session.plan([*([upload] if uploads else []), wait, self._rest, *back])
+        subject, keys = self._send(upload, uploads, size)
+        self._mirror = mirror = Mirror(self._session, self._start(subject, keys), wait, back)
+        while not mirror.ending:
+            self._connection.pause(_POLL_SECONDS)
+            self._connection.do(mirror.refresh)
+            if mirror.built and not self._download.export:
+                self._bring_back(bring_back, mirror)
+        return self._conclude(mirror.ending)
+
+    def _plan_first(self, step: Step) -> None:
+        self._session.plan([step] if self._order.errand == "add" else [step, self._rest])
+
+    def _tell_of_link(self, news: str) -> None:
+        if self._step == "connect" and news != SENDING:
+            self._plan_first(set_up := Step("set-up", f"Set up SD Kiln on {self._name}", _SET_UP_SECONDS, "set-up"))
+            self._end("done")
+            self._begin(set_up)
+        spent = time.monotonic() - self._step_started
+        self._say(news, min(0.9, spent / _SET_UP_SECONDS) if self._step == "set-up" else 0)
+
+    def _sources(self) -> dict[str, Path]:
+        """By their names in the upload. A model that the far side can fetch itself has none."""
+        location, export = self._order.location, self._order.export
+        if export:
+            # Without its benchmarks, or each would have the whole export sent again.
+            write_record(manifest := self._job.folder / MANIFEST_NAME, as_built(export))
+            files = {name: export / name for name in read_manifest(export).files} | {MANIFEST_NAME: manifest}
+            return {f"export/{name}": path for name, path in files.items()}
+        if not (location and location.root) or location.text == PRACTICE:
+            return {}
+        return {f"{location.name}/{name}": location.root / name for name in open_model(location).files}
+
+    def _companions(self) -> dict[str, dict[str, Path]]:
+        """Each LoRA and VAE is an upload of its own, so that trying another does not send the model again."""
+        named = companion_files(self._order.options.adjustments)
+        return {
+            place: {path.relative_to(Path(place).parent).as_posix(): path for path in paths}
+            for place, paths in named.items()
+        }
+
+    def _send(self, step: Step, uploads: dict[str, dict[str, Path]], total: int) -> tuple[str, dict[str, str]]:
+        """Returns what the far side calls the model or export, and the key of each upload."""
+        order = self._order
+        named_there = order.location.text if order.location else ""
+        if not uploads:
+            return named_there, {}
+        manifest = as_built(order.export) if order.export else None
+        if manifest and (there := self._connection.do(lambda link: link.ask("export_with", manifest=manifest))):
+            self._session.reuse(step)
+            return there, {}
+        keys, before = {}, 0
+        with self._doing(step):
+            for place, sources in uploads.items():
+                keys[place] = self._upload(sources, before, max(1, total))
+                before += sum(path.stat().st_size for path in sources.values())
+        if _SUBJECT not in uploads:
+            return named_there, keys
+        return f"{order.location.name}/{order.location.entry}" if order.location else "export", keys
+
+    def _upload(self, sources: dict[str, Path], before: int, total: int) -> str:
+        files = {
+            name: transfer.file_record(path, lambda done: self._moved("Read", before + done, total, weight=0))
+            for name, path in sources.items()
+        }
+        self._connection.do(
+            lambda link: transfer.upload(link, files, sources, lambda done: self._moved("Sent", before + done, total))
+        )
+        return transfer.folder_key(files)
+
+    def _start(self, subject: str, keys: dict[str, str]) -> int:
+        """Returns where the far journal's latest attempt begins."""
+        order, tries = self._job.order(), itertools.count()
+        sent = replace(self._order, options=options_for_far_side(self._order.options))
+
+        companions = {place: [key, Path(place).name] for place, key in keys.items() if place != _SUBJECT}
+
+        def start(link: Link) -> Json:
+            given = {"order": sent, "limits": order.limits, "subject": subject, "key": keys.get(_SUBJECT)}
+            # A job that ended while the link was down is not run again.
+            answer: Json = link.ask("start", job=self._job.id, companions=companions, again=not next(tries), **given)
+            return answer
+
+        started = self._connection.do(start)
+        # From here on the set-up can be made again, whatever becomes of that machine.
+        self._job.set_order(replace(order, work=order.work | started["record"] | {"far_job": started["id"]}))
+        return int(started["offset"])
+
+    def _bring_back(self, step: Step, mirror: Mirror) -> None:
+        def fetch(link: Link) -> None:
+            def moved(done: int) -> None:
+                if self._moved("Fetched", done, self._download.total_bytes):
+                    mirror.refresh(link)  # its check runs meanwhile
+
+            self._download.fetch(link, moved)
+
+        with self._doing(step):
+            self._connection.do(fetch)
+
+    def _conclude(self, ending: Ending) -> Result:
+        result = ending.result
+        if ending.state == "cancelled":
+            raise CancelledError
+        if ending.state != "finished" and not result.check:
+            cause = next((finding for finding in ending.findings if finding.severity == "error"), None)
+            lost = Finding("job-interrupted", "unknown", f"The job was interrupted on {self._name}", fix="Resume it.")
+            raise KilnError(lost if ending.state == "interrupted" or not cause else cause)
+        if self._order.errand == "export":
+            self._connection.do(lambda link: self._download.fetch(link, lambda _: self._connection.heed_cancel()))
+        export, check, out = self._download.export or self._order.export, result.check, self._order.options.out
+        if check:
+            check = replace(check, pictures=[self._pictures(picture, None) for picture in check.pictures])
+        if export and check:
+            check = keep_check(export, self._checked_here(export) or check if check.status == "not-run" else check)
+        if export and result.benchmark and (unsaved := keep_benchmark(export, result.benchmark)):
+            self._session.note(unsaved)
+        picture = result.picture and self._pictures(result.picture, out)
+        report = result.report and self._file(result.report, out or self._job.folder / "selftest.md")
+        return replace(result, export=export, check=check, picture=picture, report=report)
+
+    def _checked_here(self, export: Path) -> Check | None:
+        """The check runs where the device is, which may be here."""
+        try:
+            runnable = runnable_export(export)
+        except CannotRunError as error:
+            # This machine never could run it, which does not make it stale.
+            return None if error.stale else error.as_check(export)
+        if not self._order.options.check:
+            return None
+        step = Step("check-here", f"{CHECK_TITLE} on this machine", estimates.picture_seconds(DEFAULT_STEPS), "check")
+        self._session.plan([step])
+        return run_check(self._session, step, runnable, verify_hashes=False)
+
+    def _pictures(self, picture: Picture, out: Path | None) -> Picture:
+        usual = self._job.folder / "pictures" / f"{parse_size(picture.size)}.png"
+        far = [picture.path, *picture.others]
+        first, *others = map(self._file, far, batch_paths(out or usual, len(far)))
+        return replace(picture, path=first, others=others)
+
+    def _file(self, far: Path, here: Path) -> Path:
+        here.parent.mkdir(parents=True, exist_ok=True)
+        here.write_bytes(
+            self._connection.do(lambda link: link.call("read_result", job=self._job.id, path=far.as_posix()))[1]
+        )
+        return here
+
+    def _cancel(self) -> None:
+        self._connection.close()
+        self._download.discard_partial()
+        if self._order.errand != "add" and not cancel_far_side(self._order.machine, self._job.id) and self._mirror:
+            title = f"{self._name} could not be told to stop, so the job may go on there"
+            fix = f"When it can be reached, resume this job and cancel it again: sdkiln resume {self._job.id}"
+            self._session.note(Finding("cancel-undelivered", "configuration", title, fix=fix, severity="warning"))
+
+    @contextlib.contextmanager
+    def _doing(self, step: Step) -> Iterator[None]:
+        state = "failed"
+        self._begin(step)
+        try:
+            yield
+            state = "done"
+        except CancelledError:
+            state = "cancelled"
+            raise
+        finally:
+            self._end(state)
+
+    def _begin(self, step: Step) -> None:
+        self._step, self._step_started = step.id, time.monotonic()
+        self._session.record({"type": "step-started", "step": step.id})
+
+    def _end(self, state: str) -> None:
+        step, self._step, seconds = self._step, "", round(time.monotonic() - self._step_started, 2)
+        self._session.record({"type": "step-ended", "step": step, "state": state, "seconds": seconds})
+
+    def _moved(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
+        """Returns whether it was time to say so."""
+        self._connection.heed_cancel()
+        if due := time.monotonic() - self._last_said >= _POLL_SECONDS:
+            self._last_said = time.monotonic()
+            self._say(f"{verb} {bytes_text(done)} of {bytes_text(total)}", weight * done / total)
+        return due
+
+    def _say(self, label: str, fraction: float = 0.0) -> None:
+        step = self._step or (self._mirror.step if self._mirror else "")
+        self._session.record({"type": "progress", "step": step, "fraction": round(fraction, 4), "label": label[:100]})
+
+
+if __name__ == "__main__":
+    orphan = Job(jobs_folder() / sys.argv[1])
+    cancel_far_side(from_json(RemoteOrder, orphan.order().work).machine, orphan.id)

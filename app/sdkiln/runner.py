@@ -1,0 +1,117 @@
+"""Runs jobs, detached from whoever asked for them.
+
+`python -m sdkiln.runner` is the queue's one owner: it is started on demand and exits when idle.
+With a job's id it runs that job alone, beside the queue.
+"""
+
+import contextlib
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+
+from sdkiln.exports.known import remember_export
+from sdkiln.exports.staging import discard_staging
+from sdkiln.jobs.device_lock import taking_device
+from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, jobs_folder
+from sdkiln.jobs.journal import Journal
+from sdkiln.jobs.notifications import announce_end
+from sdkiln.jobs.queue import LOCK_PATIENCE, begin_attempt, runner_lock, ticket_of, waiting_jobs
+from sdkiln.jobs.session import Session
+from sdkiln.jobs.supervisor import CancelledError
+from sdkiln.jobs.view import Result, State
+from sdkiln.system.desktop import staying_awake
+from sdkiln.system.locks import holding
+from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
+from sdkiln_backends.protocol.records import Json, RecordError
+from sdkiln_backends.protocol.sharing import when_free
+
+# By name, so that a job loads only its own kind's code.
+_WORK: dict[JobKind, str] = {
+    "export": "sdkiln.build.export_job:export_job",
+    "check": "sdkiln.exports.check_job:check_job",
+    "generate": "sdkiln.exports.check_job:generate_job",
+    "compare": "sdkiln.generate.compare:compare_job",
+    "bench": "sdkiln.generate.bench:bench_job",
+    "send": "sdkiln.frontends.send_job:send_job",
+    "watch": "sdkiln.jobs.watch_job:watch_job",
+    "install": "sdkiln.environments.install_job:install_job",
+    "selftest": "sdkiln.build.selftest:selftest_job",
+    "remote": "sdkiln.remote.remote_job:remote_job",
+}
+_RESERVE_BYTES = 64 * 1024
+
+
+def serve_queue() -> None:
+    while True:
+        with holding(runner_lock(), LOCK_PATIENCE / 4) as owner:
+            if not owner:
+                return
+            discard_staging()  # what a runner that was killed left behind
+            while waiting := waiting_jobs():
+                for job, submitted in waiting:  # whatever is submitted meanwhile comes after all of these
+                    _claim_and_run(job, submitted)
+        if not waiting_jobs():  # once more without the lock, for a job whose submitter saw it still held
+            return
+
+
+def run_alone(job: Job) -> None:
+    with holding(job.lock, LOCK_PATIENCE) as claimed:
+        if claimed:
+            begin_attempt(job)
+            _run(job, dict(os.environ))
+
+
+def _claim_and_run(job: Job, submitted: float) -> None:
+    if not job.folder.is_dir():  # deleted while it waited
+        when_free(job.ticket.unlink, missing_ok=True)
+        return
+    with holding(job.lock, LOCK_PATIENCE) as claimed:
+        # One that was cancelled and resumed has gone to the back.
+        if claimed and (ticket := ticket_of(job)) and ticket.submitted == submitted:
+            when_free(job.ticket.unlink)
+            try:
+                _run(job, ticket.environment)
+            except OSError:  # its journal cannot be written, which is no reason to drop the other jobs
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
+
+
+def _run(job: Job, environment: Mapping[str, str]) -> None:
+    journal, result = Journal(job.journal), Result()
+    reserve = job.folder / "reserve"  # given back at the end, so that a full disk can be told of
+    findings: list[Finding] = []
+    state: State
+    try:
+        journal.write("started")
+        reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        order = job.order()
+        work: Callable[[Session, Json], Result] = pkgutil.resolve_name(_WORK[order.kind])
+        device = contextlib.nullcontext() if order.kind in BESIDE_QUEUE else taking_device()
+        with staying_awake(), device, contextlib.closing(Session(job, order, environment)) as session:
+            result = work(session, order.work)
+        if result.export:
+            remember_export(result.export)
+        findings = result.check.findings if result.check else []
+        state = "failed" if result.failed else "finished"
+    except CancelledError:
+        state = "cancelled"
+    except Exception as error:
+        findings, state = [explain_exception(error)], "failed"
+        if not isinstance(error, KilnError):
+            with contextlib.suppress(OSError):
+                job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
+    when_free(reserve.unlink, missing_ok=True)
+    for finding in findings:
+        journal.write("finding", finding=finding)
+    journal.write("ended", state=state, result=result)
+    with contextlib.suppress(OSError, RecordError, KilnError):
+        announce_end(job, environment)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        run_alone(Job(jobs_folder() / sys.argv[1]))
+    else:
+        serve_queue()

@@ -1,0 +1,1 @@
+"""Bundles for support: making them, masking them, reading them and comparing them."""

@@ -1,0 +1,101 @@
+"""What is known to be private before any log is read: from this account, and from the job."""
+
+import contextlib
+import getpass
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sdkiln.support.bundles.private_text import MODEL_OPTION, SECRET_NAME, Kind
+from sdkiln.system.paths import home
+
+Names = Iterator[tuple[Kind, str]]
+
+_VARIABLES: dict[str, Kind] = {
+    **dict.fromkeys(("USER", "USERNAME", "LOGNAME", "SUDO_USER"), "USER"),
+    **dict.fromkeys(("HOSTNAME", "COMPUTERNAME", "USERDOMAIN", "USERDNSDOMAIN"), "HOST"),
+    **dict.fromkeys(("HOME", "USERPROFILE"), "HOME"),
+}
+_MODEL_KEYS = (
+    "model", "models", "location", "download", "export", "exports", "destination", "lora", "loras", "vae", "vae_name",
+)  # fmt: skip
+_NAMING_KEYS = (*_MODEL_KEYS, "text", "name", "entry", "path", "file", "folder", "repository")
+_HOST_KEYS = ("host", "hostname", "on", "remote", "address", "server", "ssh")
+_FOLDER_KEYS = ("folder", "root", "out", "cache", "home")
+_TAKES_CODE = ("-c", "-e", "-lc", "-ec", "/c", "-command")
+
+
+def names_on_this_machine() -> Names:
+    yield "HOST", platform.node()
+    yield "FOLDER", str(home())
+    with contextlib.suppress(OSError, KeyError, RuntimeError):
+        yield "HOME", str(Path.home())
+        yield "USER", Path.home().name
+        yield "USER", getpass.getuser()
+    if sys.platform != "win32":
+        import pwd
+
+        with contextlib.suppress(KeyError):
+            account = pwd.getpwuid(os.getuid())
+            yield from (("USER", name) for name in (account.pw_name, account.pw_gecos.partition(",")[0]))
+    yield from names_in_environment(os.environ)
+
+
+def names_in_environment(environment: Mapping[str, str]) -> Names:
+    for name, value in environment.items():
+        if kind := _VARIABLES.get(name):
+            yield kind, value
+        elif len(value) >= 6 and re.search(rf"(?i){SECRET_NAME}(?![a-z])", f"_{name}") and not _is_a_setting(name):
+            yield "SECRET", value
+
+
+def names_in_record(value: Any, path: Sequence[str] = ()) -> Names:
+    """By their keys, so that it serves every kind of job and manifest."""
+    key = path[-1] if path else ""
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            yield from names_in_record(item, [*path, inner])
+        yield from names_in_environment(
+            {name: item for name, item in value.items() if name.isupper() and isinstance(item, str)}
+        )
+    elif isinstance(value, list):
+        for item in value:
+            yield from names_in_record(item, path)
+        if key in ("command", "words", "arguments"):
+            yield from _names_in_command([word for word in value if isinstance(word, str)])
+    elif isinstance(value, str):
+        yield from _names_in_field(value, key, path)
+
+
+def _names_in_field(value: str, key: str, path: Sequence[str]) -> Names:
+    if "prompt" in key:
+        yield "PROMPT", value
+    elif key in _HOST_KEYS or key == "user" or (key == "destination" and not re.search(r"[/\\]", value)):
+        user, _, host = value.removeprefix("ssh://").rpartition("@")
+        yield "USER", user
+        yield "USER" if key == "user" else "HOST", re.sub(r":\d+$", "", host)
+    elif key in _NAMING_KEYS and any(outer in _MODEL_KEYS for outer in path[-2:]):
+        yield "MODEL", value
+    elif key in _FOLDER_KEYS and len(Path(value).parts) > 2:
+        yield "FOLDER", value
+
+
+def _names_in_command(words: list[str]) -> Names:
+    for before, word in zip(["", *words], words, strict=False):
+        option, value = word.split("=", 1) if word.startswith("--") and "=" in word else (before, word)
+        if re.fullmatch(rf"(?i)--?[\w-]*{SECRET_NAME}", option):
+            yield "SECRET", value
+        elif re.fullmatch(MODEL_OPTION, option) or (option == "-m" and re.search(r"[/\\]", value)):
+            yield "MODEL", value
+        elif option.startswith("-") and "prompt" in option:
+            yield "PROMPT", value
+        elif before and " " in value and not re.search(r"[/\\]", value) and option.lower() not in _TAKES_CODE:
+            yield "PROMPT", value  # a sentence among a command's arguments is seldom anything else
+
+
+def _is_a_setting(name: str) -> bool:
+    return name == "PWD" or name.endswith(("_SOCK", "_PATH", "_FILE", "_DIR"))

@@ -1,0 +1,196 @@
+"""Puts stable stand-ins in place of private things. What is learnt in one file is masked in all."""
+
+import contextlib
+import hmac
+import json
+import re
+import secrets
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from pathlib import PureWindowsPath
+from typing import Any
+
+from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
+from sdkiln.support.bundles.private_text import SECRET_NAME, Kind, Span, private_spans
+from sdkiln.system.paths import home
+
+# They tell nothing of anyone, and masking them everywhere would ruin the log.
+_COMMON_NAMES = re.compile(
+    r"(?i)root|users?|admin|ubuntu|ec2-user|runner|docker|default|public|shared|localhost|host|tests?|build|python\d*"
+    r"|home|data|te?mp|linux|windows|cuda|torch|tensorrt|neuron|sdkiln|self|main|name|true|false|none|error|memory"
+)
+_COMMON_MODELS = re.compile(
+    r"(?i)(?:model|models|practice|engine|graph|weights|export|exports|checkpoints?|out|output|sd15|sdxl|torch|optimum"
+    r"|unet(?:xl)?|vae(?:_(?:en|de)coder)?|text_encoder(?:_2)?|clip2?|(?:diffusion_)?pytorch_model)(?:\.(?:opt|fp16))?"
+)
+_MODEL_SUFFIX = re.compile(r"(?i)\.(?:safetensors|ckpt|gguf|pth?|bin|onnx|engine|trt|plan)$")
+_REMEMBERED: tuple[Kind, ...] = ("USER", "HOST", "MODEL", "SECRET", "PROMPT")
+_SHORTEST: dict[Kind, int] = {"SECRET": 6, "MODEL": 4, "PROMPT": 8}  # to be remembered from a log; otherwise 3
+_MOST_FROM_LOGS, _LONGEST_REMEMBERED = 400, 20_000
+_STANDS_ALONE = 8  # a shorter name is masked only as a whole word
+_PIECE = 12
+# Our own words, which the viewer needs and which hold nothing of the user's.
+_STRUCTURAL = frozenset(("type", "state", "step", "id", "code", "category", "severity", "condition", "status", "kind"))
+_OWN_WORD = re.compile(r"[a-z][a-z0-9_-]{0,40}")
+
+
+class Masker:
+    def __init__(self, key: bytes, versions: Iterable[str] = ()) -> None:
+        self._key = key
+        self._versions = {version.partition("+")[0] for version in versions}
+        self._known: dict[str, tuple[Kind, str]] = {}  # each spelling, with what it is a spelling of
+        self._pieces: dict[str, tuple[str, int]] = {}  # of long ones, which a title or label may cut short
+        self._spans: dict[str, list[Span]] = {}
+        self._from_logs = 0
+
+    def learn(self, kind: Kind, value: str) -> None:
+        value = _plain(value).strip()
+        if kind == "MODEL":
+            self._learn_model(value)
+        elif len(value) >= 3 and not _COMMON_NAMES.fullmatch(value):
+            self._remember(kind, value, value)
+            if kind == "HOST" and not value[0].isdigit() and "." in value:
+                self.learn(kind, value.partition(".")[0])
+
+    def study(self, value: Any) -> None:
+        """Call it for all that will be masked, before masking any."""
+        for text in _strings(value):
+            for span in self._looks_private(text := _plain(text)):
+                found = text[span.start : span.end]
+                is_new = span.kind in _REMEMBERED and _folded(found) not in self._known
+                if is_new and len(found) >= _SHORTEST.get(span.kind, 3) and self._from_logs < _MOST_FROM_LOGS:
+                    self._from_logs += 1
+                    if span.kind in ("SECRET", "PROMPT"):
+                        self._remember(span.kind, found, found, in_pieces=False)
+                    else:
+                        self.learn(span.kind, found)
+
+    def mask(self, value: Any) -> Any:
+        """Text, or JSON data."""
+        if isinstance(value, dict):
+            return {self._mask_key(key): self._mask_item(key, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.mask(item) for item in value]
+        return self._mask_text(value) if isinstance(value, str) else value
+
+    def _mask_key(self, key: str) -> str:
+        """Most are the format's own, but some name files."""
+        return key if re.fullmatch(r"[\w-]+", key) else self._mask_text(key)
+
+    def _mask_item(self, key: str, item: Any) -> Any:
+        if isinstance(item, str) and item and re.search(rf"(?i){SECRET_NAME}$", key) and item not in self._versions:
+            return self._stand_in("SECRET", _plain(item).strip())
+        if isinstance(item, str) and item and "prompt" in key:
+            return self._stand_in("PROMPT", _plain(item).strip())
+        return item if key in _STRUCTURAL and isinstance(item, str) and _OWN_WORD.fullmatch(item) else self.mask(item)
+
+    def _learn_model(self, value: str) -> None:
+        name = _MODEL_SUFFIX.sub("", PureWindowsPath(value).name)
+        if _COMMON_MODELS.fullmatch(name) and name == _MODEL_SUFFIX.sub("", value):
+            return
+        whole = _MODEL_SUFFIX.sub("", value)
+        # As it is given, as the hub's cache spells it, and as an export's folder does.
+        for spelling in (whole, whole.replace("/", "--"), name, re.sub(r"\W+", "-", name)[:40].strip("-")):
+            if len(spelling) >= 3 and not (_COMMON_MODELS.fullmatch(spelling) or _COMMON_NAMES.fullmatch(spelling)):
+                self._remember("MODEL", spelling, name)
+
+    def _remember(self, kind: Kind, value: str, identity: str, in_pieces: bool = True) -> None:
+        value = value[:_LONGEST_REMEMBERED]
+        spellings = {
+            *(value, " ".join(value.split()), value.replace("\\", "/"), value.replace("\\", "\\\\")),
+            *(json.dumps(value)[1:-1], repr(value)[1:-1], ascii(value)[1:-1], repr(value.encode())[2:-1]),
+            *(urllib.parse.quote(value), urllib.parse.quote(value, safe=""), urllib.parse.quote_plus(value)),
+        }
+        for spelling in spellings:
+            self._known.setdefault(_folded(spelling), (kind, identity))
+        if in_pieces and kind in ("PROMPT", "SECRET"):
+            for whole in {_folded(value), _folded(" ".join(value.split()))}:
+                for start in range(0, min(len(whole), 1500) - _PIECE + 1, _PIECE // 2):
+                    self._pieces.setdefault(whole[start : start + _PIECE], (whole, start))
+
+    def _mask_text(self, text: str) -> str:
+        text = _plain(text)
+        found = [(span, text[span.start : span.end]) for span in self._looks_private(text)]
+        found[:0] = self._known_in(_folded(text))
+        parts, reached = [], 0
+        for span, identity in sorted(found, key=lambda each: (each[0].start, -each[0].end)):
+            if span.start >= reached:
+                parts += [text[reached : span.start], self._stand_in(span.kind, identity)]
+            reached = max(reached, span.end)
+        return "".join([*parts, text[reached:]])
+
+    def _looks_private(self, text: str) -> list[Span]:
+        if text not in self._spans:
+            self._spans[text] = [
+                span
+                for span in private_spans(text, self._versions)
+                if span.kind != "MODEL" or not _COMMON_MODELS.fullmatch(text[span.start : span.end])
+            ]
+        return self._spans[text]
+
+    def _known_in(self, folded: str) -> Iterator[tuple[Span, str]]:
+        for spelling, (kind, identity) in self._known.items():
+            for start in _places(spelling, folded) if spelling in folded else ():
+                end = start + len(spelling)
+                joined = folded[start - 1 : start].isalpha() or folded[end : end + 1].isalpha()
+                if not joined or len(spelling) >= _STANDS_ALONE or not spelling.isascii():
+                    yield Span(start, end, kind), identity
+        for piece, (whole, offset) in self._pieces.items():
+            for start in _places(piece, folded) if piece in folded else ():
+                before = _agreement(folded[max(0, start - offset) : start][::-1], whole[:offset][::-1])
+                after = _agreement(folded[start : start + len(whole)], whole[offset:])
+                kind, identity = self._known[whole]
+                if before + after >= min(len(whole), 18):
+                    yield Span(start - before, start + after, kind), identity
+        for end in _places("…", folded) if len(folded) < 2000 else ():  # where a title was cut
+            for spelling, (kind, identity) in self._known.items():
+                sizes = range(60, 2, -1) if folded[end - 3 : end] in spelling else ()
+                if size := next((size for size in sizes if folded.endswith(spelling[:size], 0, end)), 0):
+                    yield Span(end - len(spelling[:size]), end, kind), identity
+
+    def _stand_in(self, kind: Kind, identity: str) -> str:
+        return f"{kind}_{hmac.new(self._key, _folded(identity).encode(), 'sha256').hexdigest()[:6]}"
+
+
+def masking_key() -> bytes:
+    """It stays on this machine, so a name has one stand-in in all its bundles and cannot be guessed from it."""
+    path, fresh = home() / "support" / "masking.key", secrets.token_bytes(32)
+    with contextlib.suppress(OSError):
+        if len(kept := path.read_bytes()) == len(fresh):
+            return kept
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(fresh)
+    return fresh
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _plain(text: str) -> str:
+    """Also without colour codes, which could split a secret."""
+    return COLOUR_CODE.sub("", text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def _folded(text: str) -> str:
+    """In small letters, and of the same length."""
+    return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
+
+
+def _places(part: str, text: str) -> Iterator[int]:
+    start = text.find(part)
+    while start >= 0:
+        yield start
+        start = text.find(part, start + len(part))
+
+
+def _agreement(one: str, other: str) -> int:
+    if one.startswith(other):
+        return len(other)
+    return next((index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(one))

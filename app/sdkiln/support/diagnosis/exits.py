@@ -1,0 +1,96 @@
+"""Explains a process that ended without saying why."""
+
+import re
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding
+from sdkiln_backends.protocol.units import bytes_text
+
+_SIGKILL, _SIGBUS = 9, 7
+_CRASHES = {4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV"}
+_WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
+_WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
+_AGAIN = "Resume the job: its finished steps are kept."
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int  # a signal is negative
+    output: str  # the end of it
+    peak_memory: int
+    kernel_killed: bool | None  # whether the kernel had just killed a process for memory; None if it does not say
+
+
+def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Path) -> Finding:
+    """`reported` is the worker's own account, if it lived to give one. The log's first cause replaces a vague one."""
+    own = reported or _explain_exit(ending, step, log.parent)
+    # What stopped a process from outside is not in its log.
+    from_outside = not reported and ending.status < 0 and -ending.status not in _CRASHES
+    blames_compiler = own.category == "compiler-bug" and own.code.endswith(("-failed", "-crashed"))
+    if from_outside or not (own.category == "unknown" or blames_compiler):
+        return own
+    try:
+        return _improved(own, ending, step, log, reported is not None)
+    except (ImportError, OSError):  # a broken install or a lost log must not hide the failure itself
+        return own
+
+
+def _improved(own: Finding, ending: Ending, step: str, log: Path, reported: bool) -> Finding:
+    from sdkiln.support.diagnosis.step_logs import explain_step
+    from sdkiln.support.diagnosis.weighing import Weight
+
+    read = explain_step(log, ending.output)
+    cause = read.findings[0]
+    if read.weight == Weight.CAUSE or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
+        return replace(cause, evidence="\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines]))
+    if (
+        read.weight == Weight.UNEXPLAINED
+        and not reported
+        and cause.evidence.partition(": ")[2][:40] not in own.evidence
+    ):
+        return replace(own, evidence=f"{own.evidence}\nThe most likely error is at {cause.evidence}")
+    return own
+
+
+def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
+    status, tail = ending.status, _last_lines(ending.output)
+    last_words, reached = (
+        f" Its last output:\n{tail}" if tail else "",
+        f"It had reached {bytes_text(ending.peak_memory)}.",
+    )
+    if ending.kernel_killed:
+        title = f'The system killed "{step}" because memory ran out'
+        return Finding(
+            "killed-for-memory", "host-memory", title, f"The kernel counted the kill. {reached}", MEMORY_ADVICE
+        )
+    if status in _WINDOWS_OUT_OF_MEMORY:
+        return Finding(
+            "out-of-memory", "host-memory", f'"{step}" ran out of memory', reached + last_words, MEMORY_ADVICE
+        )
+    if status == -_SIGKILL:
+        cause = "The kernel did not do it for memory, so a person or a program did, such as earlyoom or systemd-oomd."
+        evidence = f"It got SIGKILL. {'Lack of memory is the usual cause.' if ending.kernel_killed is None else cause}"
+        fix = f"{_AGAIN} If it happens again, free some memory."
+        return Finding("worker-killed", "unknown", f'"{step}" was killed', f"{evidence} {reached}", fix)
+    if status == -_SIGBUS:
+        evidence = "It got SIGBUS: a file that it was reading shrank or became unreadable."
+        fix = "Check that the model is not being replaced and that its drive is sound, then try again."
+        return Finding("worker-lost-file", "model-access", f'"{step}" lost a file that it was reading', evidence, fix)
+    if crash := _CRASHES.get(-status) or _WINDOWS_CRASHES.get(status):
+        evidence, fix = (
+            f"It ended with {crash}.{last_words}",
+            f"Try again, then with other settings. Its log is in {logs}",
+        )
+        return Finding("worker-crashed", "compiler-bug", f'"{step}" crashed', evidence, fix)
+    if status < 0:
+        name = {known.value: known.name for known in signal.Signals}.get(-status, f"signal {-status}")
+        return Finding("worker-stopped", "unknown", f'"{step}" was stopped from outside', f"It got {name}.", _AGAIN)
+    evidence = f"It ended with status {status}.{last_words}"
+    return Finding("worker-failed", "unknown", f'"{step}" failed', evidence, f"Its log is in {logs}")
+
+
+def _last_lines(output: str) -> str:
+    output = output.partition("Fatal Python error")[0]  # what follows is a dump of every thread
+    return "\n".join([line[:300] for line in re.split(r"[\r\n]+", output) if line.strip()][-6:])

@@ -1,0 +1,106 @@
+"""Names the cause in a log."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sdkiln.support.diagnosis.facts import FACT_PATTERNS, Facts, gather_facts
+from sdkiln.support.diagnosis.logtext import blocks
+from sdkiln.support.diagnosis.rules import all_rules
+from sdkiln.support.diagnosis.scanner import Hit, Scanner
+from sdkiln.support.diagnosis.weighing import WEIGHING_PATTERNS, Sighting, Weight, weigh
+from sdkiln_backends.protocol.findings import Finding, Severity
+
+_MOST_QUOTED, _MOST_OTHERS = 3, 4
+_HOW_TO_TELL = (
+    "To tell which, look for the process in top or Task Manager, and in nvidia-smi. Busy is slow, idle for minutes is "
+    "stuck, and gone is killed, usually for memory. `sdkiln watch -- COMMAND` runs it again and tells you."
+)
+_UNKNOWN_FIX = (
+    "Search the tool's issues for the quoted line. `sdkiln watch -- COMMAND`, then `sdkiln bundle`, gathers a report."
+)
+_NOTHING = Finding(
+    "no-error-found",
+    "unknown",
+    "No error was found in this log",
+    fix="Give the whole output, with stderr (2>&1). If the program froze or vanished, run it under `sdkiln watch`.",
+    severity="info",
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    findings: list[Finding]  # never empty, and the most important comes first
+    facts: Facts
+    weight: Weight = Weight.HARMLESS  # of the first finding
+
+
+def explain_text(text: str) -> Explanation:
+    return explain_log([text.encode(errors="replace")])
+
+
+def explain_log(chunks: Iterable[bytes]) -> Explanation:
+    hits = _scanner().scan(blocks(chunks))
+    seen = weigh(hits)
+    if not seen:
+        return Explanation([_NOTHING], gather_facts(hits, []))
+    lead, failed = seen[0], seen[0].weight <= Weight.UNEXPLAINED
+    quoted = _quoted(lead, seen, hits)
+    findings = [_finding(lead, quoted, _severity(lead))]
+    told, lines = {lead.rule}, {hit.line for hit in quoted}
+    for each in seen:
+        if each.rule and each.rule not in told and _is_worth_adding(each, lead, lines):
+            harmless = each.weight == Weight.HARMLESS
+            if harmless or len(findings) <= _MOST_OTHERS:
+                findings.append(_finding(each, [each.hit], "info" if harmless else "warning"))
+            told.add(each.rule)
+            lines.add(each.hit.line)
+    facts = gather_facts(hits, quoted if failed or lead.weight == Weight.UNFINISHED else [])
+    return Explanation(findings, facts, lead.weight)
+
+
+def _severity(lead: Sighting) -> Severity:
+    return "error" if lead.weight <= Weight.UNEXPLAINED else "info" if lead.weight == Weight.HARMLESS else "warning"
+
+
+def _is_worth_adding(each: Sighting, lead: Sighting, lines: set[int]) -> bool:
+    if each.weight == Weight.HARMLESS:
+        return each.rule is not None and each.rule.role != "success"
+    same_kind = bool(each.rule and lead.rule and each.rule.category == lead.rule.category)
+    return each.weight in (Weight.CAUSE, Weight.SUSPECT) and each.hit.line not in lines and not same_kind
+
+
+def _quoted(lead: Sighting, seen: Sequence[Sighting], hits: dict[str, list[Hit]]) -> list[Hit]:
+    """The lead's own line, then those that bear it out or follow from it."""
+    rule, quoted = lead.rule, [lead.hit]
+    if rule:
+        quoted += [hits[pattern][0] for pattern in (rule.needs, rule.follows) if pattern]
+        quoted += [each.hit for each in seen if each.rule and each.rule.category == rule.category != "harmless"][:20]
+    if lead.weight <= Weight.UNEXPLAINED:
+        quoted += [each.hit for each in seen if each.weight == Weight.SYMPTOM][:1]
+    if lead.weight in (Weight.SYMPTOM, Weight.UNEXPLAINED):
+        quoted += [each.hit for each in seen if _tells_more(each)][:2]
+    distinct: list[Hit] = []
+    for hit in quoted:
+        if all(hit.line != other.line and hit.text != other.text for other in distinct):
+            distinct.append(hit)
+    return distinct[:_MOST_QUOTED]
+
+
+def _tells_more(each: Sighting) -> bool:
+    return each.weight == Weight.UNEXPLAINED and "Traceback" not in each.hit.matched
+
+
+def _finding(each: Sighting, quoted: Sequence[Hit], severity: Severity) -> Finding:
+    evidence = "\n".join(f"line {hit.line}: {hit.text}" for hit in quoted)
+    if rule := each.rule:
+        fix = f"{_HOW_TO_TELL}\n{rule.fix}" if rule.role == "unfinished" else rule.fix
+        return Finding(rule.code, rule.category, rule.title, evidence, fix, severity)
+    title = "No rule knows this failure; the most likely error line is quoted"
+    return Finding("unknown", "unknown", title, evidence, _UNKNOWN_FIX, severity)
+
+
+@functools.cache
+def _scanner() -> Scanner:
+    patterns = (pattern for rule in all_rules() for pattern in rule.patterns)
+    return Scanner([*patterns, *WEIGHING_PATTERNS, *FACT_PATTERNS], automata=4)

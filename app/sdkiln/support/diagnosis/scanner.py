@@ -1,0 +1,100 @@
+"""Finds many patterns in a log of any length in one pass. RE2 takes linear time whatever the log holds."""
+
+import functools
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import re2
+
+from sdkiln.support.diagnosis.logtext import Block, as_text
+
+# What may stand before a line's own words: times, tags in brackets, a container's name.
+_LINE_START = r"^(?:.*\d\d:\d\d:\d\d(?: \S+ \S+:)?|\S+ +\|)?(?:[^a-z\n]|\d[tz]|\[[^\]\n]*\]|[ap]m |utc)*"
+_FIRST_HITS, _LAST_HITS = 100, 20
+_BEFORE, _AFTER = 240, 400
+_AUTOMATON_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, order=True)
+class Hit:
+    line: int
+    column: int
+    before: str  # on the same line
+    matched: str
+    after: str
+
+    @property
+    def text(self) -> str:
+        return " ".join((self.before + self.matched + self.after).split())
+
+
+class Scanner:
+    """Patterns ignore case, a space stands for any white space, a leading ^ allows a prefix, and \\z ends the log."""
+
+    def __init__(self, patterns: Iterable[str], automata: int = 1) -> None:
+        """One automaton for hundreds of patterns outgrows its memory on a varied log, and then crawls."""
+        self._patterns = list(dict.fromkeys(patterns))
+        size = -(-len(self._patterns) // automata)
+        groups = (self._patterns[start : start + size] for start in range(0, len(self._patterns), size))
+        self._automata = [(group, _automaton(group)) for group in groups]
+
+    def present(self, text: bytes) -> list[str]:
+        return [group[index] for group, automaton in self._automata for index in automaton.Match(text) or []]
+
+    def scan(self, blocks: Iterable[Block]) -> dict[str, list[Hit]]:
+        """Each pattern's first and last hits, in order."""
+        hits: dict[str, list[Hit]] = {pattern: [] for pattern in self._patterns}
+        latest: dict[str, tuple[Block, bytes]] = {}
+        for block in blocks:
+            plain, *joined = block.views()
+            present = dict.fromkeys(itertools.chain(*map(self.present, joined)), joined[0]) if joined else {}
+            for pattern, view in (present | dict.fromkeys(self.present(plain), plain)).items():
+                if room := _FIRST_HITS - len(hits[pattern]):
+                    hits[pattern] += _hits(block, view, itertools.islice(_compiled(pattern).finditer(view), room))
+                if len(hits[pattern]) == _FIRST_HITS:
+                    latest[pattern] = block, view
+        for pattern, (block, view) in latest.items():
+            last = _hits(block, view, deque(_compiled(pattern).finditer(view), _LAST_HITS))
+            hits[pattern] = sorted({*hits[pattern], *last})
+        return hits
+
+
+def _hits(block: Block, view: bytes, matches: Iterable[Any]) -> Iterator[Hit]:
+    line, counted = block.first_line, 0
+    for match in matches:
+        start, end = match.span()
+        end = start + len(view[start:end].rstrip(b"\0").rstrip()[: 2 * _AFTER])
+        line, counted = line + block.text.count(b"\n", counted, start), start
+        before = view[max(0, start - _BEFORE) : start].rpartition(b"\n")[2]
+        after = view[end : end + _AFTER].partition(b"\n")[0]
+        column = start - block.text.rfind(b"\n", 0, start) - 1
+        yield Hit(line, column, as_text(before), as_text(view[start:end]), as_text(after))
+
+
+def _expanded(pattern: str) -> bytes:
+    spaced = pattern.replace(" ?", r"\s*").replace(" ", r"\s+").replace(r"\z", r"\x00")
+    return ("(?m)" + (_LINE_START + spaced[1:] if spaced.startswith("^") else spaced)).encode()
+
+
+def _automaton(patterns: list[str]) -> Any:
+    automaton = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        automaton.Add(_expanded(pattern))
+    automaton.Compile()
+    return automaton
+
+
+@functools.cache
+def _compiled(pattern: str) -> Any:
+    return re2.compile(_expanded(pattern), _options())
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # a log's bytes need not be valid in any encoding
+    options.case_sensitive, options.never_capture, options.log_errors = False, True, False
+    options.max_mem = _AUTOMATON_BYTES
+    return options

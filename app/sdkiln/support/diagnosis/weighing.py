@@ -1,0 +1,135 @@
+"""Weighs what the rules found in a log, so that the first real cause comes first."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from sdkiln.support.diagnosis.harmless import is_harmless
+from sdkiln.support.diagnosis.rules import Rule, all_rules
+from sdkiln.support.diagnosis.scanner import Hit
+
+Hits = Mapping[str, list[Hit]]
+
+# Lines that tell of an error which no rule knows, the most telling kind first.
+_ERROR_LINES = (
+    r"(?-i:\b[A-Z]\w*(?:Error|Exception|Interrupt)(?::|[\t\x20]*$)|\bException: |^(?:[a-z_]+\.)+[A-Z][a-z]\w+: )"
+    r"|Exception during processing !!! \w",
+    r"(?-i:\[[EF!]\]|\[E:|\b(?:ERROR|FATAL|CRITICAL|FAILED)\b|\b[EF]\d{4} \d\d:)|\b(?:error|fatal)(?: \w+\d)?:",
+    r"Segmentation fault|core dumped|terminate called|panicked at|access violation|Traceback \(most recent call last",
+)
+_DOUBTFUL_LINE = r"\b(?:failed|failure|cannot|could not|couldn.t|unable to|not supported|error occurr?ed)\b"
+_APP_STARTED = r"To see the GUI go to|Running on local URL|Startup time: |got prompt"
+WEIGHING_PATTERNS = [*_ERROR_LINES, _DOUBTFUL_LINE, _APP_STARTED]
+
+_LEVEL = re.compile(
+    r"(?P<warning>\[[WIV][\]:]|\bWARN(?:ING)?\b|Warning\b|\bwarning:|\bDEBUG\b|\b[WI]\d{4} \d\d:|: W )"
+    r"|\[[EF!][\]:]|\b(?:ERROR|FATAL)\b|Error:"
+)
+_SOURCE_CODE = re.compile(r"(?:^|[\s>│❱])(?:raise [\w.]*(?:\(.*)?|except [\w.(, ]*|(?:print|logg\w+\.\w+)\(.*)$")
+_FRAME = re.compile(r'File "[^"]*$|File "[^"]*", line \d+, in \w*$')
+# Add-ons that fail to load, and their updaters, fill a web UI's start with errors that it survives.
+_SURVIVABLE = ("missing-dependency", "version-mismatch", "model-access", "configuration", "unknown")
+_BROAD_GIVES_WAY_LINES = 6
+
+
+class Weight(IntEnum):
+    CAUSE = 0
+    SYMPTOM = 1
+    UNEXPLAINED = 2
+    UNFINISHED = 3
+    SUSPECT = 4
+    DOUBTFUL = 5
+    HARMLESS = 6
+
+
+@dataclass(frozen=True)
+class Sighting:
+    rule: Rule | None  # None for an error line that no rule knows
+    hit: Hit
+    weight: Weight
+
+
+def weigh(hits: Hits) -> list[Sighting]:
+    """The most important comes first."""
+    seen = [sighting for rule in all_rules() for sighting in _sightings(rule, hits)]
+    # A harmless message of two lines excuses its first, which alone would be an error.
+    excused = {each.hit.line for each in seen if each.weight == Weight.HARMLESS and "\n" in each.hit.matched}
+    seen = [each for each in seen if each.weight == Weight.HARMLESS or each.hit.line not in excused]
+    explained = excused | {each.hit.line for each in seen if each.weight != Weight.HARMLESS}
+    errors = [
+        Sighting(None, hit, Weight.UNEXPLAINED)
+        for pattern in _ERROR_LINES
+        for hit in hits[pattern]
+        if hit.line not in explained and _is_said(hit) and not _is_warning(hit)
+    ]
+    seen = _after_start(seen + errors, hits[_APP_STARTED])
+    first_error = min((each.hit.line for each in seen if _tells_of_error(each)), default=None)
+    seen = [each for each in seen if not _is_outranked(each, first_error)]
+    finished = max((each.hit.line for each in seen if each.rule and each.rule.role == "success"), default=0)
+    doubtful = [hit for hit in hits[_DOUBTFUL_LINE] if hit.line > finished and hit.line not in excused]
+    doubtful = [hit for hit in doubtful if _is_said(hit) and not _is_warning(hit)]
+    return sorted(seen + [Sighting(None, hit, Weight.DOUBTFUL) for hit in doubtful[-1:]], key=_rank)
+
+
+def _sightings(rule: Rule, hits: Hits) -> Iterator[Sighting]:
+    if any(pattern and not hits[pattern] for pattern in (rule.needs, rule.follows)):
+        return
+    found = sorted(hit for pattern in rule.match for hit in hits[pattern])
+    found = [hit for hit in found if not rule.follows or hits[rule.follows][0] < hit]
+    for hit in found[-1:] if rule.role == "unfinished" else found:
+        cleared = bool(rule.cleared_by) and any(later >= hit for later in hits[rule.cleared_by or ""][-1:])
+        if rule.category == "harmless" or rule.role == "unfinished":
+            if not cleared:
+                yield Sighting(rule, hit, Weight.UNFINISHED if rule.role == "unfinished" else Weight.HARMLESS)
+        elif _is_said(hit):
+            survived = cleared or rule.role == "suspect" or (_is_warning(hit) and not rule.warns)
+            weight = Weight.CAUSE if rule.role in ("cause", "broad") else Weight.SYMPTOM
+            yield Sighting(rule, hit, Weight.SUSPECT if survived else weight)
+
+
+def _is_said(hit: Hit) -> bool:
+    """Not a part of a harmless line, nor of the code that a traceback quotes."""
+    if _SOURCE_CODE.search(hit.before[-100:]) or _FRAME.search(hit.before):
+        return False
+    own_words = re.split(r"\[E\]|ERROR:root", hit.before)[-1]  # pasting can run several lines together
+    return not is_harmless(own_words + hit.matched + hit.after)
+
+
+def _is_warning(hit: Hit) -> bool:
+    level = _LEVEL.search(hit.before + hit.matched)
+    return bool(level and level["warning"])
+
+
+def _after_start(seen: list[Sighting], started: list[Hit]) -> list[Sighting]:
+    start = started[0].line if started else 0
+    if not any(each.hit.line > start and each.weight <= Weight.UNFINISHED for each in seen):
+        return seen
+
+    def survived(each: Sighting) -> bool:
+        return each.hit.line < start and (not each.rule or each.rule.category in _SURVIVABLE)
+
+    return [
+        replace(each, weight=Weight.SUSPECT) if survived(each) else each
+        for each in seen
+        if each.rule or not survived(each)
+    ]
+
+
+def _tells_of_error(each: Sighting) -> bool:
+    """A traceback's heading only announces the error at its end."""
+    return each.weight == Weight.UNEXPLAINED and not re.search(
+        r"(?i)traceback|\*\*\* Error|occurred when", each.hit.text
+    )
+
+
+def _is_outranked(each: Sighting, first_error: int | None) -> bool:
+    is_consequence = each.rule is not None and each.rule.role == "consequence"
+    return is_consequence and first_error is not None and first_error < each.hit.line
+
+
+def _rank(each: Sighting) -> tuple[int, int, int]:
+    if each.rule is None:
+        return each.weight, 0, 0  # already in order
+    lag = _BROAD_GIVES_WAY_LINES if each.rule.role == "broad" else 0
+    return each.weight, each.hit.line + lag, -len(each.hit.matched)

@@ -1,1 +1,0 @@
-"""What each kind of job does, inside the detached runner."""

@@ -1,0 +1,1 @@
+"""Finds, reads and merges the weights in a model's files."""
