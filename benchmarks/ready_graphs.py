@@ -14,9 +14,9 @@ from sdkiln_backends.protocol.steps import Build
 
 def main(file: str, size: str, out: str) -> None:
     model = find_model(file)[1]
-    for network in model.networks([parse_size(size)]):
+    for network in model.networks(parse_size(size)):
         (folder := Path(out, network.role)).mkdir(parents=True)
-        blueprint = EnginePlan(network, "fp32" if network.role == "vae_decoder" else "fp16").blueprint
+        blueprint = EnginePlan(network, "fp32" if network.spec.purpose == "decode" else "fp16").blueprint
         (path := folder / blueprint.file_name).write_bytes(graph_of(blueprint).SerializeToString())
         graph = BoundGraph(Build("", Target("", ""), network.title, path, model.parts[network.role].weights))
         graph.fix_axes(input_ranges(network))

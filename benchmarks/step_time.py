@@ -14,10 +14,10 @@ from sdkiln.environments.targets import backend_path
 from sdkiln_backends.pipelines.engines import Engines
 from sdkiln_backends.pipelines.generate import draw
 from sdkiln_backends.protocol.backend import Arrays, Runtime
+from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.events import Reporter
 from sdkiln_backends.protocol.manifest import Component, read_manifest
 from sdkiln_backends.protocol.samplers import SAMPLERS
-from sdkiln_backends.protocol.steps import PictureSettings
 
 _STEPS = 50
 
@@ -43,10 +43,9 @@ class NoEngines(Runtime):
 def step_seconds(export: Path, sampler: str | None) -> float:
     """The median, with each step's progress reported as in a job."""
     manifest, times = read_manifest(export), []
-    backend = manifest.components[0].target.backend
-    engines = Engines(export, {backend: backend_path(backend)}, lambda *_: NoEngines())
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        reporter = Reporter(Path(folder, "events"))
+    engines = Engines(export, backend_path(manifest.target.backend), NoEngines)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Path(folder, "events").open("wb") as events:
+        reporter = Reporter(events)
 
         def progress(fraction: float, label: str) -> None:
             times.append(time.perf_counter())

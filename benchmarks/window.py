@@ -21,8 +21,8 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QAbstractScrollArea, QLineEdit
 
 from sdkiln.gui.application import open_window
-from sdkiln.system.processes import command_line
 from sdkiln.system.qt import window_problem
+from sdkiln_backends.protocol.remedies import command_line
 
 LAUNCHES, EXPORTS, MODELS, LINES = 9, 500, 2000, 1_000_000
 TICK_MS = 5

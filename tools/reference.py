@@ -70,7 +70,7 @@ def _rows(parser: argparse.ArgumentParser) -> Iterator[Row]:
                     str(action.nargs), value
                 )
             needed = "required: " * bool(action.option_strings and action.required)
-            yield words, needed + (action.help or "").replace("%%", "%")
+            yield words, needed + (action.help or "") % vars(action)
 
 
 def _table(first: str, second: str, rows: list[Row]) -> list[str]:

@@ -23,8 +23,8 @@ from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.support.bundles.making import make_bundle
 from sdkiln.support.bundles.saving import save_bundle
-from sdkiln.system.processes import command_line
 from sdkiln.system.settings import Appearance
+from sdkiln_backends.protocol.remedies import command_line
 from sdkiln_resources import PRACTICE_MODEL
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

@@ -1,5 +1,6 @@
 """SD Kiln. The public Python surface is what `__all__` names; every submodule is private."""
 
+import functools
 import os
 from typing import TYPE_CHECKING
 
@@ -15,11 +16,14 @@ __version__ = "0.1.0"
 def load(export: str | os.PathLike[str]) -> "Pipeline":
     """An export as a callable with diffusers' argument names. Raises KilnError if it cannot run here."""
     from sdkiln.exports.running import runnable_export
+    from sdkiln.jobs.worker import Worker
 
-    runnable = runnable_export(export)
+    try:
+        runnable = runnable_export(export)
+    except KilnError as error:
+        raise KilnError(error.finding.with_commands(os.fspath(export))) from None
 
     from sdkiln_backends.pipelines.pipeline import open_pipeline
 
-    launch = runnable.launch
-    worker = None if launch.is_apps_own else (launch.command, launch.environment(os.environ))
-    return open_pipeline(runnable.folder, runnable.backends, worker)
+    start_worker = functools.partial(Worker, runnable.launch, os.environ)
+    return open_pipeline(runnable.folder, runnable.backend, None if runnable.launch.is_apps_own else start_worker)

@@ -14,8 +14,9 @@ from sdkiln.actions.exporting import cleared_plan, queue_export
 from sdkiln.actions.jobs import resume_job
 from sdkiln.actions.machines import start_install, start_selftest
 from sdkiln.actions.using import start_bench, start_check, start_generate
+from sdkiln.build.options import ExportOptions
+from sdkiln.build.plan import ExportPlan
 from sdkiln.build.preflight import preflight
-from sdkiln.build.recipe import ExportOptions, ExportPlan
 from sdkiln.build.survey import survey
 from sdkiln.environments.install_plan import plan_install
 from sdkiln.exports.benchmarks import as_built

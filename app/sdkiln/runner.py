@@ -31,7 +31,7 @@ from sdkiln_backends.protocol.sharing import when_free
 _WORK: dict[JobKind, str] = {
     "export": "sdkiln.build.export_job:export_job",
     "check": "sdkiln.exports.check_job:check_job",
-    "generate": "sdkiln.exports.check_job:generate_job",
+    "generate": "sdkiln.generate.generate_job:generate_job",
     "compare": "sdkiln.generate.compare:compare_job",
     "bench": "sdkiln.generate.bench:bench_job",
     "send": "sdkiln.frontends.send_job:send_job",

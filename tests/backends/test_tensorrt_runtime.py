@@ -30,7 +30,7 @@ def run_all(export, rounds=1):
     runtime, errors = TensorRtRuntime("tensorrt_rtx", export), []
     try:
         for component in read_manifest(export).components * rounds:
-            evidence = dict(np.load(export / component.evidence))
+            evidence = dict(np.load(export / component.reference))
             errors += [
                 relative_error(array, evidence[name]) for name, array in runtime.run(component, evidence).items()
             ]

@@ -74,7 +74,7 @@ def test_a_job_on_a_machine_that_runs_out_of_memory(bare_app, tmp_path):
 
 
 @on_linux
-@pytest.mark.parametrize(("victim", "code"), [("drills.py", "worker-killed"), ("work.runner", "job-interrupted")])
+@pytest.mark.parametrize(("victim", "code"), [("drills.py", "worker-killed"), ("sdkiln.runner", "job-interrupted")])
 def test_a_killed_job(bare_app, tmp_path, victim, code):
     terminal = start_sleeper(bare_app)
     [process] = wait_until(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.uses import options_for_use
 from sdkiln.environments.sets import find_version_set, split_request
 from sdkiln.environments.store import keep_toolchain

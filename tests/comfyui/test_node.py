@@ -18,7 +18,7 @@ from tests.doubles import plans
 def load(adjusted, monkeypatch, tmp_path):
     manifest, folder = read_manifest(adjusted.export), shutil.copytree(adjusted.export, tmp_path / "delivered")
 
-    def loaded(release=manifest.unets[0].target.version, **gpu):
+    def loaded(release=manifest.denoisers[0].target.version, **gpu):
         gpu = torch_gpu.install(monkeypatch, release, **gpu)
         return CompiledUnet(folder, manifest, Path(), lambda _: None), gpu
 
@@ -28,7 +28,7 @@ def load(adjusted, monkeypatch, tmp_path):
 @pytest.fixture
 def given(adjusted):
     manifest, generator = read_manifest(adjusted.export), torch.Generator().manual_seed(1)
-    scale, width = manifest.model.pixels_per_latent, manifest.unets[0].inputs[2].shape[-1]
+    scale, width = manifest.model.pixels_per_latent, manifest.denoisers[0].inputs[2].shape[-1]
 
     def inputs(rows=2, size=(64, 96), chunks=1):
         x = torch.randn(rows, 4, size[1] // scale, size[0] // scale, generator=generator)
@@ -40,7 +40,7 @@ def given(adjusted):
 
 def test_any_batch_size_and_pair_of_prompts_gives_what_the_graph_gives(adjusted, load, given):
     graph = plans.session_for(
-        plans.unpack((adjusted.export / read_manifest(adjusted.export).unets[0].engine).read_bytes())
+        plans.unpack((adjusted.export / read_manifest(adjusted.export).denoisers[0].engine).read_bytes())
     )
 
     def expected(inputs):
@@ -89,7 +89,7 @@ def test_another_gpu_or_release_is_named(load, given):
 def test_the_loader_lists_what_was_sent_and_reads_the_prediction_from_it(adjusted, given, monkeypatch, tmp_path):
     manifest = read_manifest(shutil.copytree(adjusted.export, tmp_path / "sdkiln" / "shapes"))
     freed = comfy_double.install(monkeypatch, tmp_path)
-    torch_gpu.install(monkeypatch, manifest.unets[0].target.version)
+    torch_gpu.install(monkeypatch, manifest.denoisers[0].target.version)
     loader = importlib.import_module("sdkiln_backends.comfyui.node").NODE_CLASS_MAPPINGS["SDKilnEngineLoader"]
     assert loader.INPUT_TYPES() == {"required": {"engine": (["shapes"],)}}
     (patcher,) = getattr(loader(), loader.FUNCTION)(engine="shapes")
@@ -97,7 +97,7 @@ def test_the_loader_lists_what_was_sent_and_reads_the_prediction_from_it(adjuste
     assert patcher.model.model_config.sampling_settings["zsnr"] is True
     inputs = given()
     assert patcher.model.diffusion_model(**inputs).shape == inputs["x"].shape
-    assert freed == [manifest.files[manifest.unets[0].engine].size]
+    assert freed == [manifest.files[manifest.denoisers[0].engine].size]
     assert patcher.add_patches({}, 0) == []
     with pytest.raises(KilnError, match="Bake the LoRA in"):
         patcher.add_patches({}, 0.8)

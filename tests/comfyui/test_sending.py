@@ -67,7 +67,7 @@ def test_it_asks_first_then_delivers_all_that_the_workflow_names(adjusted, comfy
     [[engine]], [[model]], [[vae]] = (
         values(workflow, f"{kind}Loader") for kind in ("SDKilnEngine", "Diffusers", "VAE")
     )
-    unet = read_manifest(models / "sdkiln" / engine).unets[0]
+    unet = read_manifest(models / "sdkiln" / engine).denoisers[0]
     assert (models / "sdkiln" / engine / unet.engine).read_bytes() == (adjusted.export / unet.engine).read_bytes()
     assert unet.profile.min.batch == 1
     assert (models / "diffusers" / model / "model_index.json").is_file()
@@ -100,7 +100,7 @@ def test_files_that_comfyui_already_lists_are_used_where_they_are(adjusted, comf
     workflow = json.loads(delivery.workflow_text)
     assert values(workflow, "VAELoader") == [["better.safetensors"]]
     assert values(workflow, "DiffusersLoader") == [[os.path.join(adjusted.vae.parent.name, "shapes")]]  # noqa: PTH118
-    assert not any(parcel.lasting for parcel in delivery.parcels)
+    assert not any(file.lasting for file in delivery.files)
     (comfyui / "models" / "vae").mkdir()
     (comfyui / "models" / "vae" / "better.safetensors").write_text("another, which would hide it")
     workflow = json.loads(plan_delivery(adjusted.export, comfyui, HOST).workflow_text)
@@ -138,7 +138,7 @@ def test_the_stock_loader_needs_the_same_release_and_is_told_the_prediction(adju
 
     add_packages(site, tensorrt_cu13_bindings="10.13.3.9.post1")
     delivery = plan_delivery(export, comfyui, HOST)
-    workflow, engine = json.loads(delivery.workflow_text), delivery.parcels[0].place
+    workflow, engine = json.loads(delivery.workflow_text), delivery.files[0].place
     assert (delivery.node, engine.parent, engine.suffix) == (None, comfyui / "models" / "tensorrt", ".engine")
     assert "comfyui-lacks-loader" in [finding.code for finding in delivery.findings]
     assert values(workflow, "TensorRTLoader") == [[engine.name, "sd1.x"]]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -116,10 +117,25 @@ def test_weights_that_are_nan_are_blamed_on_the_file(app, demo, tmp_path):
     assert (reply.status, reply.codes[0]) == (1, "model-not-finite")
 
 
-@pytest.mark.parametrize(("error", "severity"), [(0.005, None), (0.05, "warning"), (0.4, "error")])
-def test_a_moderate_error_only_warns(demo, error, severity):
-    finding = judge_error(read_manifest(demo.export).components[1], error)
-    assert (finding and finding.severity) == severity
+@pytest.mark.parametrize(
+    ("precision", "exact_fp32", "errors"),
+    [("fp16", False, (0.005, 0.05, 0.4)), ("fp32", False, (0.001, 0.01, 0.1)), ("fp32", True, (2e-6, 5e-5, 2e-4))],
+)
+def test_a_moderate_error_only_warns_and_the_limits_follow_the_precision(demo, precision, exact_fp32, errors):
+    unet = replace(read_manifest(demo.export).components[1], precision=precision)
+    findings = [judge_error(unet, error, exact_fp32) for error in errors]
+    assert [finding and finding.severity for finding in findings] == [None, "warning", "error"]
+    assert {finding.component for finding in findings[1:]} == {unet.name}
+
+
+def test_64_kib_of_zeros_in_an_fp32_engine(app, demo, tmp_path):
+    donor = shutil.copytree(demo.export, tmp_path / "donor")
+    with (donor / "unet-128x192" / "weights.bin").open("r+b") as weights:
+        weights.seek(1 << 20)
+        weights.write(bytes(64 << 10))
+    reply = app("check", with_engine_of(demo.export, donor, "unet", tmp_path / "zeroed"))
+    assert_failed(reply, "engine-wrong", "UNet")
+    assert max(each["error"] for each in reply.json["check"]["comparisons"]) < 0.15  # within fp16's limit
 
 
 def test_black_flat_and_turned_pictures_fail():

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import sys
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,14 +12,15 @@ import pytest
 
 from sdkiln.build import lookahead
 from sdkiln.build.export_job import export_job
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.plan import plan_export
-from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.job import create_job
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervision.limits import Limits
-from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.jobs.worker import Worker
 from sdkiln.machine.detect import detect_host
+from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol.manifest import read_manifest
 
 OPTIONS = ExportOptions("cpu", check=False)
@@ -31,17 +33,23 @@ def export(app, demo, bare_app, monkeypatch):
     monkeypatch.setenv("SDKILN_HOME", str(bare_app.home))
     monkeypatch.setattr(lookahead, "WORTHWHILE_MODEL_BYTES", 0)
     monkeypatch.setattr(lookahead, "_LEAST_PATIENCE", 120)
-    command = WorkerCall.command
+    send, command = Worker.send, Launch.command.fget
+
+    def is_aside():
+        return threading.current_thread() is not threading.main_thread()
 
     def run(limits=None, instead=None, traced=True):
         lanes = []
 
-        def noted(call, *arguments):
-            lanes.append((call.step.id.split("-")[call.step.id.startswith("build")], bool(call.lane)))
-            made = command(call, *arguments)
-            return replace(made, words=[sys.executable, "-c", instead]) if instead and call.lane else made
+        def noted(worker, request, folder, log):
+            lanes.append((log.stem.split("-")[log.stem.startswith("build")], is_aside()))
+            send(worker, request, folder, log)
 
-        monkeypatch.setattr(WorkerCall, "command", noted)
+        def replaced(launch):
+            return [sys.executable, "-c", instead] if instead and is_aside() else command(launch)
+
+        monkeypatch.setattr(Worker, "send", noted)
+        monkeypatch.setattr(Launch, "command", property(replaced))
         for graphs in app.home.glob("cache/graph-*") if traced else ():
             shutil.copytree(graphs, bare_app.home / "cache" / graphs.name)
         host = detect_host()

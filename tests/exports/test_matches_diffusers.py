@@ -77,7 +77,7 @@ def test_each_sampler(pair, sampler):
     name, options = SAMPLERS[sampler]
     reference.scheduler = getattr(diffusers, name).from_config(reference.scheduler.config, **options)
     arguments = {"negative_prompt": "blue", "width": 72, "height": 104, "num_inference_steps": 4, "guidance_scale": 6}
-    with Pipeline(Engines(export, {"cpu": backend_path("cpu")}), sampler) as ours:
+    with Pipeline(Engines(export, backend_path("cpu")), sampler) as ours:
         picture = ours(PROMPT, generator=seeded(), **arguments).images[0]
     assert psnr(picture, reference(PROMPT, generator=seeded(), **arguments).images[0]) >= 50
 

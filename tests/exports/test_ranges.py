@@ -11,10 +11,10 @@ import sdkiln
 from sdkiln.environments.targets import backend_path
 from sdkiln_backends.pipelines.engines import Engines
 from sdkiln_backends.pipelines.generate import draw
+from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
-from sdkiln_backends.protocol.steps import PictureSettings
 from tests.doubles.gpu import Settings
 from tests.support.pictures import psnr
 
@@ -41,7 +41,7 @@ def test_the_check_tries_the_smallest_and_the_largest_shapes(ranged):
         ("64x64, batch 4, 231 tokens", True),
         ("136x120, batch 4, 231 tokens", False),
     ]
-    assert len(read_manifest(ranged.export).unets) == 1
+    assert len(read_manifest(ranged.export).denoisers) == 1
 
 
 @pytest.mark.parametrize(("width", "height", "count"), [(64, 64, 1), (136, 120, 2), (128, 72, 3), (80, 112, 1)])
@@ -86,14 +86,14 @@ def test_a_size_outside_names_the_range_and_the_rebuild_that_adds_it(app, ranged
     assert "64x64 to 136x120" in reply.finding["evidence"]
     assert "--size 72x104,144x64,64x64-136x120" in reply.finding["fix"]
     rebuilt = app("rebuild", ranged.export, "--size", "72x104,144x64,64x64-136x120", "--no-check", "--out", tmp_path)
-    (unet,) = read_manifest(rebuilt.ok().export).unets
+    (unet,) = read_manifest(rebuilt.ok().export).denoisers
     assert str(unet.profile.max) == "144x120, batch 4, 231 tokens"
 
 
 def test_each_picture_of_a_batch_is_the_one_that_its_own_seed_draws(ranged, tmp_path):
     found = []
     (tmp_path / "three-3.png").write_text("mine")
-    with contextlib.closing(Engines(ranged.export, {"cpu": backend_path("cpu")})) as engines:
+    with contextlib.closing(Engines(ranged.export, backend_path("cpu"))) as engines:
 
         def drawn(name, seed, batch):
             settings = PictureSettings("a circle", None, seed, 2, 5, Size(64, 64), "euler-a", batch)
@@ -102,7 +102,7 @@ def test_each_picture_of_a_batch_is_the_one_that_its_own_seed_draws(ranged, tmp_
         three, last = drawn("three.png", 7, 3), drawn("last.png", 9, 1)
         with pytest.raises(KilnError, match="up to 136x120, batch 4"):
             engines.run(
-                engines.manifest.unets[0], {"x": np.zeros((5, 4, 8, 8)), "timesteps": [1], "context": [], "y": []}
+                engines.manifest.denoisers[0], {"x": np.zeros((5, 4, 8, 8)), "timesteps": [1], "context": [], "y": []}
             )
     assert [path.name for path in three.others] == ["three-2.png", "three-4.png"]
     assert (tmp_path / "three-3.png").read_text() == "mine"

@@ -18,8 +18,8 @@ import diffusers
 from sdkiln import __version__
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.store import keep_toolchain
-from sdkiln.exports.running import PictureOptions
 from sdkiln.generate.generator import Generator
+from sdkiln.generate.request import PictureOptions
 from sdkiln.remote.machines import keep_machine, parse_machine
 from sdkiln.system.settings import change_settings
 from tests.support.app import ROOT, App

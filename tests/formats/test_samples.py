@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from sdkiln.build.cache import Cache
-from sdkiln.build.recipe import ExportPlan, Recipe
+from sdkiln.build.plan import ExportPlan
 from sdkiln.environments.store import stored_toolchains
 from sdkiln.exports.benchmarks import benchmarks_of
 from sdkiln.exports.checks import stored_check
 from sdkiln.exports.known import remembered_exports
+from sdkiln.exports.recipe import Recipe
 from sdkiln.generate.compare import stored_comparison
 from sdkiln.generate.history import kept_pictures
 from sdkiln.jobs.follow import replay

@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt
 
 from sdkiln.gui.library import stage
 from sdkiln.jobs.listing import job_state
-from sdkiln.system.processes import command_line
+from sdkiln_backends.protocol.remedies import command_line
 from tests.gui.driving import centre_colour, codes, drop, named, words
 from tests.support.drills import command
 from tests.support.pictures import psnr, subject_colour

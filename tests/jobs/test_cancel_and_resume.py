@@ -16,11 +16,6 @@ def started_job(process):
     return re.search(r"job ([\w-]+)", process.stderr.readline())[1]
 
 
-def worker_of(app, job, step):
-    wait_until(lambda: any(name.startswith(step) for name in app.steps_begun(job)))
-    return wait_until(app.workers)[0]
-
-
 def states(app):
     return {job["id"]: job["state"] for job in app("jobs").ok().json["jobs"]}
 
@@ -58,7 +53,7 @@ def test_a_job_outlives_its_terminal_then_attach_rejoins_it_and_ctrl_c_cancels(b
     assert (states(bare_app), bare_app.processes("drills.py")) == ({job: "cancelled"}, [])
 
 
-@pytest.mark.parametrize(("victim", "state"), [("work.runner", "interrupted"), ("system.keeper", "failed")])
+@pytest.mark.parametrize(("victim", "state"), [("sdkiln.runner", "interrupted"), ("system.keeper", "failed")])
 def test_workers_die_with_their_supervisor(bare_app, family, victim, state):
     terminal, job = family
 
@@ -74,10 +69,11 @@ def test_workers_die_with_their_supervisor(bare_app, family, victim, state):
 
 
 @on_linux
-def test_a_crashed_worker_gives_a_finding_and_resume_redoes_only_what_is_left(app, new_model):
-    terminal = app.start("export", new_model(), *SIZE)
-    job = started_job(terminal)
-    worker_of(app, job, "check").terminate()
+def test_a_crashed_worker_gives_a_finding_and_resume_redoes_only_what_is_left(app, new_model, tmp_path):
+    terminal = app.pausing_at("check", tmp_path / "paused").start("export", new_model(), *SIZE)
+    job, worker = started_job(terminal), app.paused_worker()
+    worker.terminate()
+    worker.resume()
     failed = app.finish(terminal)
     assert (failed.status, failed.codes[0], failed.json["check"]["status"]) == (1, "worker-stopped", "failed")
     assert "Traceback" not in failed.stderr
@@ -89,21 +85,21 @@ def test_a_crashed_worker_gives_a_finding_and_resume_redoes_only_what_is_left(ap
 
 @on_linux
 def test_a_worker_that_stops_is_called_stuck_and_the_queue_carries_on(app, new_model, tmp_path):
-    terminal = app.start("export", new_model(), "practice", *SIZE, "--stall-after", 2, "--out", tmp_path / "out")
-    worker = worker_of(app, started_job(terminal), "evidence")
-    wait_until(lambda: worker.cpu_times().user > 0.5)
-    worker.suspend()
-    reply = app.finish(terminal)
+    pausing = app.pausing_at("evidence-vae_decoder", tmp_path / "paused")
+    reply = pausing("export", new_model(), "practice", *SIZE, "--stall-after", 2, "--out", tmp_path / "out")
     assert [each["outcome"] for each in reply.json["exports"]] == ["stuck", "finished"]
     assert "Run the VAE decoder at 128x192 in PyTorch" in reply.finding["title"]
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["practice-128x192-cpu"]
 
 
+@on_linux
 def test_the_queue_survives_a_restart(app, new_model, tmp_path):
     models = [new_model(), new_model(), new_model()]
-    terminal = app.start("export", *models, *SIZE, "--no-check", "--out", tmp_path / "out")
-    worker_of(app, started_job(terminal), "build").suspend()
-    kill_all([terminal, *app.processes("work.runner"), *app.processes("worker.py")])
+    pausing = app.pausing_at("build", tmp_path / "paused")
+    terminal = pausing.start("export", *models, *SIZE, "--no-check", "--out", tmp_path / "out")
+    started_job(terminal)
+    app.paused_worker()
+    kill_all([terminal, *app.processes("sdkiln.runner"), *app.processes("worker.py")])
     terminal.communicate()
     listed = app("jobs").ok()
     last, second, first = listed.json["jobs"][:3]

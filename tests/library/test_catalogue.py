@@ -10,7 +10,7 @@ import pytest
 
 from sdkiln.cli.parser import join_sizes
 from sdkiln.exports.catalogue import Catalogue, latest_check, search_entries
-from sdkiln.frontends.usage import part_verdicts
+from sdkiln.exports.verdicts import part_verdicts
 from sdkiln.machine.detect import detect_host
 from sdkiln.system.processes import command_words
 from sdkiln_backends.pipelines.verdicts import judge_error
@@ -65,12 +65,16 @@ def test_the_program_in_how_to_use_it_runs(demo, app, tmp_path):
     assert (tmp_path / "picture.png").exists()
 
 
-@pytest.mark.parametrize(("error", "tone"), [(0.005, "good"), (0.05, "warning"), (0.9, "error"), (None, "error")])
-def test_the_plain_words_agree_with_the_check(demo, error, tone):
+@pytest.mark.parametrize(("error", "tone"), [(1e-6, "good"), (5e-5, "warning"), (0.9, "error"), (None, "error")])
+@pytest.mark.parametrize("as_in_0_1_0", [False, True])
+def test_the_plain_words_agree_with_the_check(demo, error, tone, as_in_0_1_0):
     manifest = read_manifest(demo.export)
     unet = manifest.components[1]
-    findings = list(filter(None, [error and judge_error(unet, error)]))
-    check = replace(latest_check(demo.export), comparisons=[Comparison(unet.name, error, 1)], findings=findings)
+    findings = list(filter(None, [error and judge_error(unet, error, exact_fp32=True)]))
+    findings = [replace(each, component=None) for each in findings] if as_in_0_1_0 else findings
+    at_the_ends_of_its_range = Comparison(unet.name, None, 1)
+    comparisons = [Comparison(unet.name, error, 1), at_the_ends_of_its_range]
+    check = replace(latest_check(demo.export), comparisons=comparisons, findings=findings)
     assert [verdict.tone for verdict in part_verdicts(manifest, check)] == ["muted", tone, "muted"]
 
 

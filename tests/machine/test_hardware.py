@@ -142,7 +142,8 @@ def test_a_driver_without_cuda_13_needs_the_other_wheel(machine):
     assert app("plan", "practice").ok().json["target"] == "cpu"
     refused = app("plan", "practice", "--target", "tensorrt-rtx")
     assert (refused.status, refused.codes[0]) == (2, "driver-too-old")
-    assert [remedy["install"] for remedy in refused.json["remedies"]] == ["tensorrt-rtx"]
+    assert refused.finding["remedies"][0] == {"kind": "install", "name": "tensorrt-rtx"}
+    assert "sdkiln env install tensorrt-rtx" in refused.finding["fix"]
     assert app("env", "install", "tensorrt-rtx", "--dry-run").ok().json["environment"].endswith("-cu12")
 
 

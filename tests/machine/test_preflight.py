@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.preflight import preflight
-from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.history import CostedStep, History, Run
 from sdkiln_backends.protocol.host import Computer, Host
 from tests.doubles.gpu import Settings
@@ -82,10 +82,10 @@ def test_a_smaller_size_is_offered_only_where_it_helps(machine, full_size):
     app = machine(memory(6))
     reply = app("plan", full_size("sd15"), *RTX, "--size", "1360x2048")
     assert (reply.status, reply.codes[0]) == (2, "memory-short")
-    (remedy,) = reply.json["remedies"]
+    remedy, force = reply.finding["remedies"]
     smaller = app("plan", full_size("sd15"), *RTX, "--size", *remedy["changes"]["sizes"]).ok()
     assert {finding["severity"] for finding in smaller.json["findings"]} == {"info"}
-    assert app("plan", full_size("sdxl"), *RTX).json["remedies"] == []  # there it is the weights
+    assert app("plan", full_size("sdxl"), *RTX).finding["remedies"] == [force]  # there it is the weights
 
 
 @needs_real_layouts
@@ -96,7 +96,7 @@ def test_device_memory(machine, full_size):
     crowded = rtx_4090(used=21 * GIB, users=[User(4_000_000, 20 * 1024)])
     reply = machine(driver=driver_variables(crowded, rtx_4090()))("plan", full_size("sdxl")).ok()
     assert (reply.codes[0], "process 4000000 (20.0 GiB)" in reply.finding["evidence"]) == ("device-busy", True)
-    assert reply.json["remedies"][0]["changes"]["device"].startswith("GPU-5b1c8e01")
+    assert reply.finding["remedies"][0]["changes"]["device"].startswith("GPU-5b1c8e01")
 
 
 @needs_real_layouts

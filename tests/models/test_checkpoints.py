@@ -15,8 +15,8 @@ from sdkiln.models.header import read_header
 from sdkiln.models.inspection import inspect_model
 from sdkiln.models.opening import find_model
 from sdkiln.models.prediction import YAML_LIMIT, read_yaml
-from sdkiln_backends.components._modules import empty_module
 from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.weights.modules import empty_module
 from tests.support.checkpoints import (
     UNET_FILE,
     altered_practice_model,
@@ -77,7 +77,7 @@ def test_sdxl_without_the_unused_layer_takes_a_lora_that_has_it(tmp_path):
     lora = write_header(tmp_path / "l", {f"{stem}.{end}": shape for stem in stems for end, shape in factors.items()})
     model = opened(write_header(tmp_path / "m", layout), loras=[Lora(str(lora))])
     weights = model.parts["text_encoder"].weights
-    assert len(list(empty_module(model.networks([SIZE])[0]).parameters())) == len(weights) == 196 - 18
+    assert len(list(empty_module(model.networks(SIZE)[0]).parameters())) == len(weights) == 196 - 18
     assert sum(len(tensor.changes) for tensor in weights.values()) == 1
 
 
@@ -93,7 +93,7 @@ def test_a_checkpoint_without_a_vae_takes_one(tmp_path):
     assert codes(model) == ["vae-replaced"]
     placeholders = {name: torch.empty(tensor.shape, device="meta") for name, tensor in stored.items()}
     origins = {id(placeholder): stored[name] for name, placeholder in placeholders.items()}
-    theirs = convert_ldm_vae_checkpoint(placeholders, empty_module(model.networks([SIZE])[-1]).config)
+    theirs = convert_ldm_vae_checkpoint(placeholders, empty_module(model.networks(SIZE)[-1]).config)
     ours = model.parts["vae_decoder"].weights
     assert set(ours) == {name for name in theirs if name.startswith(("decoder.", "post_"))}
     assert all(origins.get(id(theirs[name]), tensor) == tensor for name, tensor in ours.items())

@@ -14,13 +14,13 @@ from safetensors.torch import load_file, save_file
 from sdkiln.models.adjustments import Adjustments, Lora, parse_lora
 from sdkiln.models.inspection import inspect_model
 from sdkiln.models.opening import find_model
-from sdkiln_backends.components._modules import empty_module
 from sdkiln_backends.files.hashing import hash_weights
 from sdkiln_backends.pipelines.conditioning import size_values
 from sdkiln_backends.pipelines.lora_branches import attach_loras
-from sdkiln_backends.pipelines.reference import record_evidence
+from sdkiln_backends.pipelines.reference import record_reference
 from sdkiln_backends.protocol.findings import KilnError
-from sdkiln_backends.protocol.steps import EVIDENCE_NAME, HashWeights, RecordEvidence
+from sdkiln_backends.protocol.steps import REFERENCE_NAME, HashWeights, RecordReference
+from sdkiln_backends.weights.modules import empty_module
 from tests.support.checkpoints import needs_real_layouts, real_layout, tiny_pipeline, write_header
 from tests.support.loras import ATTENTION, LOCON, SIZE, TRANSFORMER, assert_same_weights, fuse, write_lora
 
@@ -44,9 +44,9 @@ def pair(stem, outputs=32, inputs=32):
 
 def assert_both_routes_give(model, pipeline):
     assert_same_weights(model, pipeline)
-    for network in model.networks([SIZE])[:-1]:
-        record_evidence(RecordEvidence(network, model.parts[network.role].weights, model.loras), QUIET)
-        with np.load(EVIDENCE_NAME) as stored, torch.no_grad():
+    for network in model.networks(SIZE)[:-1]:
+        record_reference(RecordReference(network, model.parts[network.role].weights, model.loras), QUIET)
+        with np.load(REFERENCE_NAME) as stored, torch.no_grad():
             seen = {name: torch.from_numpy(array) for name, array in stored.items()}
             if network.role == "unet":
                 sizes = torch.tensor([size_values(SIZE)] * 2).float()
@@ -108,11 +108,11 @@ def test_a_pickled_locon_with_its_kernel_in_the_middle(tmp_path, tiny_folders):
 
 def test_the_reference_takes_nothing_from_the_merge(tmp_path, tiny_folders):
     model = baked(tiny_folders["sd15"], (write_lora(tmp_path / "a.safetensors", tiny_pipeline("sd15")), 1))
-    network, weights = model.networks([SIZE])[0], model.parts["text_encoder"].weights
+    network, weights = model.networks(SIZE)[0], model.parts["text_encoder"].weights
 
     def evidence(weights):
-        record_evidence(RecordEvidence(network, weights, model.loras), QUIET)
-        with np.load(EVIDENCE_NAME) as stored:
+        record_reference(RecordReference(network, weights, model.loras), QUIET)
+        with np.load(REFERENCE_NAME) as stored:
             return stored["hidden"]
 
     wrong = {n: replace(t, changes=tuple(replace(c, scale=9.0) for c in t.changes)) for n, t in weights.items()}
@@ -188,7 +188,7 @@ def test_both_routes_know_every_layer_by_stabilitys_name(tmp_path, family):
     model = baked(
         write_header(tmp_path / "m.safetensors", layout), (write_header(tmp_path / "l.safetensors", shapes), 1)
     )
-    network, weights = model.networks([SIZE])[-2], model.parts["unet"].weights
+    network, weights = model.networks(SIZE)[-2], model.parts["unet"].weights
     assert {len(tensor.changes) for tensor in weights.values() if len(tensor.shape) > 1} == {1}
     attach_loras(empty_module(network), network, model.loras, weights)  # it raises where the two disagree
 

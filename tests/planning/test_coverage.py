@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdkiln.build.coverage import networks_of, parse_batches, whole_chunks, with_coverage
+from sdkiln.build.coverage import make_recipe, networks_of, parse_batches, whole_chunks
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.rebuild import options_to_rebuild
-from sdkiln.build.recipe import ExportOptions, Recipe
-from sdkiln.environments.targets import backends
+from sdkiln.exports.recipe import Recipe
 from sdkiln.models.opening import find_model
 from sdkiln.models.sizes import SizeRange, parse_sizes_and_range
 from sdkiln_backends.pipelines.chunks import split_prompt
 from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.records import to_json
 
@@ -24,8 +25,7 @@ sizes = st.builds(Size, *[st.integers(8, 256).map(lambda side: 8 * side)] * 2)
 
 
 def unets(target="tensorrt-rtx", model=MODEL, **options):
-    blank = Recipe("practice", target, [], "fp16", None, True)
-    recipe = with_coverage(blank, ExportOptions(**options), model.facts, backends()[target])
+    recipe = make_recipe(ExportOptions(**options), find_model("practice")[0], model.facts, Target(target, "1"))
     return {
         network.name: [str(shape) for shape in (network.profile.min, network.profile.opt, network.profile.max)]
         for network in networks_of(model, recipe)

@@ -55,13 +55,16 @@ def built(tmp_path_factory):
 def test_a_kill_at_a_random_moment(built, tmp_path, seed):
     app, out, chance = with_some_steps_cached(built, tmp_path / "home", seed), tmp_path / "out", random.Random(seed)
     out.mkdir()
-    terminal = app.start("demo", "--out", out)
+    step = chance.choice(["hash", "trace", "build", "build", "gather", "check"])
+    terminal = app.pausing_at(step, paused := tmp_path / "paused").start("demo", "--out", out)
     job = wait_until(lambda: list(app.home.glob("jobs/*/journal.jsonl")))[0].parent.name
-    step = chance.choice(["", "trace", "build", "build", "gather", "check"])
-    wait_until(lambda: any(name.startswith((step, "gather")) for name in app.steps_begun(job)))
-    time.sleep(chance.uniform(0, {"gather": 0.3, "build": 1}.get(step, 2.5)))
-    workers = wait_until(app.workers) if seed % 3 != 1 else []
-    kill_all(workers + (app.processes("work.runner") if seed % 3 else []))
+    wait_until(lambda: paused.exists() or terminal.poll() is not None)  # the step may have been cached
+    workers = [app.paused_worker()] if paused.exists() else []
+    for worker in workers:
+        worker.resume()
+    time.sleep(chance.uniform(0, {"gather": 0.03, "build": 0.1}.get(step, 1)))
+    workers = workers if seed % 3 != 1 else []
+    kill_all(workers + (app.processes("sdkiln.runner") if seed % 3 else []))
     assert "Traceback" not in app.finish(terminal).stderr
     wait_until(lambda: not app.processes())
     assert_only_whole_exports(out)

@@ -11,7 +11,6 @@ import torch
 
 from sdkiln.environments.targets import backend_path
 from sdkiln.models.opening import find_model
-from sdkiln_backends.components._modules import weight_name
 from sdkiln_backends.pipelines.engines import Engines
 from sdkiln_backends.pipelines.pipeline import Pipeline
 from sdkiln_backends.pipelines.verdicts import relative_error
@@ -35,12 +34,14 @@ def from_single_file(pipeline_class, path, family, folder, dtype):
 
 
 def outputs_to_compare_with_comfyui(export):
-    with contextlib.closing(Engines(export, {"cpu": backend_path("cpu")})) as engines:
+    with contextlib.closing(Engines(export, backend_path("cpu"))) as engines:
         pipeline = Pipeline(engines)
         rows = pipeline._prompts.encode("a keeper's portrait, 85mm, café light", "blurry, low-res", SMALL)
         condition = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
         x = np.random.RandomState(0).standard_normal((2, 4, 48, 32)).astype(np.float32)
-        h = engines.run(engines.manifest.component("unet", SMALL), {"x": x, "timesteps": [801, 301], **condition})["h"]
+        h = engines.run(engines.manifest.component("denoise", SMALL), {"x": x, "timesteps": [801, 301], **condition})[
+            "h"
+        ]
         alphas = pipeline.scheduler.alphas_cumprod.numpy()
         return {**condition, "h": h, "image": pipeline._decode(x[:1], SMALL, "np"), "sigmas": np.sqrt(1 / alphas - 1)}
 
@@ -79,7 +80,7 @@ def test_a_single_file_becomes_real_engines_offline_in_12_gib_as_estimated_and_i
     assert "stuck" not in offline.conditions(reply)
     assert reply.json["check"]["status"] == "not-run"
     assert (precisions_of(reply.export)["unet"], precisions_of(reply.export)["vae_decoder"]) == ("fp16", vae)
-    (unet,) = read_manifest(reply.export).unets
+    (unet,) = read_manifest(reply.export).denoisers
     assert str(unet.profile.max) == f"{size.rpartition(',')[2]}, batch 2, 231 tokens"
     assert (reply.export / unet.engine).stat().st_size > {"sd15": 1.6e9, "sdxl": 4.9e9}[family]
     assert not (tmp_path / "network").exists()
@@ -103,7 +104,7 @@ def test_one_sd15_graph_matches_pytorch_at_each_size_with_225_tokens(fresh_app, 
     options = ("--target", "cpu", "--size", "512x768,768x512,768x1152", "--no-check")
     export = fresh_app("export", checkpoint("sd15"), *options).ok().export
     reference = from_single_file(diffusers.StableDiffusionPipeline, checkpoint("sd15"), "sd15", tmp_path, torch.float32)
-    with contextlib.closing(Engines(export, {"cpu": backend_path("cpu")})) as engines, torch.no_grad():
+    with contextlib.closing(Engines(export, backend_path("cpu"))) as engines, torch.no_grad():
         _, unet, decoder = engines.manifest.components
         for width, height in ((512, 768), (768, 512), (768, 1152), (520, 776)):
             x = torch.randn(1, 4, height // 8, width // 8, generator=torch.manual_seed(0))
@@ -124,11 +125,11 @@ def test_sdxl_on_the_cpu_matches_comfyui(fresh_app, checkpoint):
 def test_every_sdxl_tensor_equals_the_one_that_diffusers_loads(checkpoint, tmp_path):
     theirs = from_single_file(diffusers.StableDiffusionXLPipeline, checkpoint("sdxl"), "sdxl", tmp_path, torch.float16)
     model, compared = find_model(str(checkpoint("sdxl")))[1], 0
-    for network in model.networks([SMALL]):
+    for network in model.networks(SMALL):
         reader = WeightReader(model.parts[network.role].weights, network.title)
         for name, tensor in getattr(theirs, network.role.removesuffix("_decoder")).named_parameters():
             if not (network.role == "vae_decoder" and name.startswith(("encoder.", "quant_conv."))):
-                assert np.array_equal(reader.read(weight_name(network, name), tensor.shape), tensor.detach()), name
+                assert np.array_equal(reader.read(network.spec.weight_name(name), tensor.shape), tensor.detach()), name
                 compared += 1
     assert compared == 196 + 517 + 1680 + 140
 

@@ -92,6 +92,14 @@ class App:
         path = str(ROOT / "tests" / "support" / "offline")
         return self.with_variables(PYTHONPATH=path, SDKILN_TEST_NETWORK_LOG=str(log))
 
+    def pausing_at(self, step, marker):
+        """`marker` is a file that is made when a worker has paused."""
+        path = str(ROOT / "tests" / "support" / "pausing")
+        return self.with_variables(PYTHONPATH=path, SDKILN_TEST_PAUSE_AT=step, SDKILN_TEST_PAUSED=str(marker))
+
+    def paused_worker(self):
+        return wait_until(lambda: [each for each in self.workers() if each.status() == psutil.STATUS_STOPPED])[0]
+
     def events(self, job):
         """A kill or a full disk may cut the last line of an attempt short, and no other."""
         lines = (self.home / "jobs" / job / "journal.jsonl").read_bytes().splitlines()
@@ -121,7 +129,7 @@ class App:
         return found
 
     def workers(self):
-        return [process for process in self.processes("worker.py") if process not in self.processes("keeper")]
+        return list(set(self.processes("worker.py")) - set(self.processes("keeper")))
 
 
 def kill_all(processes):

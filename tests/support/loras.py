@@ -6,8 +6,8 @@ import re
 import torch
 from safetensors.torch import save_file
 
-from sdkiln_backends.components._modules import empty_module, weight_name
 from sdkiln_backends.protocol.model import Size
+from sdkiln_backends.weights.modules import empty_module
 from sdkiln_backends.weights.reader import WeightReader
 
 SIZE = Size(64, 96)
@@ -84,11 +84,11 @@ def fuse(pipeline, *loras):
 
 def assert_same_weights(model, pipeline, roles=("text_encoder", "text_encoder_2", "unet")):
     """Every weight that an engine would be given, against the pipeline's."""
-    for network in (each for each in model.networks([SIZE]) if each.role in roles):
+    for network in (each for each in model.networks(SIZE) if each.role in roles):
         module = getattr(pipeline, network.role.removesuffix("_decoder"))
-        theirs = {weight_name(network, name): tensor for name, tensor in module.state_dict().items()}
+        theirs = {network.spec.weight_name(name): tensor for name, tensor in module.state_dict().items()}
         reader = WeightReader(model.parts[network.role].weights, network.title)
         for path, parameter in empty_module(network).named_parameters():
-            name = weight_name(network, path)
+            name = network.spec.weight_name(path)
             ours = torch.from_numpy(reader.read(name, parameter.shape).astype("float32"))
             torch.testing.assert_close(ours, theirs[name].float(), msg=name)

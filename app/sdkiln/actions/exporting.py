@@ -5,12 +5,12 @@ from pathlib import Path
 
 from sdkiln.actions.jobs import queue_job, start_remote
 from sdkiln.build.coverage import require_readable
+from sdkiln.build.options import ExportOptions
+from sdkiln.build.plan import ExportPlan
 from sdkiln.build.preflight import preflight
 from sdkiln.build.rebuild import options_to_rebuild
-from sdkiln.build.recipe import AUTO, ExportOptions, ExportPlan
-from sdkiln.build.uses import USE_BACKENDS
 from sdkiln.environments.store import keep_toolchain
-from sdkiln.exports.placement import choose_destination, find_export, require_writable
+from sdkiln.exports.placement import choose_destination, find_export
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.machine.detect import detect_host, with_device
@@ -19,6 +19,7 @@ from sdkiln.remote.asking import remote_preflight
 from sdkiln.remote.link import NOT_SET_UP
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import RemoteOrder
+from sdkiln.system.files import require_writable
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Host
@@ -55,9 +56,6 @@ def start_rebuild(
     """The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
-    built = manifest.unets[0].target.backend
-    if given.target == AUTO and USE_BACKENDS.get(given.use, built) != built:  # the new use needs another runtime
-        given = replace(given, target="tensorrt")
     model, options = options_to_rebuild(
         folder, manifest, given, model, replace(host, gpus=[]) if given.on else with_device(host, given.device)
     )
@@ -66,8 +64,7 @@ def start_rebuild(
     plan = cleared_plan(model, options, limits, host)
     if given.adjustments.loras or given.adjustments.vae:  # other weights are what was asked for
         return queue_export(plan, limits)
-    weights: dict[str, str] = {part.role: part.weights_sha256 for part in manifest.components}
-    return queue_export(replace(plan, former_weights=weights), limits)
+    return queue_export(replace(plan, former_weights=manifest.weight_hashes), limits)
 
 
 def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one_of_several: bool) -> Job:

@@ -4,8 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build.plan import replanned
-from sdkiln.build.recipe import ExportPlan
+from sdkiln.build.plan import ExportPlan, replanned
 from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, create_job
 from sdkiln.jobs.listing import job_state
 from sdkiln.jobs.queue import start_beside_queue, submit

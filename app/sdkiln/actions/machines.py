@@ -7,10 +7,10 @@ from typing import Literal
 from sdkiln.actions.exporting import cleared_plan
 from sdkiln.actions.jobs import queue_job, start_remote
 from sdkiln.actions.out_files import report_path
-from sdkiln.build.recipe import AUTO, ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.selftest import SelftestPlan
 from sdkiln.environments.install_plan import InstallPlan
-from sdkiln.environments.targets import backends
+from sdkiln.environments.targets import AUTO, backends
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.machine.detect import with_device

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sdkiln.exports.placement import require_writable
+from sdkiln.system.files import require_writable
 from sdkiln_backends.protocol.findings import KilnError, failure
 
 

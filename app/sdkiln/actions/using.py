@@ -5,25 +5,26 @@ from pathlib import Path
 
 from sdkiln.actions.jobs import queue_job, start_at_once, start_remote
 from sdkiln.actions.out_files import picture_path
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.plan import named_toolchain
-from sdkiln.build.recipe import ExportOptions
 from sdkiln.environments.store import reference_launch
-from sdkiln.exports.check_job import PicturePlan
 from sdkiln.exports.original import find_original, require_pytorch_beside
 from sdkiln.exports.placement import find_export
-from sdkiln.exports.running import PictureOptions, Runnable, picture_settings, runnable_export
+from sdkiln.exports.running import Runnable, runnable_export
 from sdkiln.frontends.delivery import Delivery
 from sdkiln.generate.bench import BenchPlan, without_pytorch
 from sdkiln.generate.compare import ComparePlan
+from sdkiln.generate.generate_job import PicturePlan
+from sdkiln.generate.request import PictureOptions, picture_settings
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.machine.detect import detect_host
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import RemoteOrder
+from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
-from sdkiln_backends.protocol.steps import PictureSettings
 
 _FEWEST_TIMED_STEPS = 2  # the first step also warms up, so it is not timed
 
@@ -90,7 +91,7 @@ def start_bench(
     runnable = runnable_export(folder, host := detect_host(place.device), named_toolchain(None, place.python))
     host, location, findings = _on_its_card(host, runnable), None, []
     try:
-        require_pytorch_beside(manifest.unets[0].target, host)
+        require_pytorch_beside(manifest.target, host)
         location, _ = find_original(folder, manifest, model, "PyTorch")
     except KilnError as error:
         if model and error.finding.category in ("model-access", "bad-model-file"):

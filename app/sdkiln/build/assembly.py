@@ -1,4 +1,4 @@
-"""Puts finished engines, their evidence and a manifest together in one folder."""
+"""Puts finished engines, their references and a manifest together in one folder."""
 
 import itertools
 from datetime import UTC, datetime
@@ -15,38 +15,38 @@ from sdkiln_backends.protocol.records import to_json, write_record
 
 
 class Assembly:
-    def __init__(self, maker: TaskRunner) -> None:
-        self._maker, self._tasks, self._plan, self._model = maker, maker.tasks, maker.tasks.plan, maker.tasks.model
+    def __init__(self, runner: TaskRunner) -> None:
+        self._runner, self._tasks, self._plan, self._model = runner, runner.tasks, runner.tasks.plan, runner.tasks.model
         self._sources: dict[str, Path] = {}
         self._files: dict[str, manifest.FileRecord] = {}
         self._components: list[manifest.Component] = []
 
-    def add(self, wanted: EnginePlan, graph_hash: str) -> None:
+    def add(self, planned: EnginePlan, graph_hash: str) -> None:
         """Its tasks must have been made."""
-        network, maker, tasks = wanted.network, self._maker, self._tasks
-        engine = maker.make(tasks.engine(wanted))
-        files, (inputs, outputs) = maker.files(tasks.engine(wanted)), interface_of(network)
-        folders, evidence_name = tasks.backend.folders(network, self._plan.recipe.sizes), None
+        network, runner, tasks = planned.network, self._runner, self._tasks
+        engine = runner.make(tasks.engine(planned))
+        files, (inputs, outputs) = runner.files(tasks.engine(planned)), interface_of(network)
+        folders, reference = tasks.backend.folders(network, self._plan.recipe.sizes), None
         for folder, (name, record) in itertools.product(folders, engine.files.items()):
             self._include(f"{folder}/{name}", files / name, record)
         if self._plan.recipe.check:
-            task, evidence_name = tasks.evidence(network), f"{folders[0]}/{steps.EVIDENCE_NAME}"
-            self._include(evidence_name, maker.files(task) / steps.EVIDENCE_NAME, maker.make(task).file)
+            task, reference = tasks.reference(network), f"{folders[0]}/{steps.REFERENCE_NAME}"
+            self._include(reference, runner.files(task) / steps.REFERENCE_NAME, runner.make(task).file)
         self._components.append(
             manifest.Component(
                 name=network.name,
                 role=network.role,
                 target=self._plan.target,
-                precision=wanted.precision,
+                precision=planned.precision,
                 weights_sha256=self._tasks.weight_hashes[network.role],
                 graph_sha256=graph_hash,
                 profile=network.profile,
                 inputs=inputs,
                 outputs=outputs,
                 engine=f"{folders[0]}/{engine.entry}",
-                evidence=evidence_name,
-                notes=[rung.note for rung in wanted.rungs],
-                on_cpu=any(rung.options.get("on_cpu") for rung in wanted.rungs),
+                reference=reference,
+                notes=[fallback.note for fallback in planned.fallbacks],
+                on_cpu=any(fallback.options.get("on_cpu") for fallback in planned.fallbacks),
                 sizes=network.sizes,
             )
         )
@@ -59,7 +59,7 @@ class Assembly:
         request = steps.Gather(
             folder, copied, self._sources, backend.documents(self._model.facts, sizes, list(tokenizers))
         )
-        gathered = session.run(step, request, steps.Gathered, writes_to=folder)
+        gathered = session.run(step, request, steps.Gathered, launch=self._tasks.builder, writes_to=folder)
         record = manifest.Manifest(
             format=manifest.EXPORT_FORMAT,
             version=manifest.EXPORT_VERSION,

@@ -1,8 +1,6 @@
 """Finished steps, by a key that holds all that made them. Only the queue's one runner writes here."""
 
 import contextlib
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sdkiln.system.paths import home, remove_tree
-from sdkiln_backends.protocol.records import Record, RecordError, from_json, read_record, to_json, write_record
+from sdkiln_backends.protocol.records import Record, RecordError, from_json, read_record, write_record
 
 CACHE_VERSION = 1
 ENTRY_NAME, _FILES = "entry.json", "files"
@@ -25,11 +23,6 @@ class _Entry:
 
 def cache_folder() -> Path:
     return home() / "cache"
-
-
-def cache_key(kind: str, *ingredients: object) -> str:
-    text = json.dumps(to_json(ingredients), sort_keys=True)
-    return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
 class Cache:

@@ -4,17 +4,21 @@ import re
 import unicodedata
 from dataclasses import replace
 
-from sdkiln.build.recipe import ExportOptions, Recipe
+from sdkiln.build.options import ExportOptions
+from sdkiln.environments.targets import backends
+from sdkiln.exports.recipe import Recipe
 from sdkiln.models.model import Model
-from sdkiln.models.sizes import SizeRange, parse_sizes_and_range, usual_sizes
-from sdkiln_backends.protocol.backend import Backend
+from sdkiln.models.opening import Location
+from sdkiln.models.sizes import RANGE_SEPARATOR, SizeRange, parse_sizes_and_range, usual_sizes
 from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import GUIDANCE_BATCH, Network, Size
-from sdkiln_backends.protocol.shapes import CHUNK_ROOM, MOST_PICTURES, MOST_PROMPT_TOKENS, PROMPT_TOKENS, Profile, Shape
+from sdkiln_backends.protocol.shapes import CHUNK_ROOM, MOST_PICTURES, MOST_PROMPT_TOKENS, PROMPT_TOKENS, Profile
+from sdkiln_backends.protocol.spec import features
 
 DEFAULT_TOKENS = 3 * CHUNK_ROOM
-_BATCHES = re.compile(r"(\d{1,9})(?:\s*(?:[-\u2010-\u2015\u2212~:]|\.\.\.?|to)\s*(\d{1,9}))?")
+_BATCHES = re.compile(rf"(\d{{1,9}})(?:{RANGE_SEPARATOR}(\d{{1,9}}))?")
 
 
 def parse_batches(texts: list[str]) -> list[int]:
@@ -43,64 +47,90 @@ def whole_chunks(tokens: int) -> int:
     return chunks * CHUNK_ROOM
 
 
+def parse_features(texts: list[str]) -> list[str]:
+    """Each text holds values of --with, with commas or spaces between."""
+    given = {word for text in texts for word in re.split(r"[\s,;]+", text.lower()) if word}
+    if unknown := given - set(features()):
+        title, fix = f"An export cannot be built with {min(unknown)!r:.80}", f"Choose from: {', '.join(features())}."
+        raise failure("feature-unknown", "configuration", title, fix=fix)
+    return sorted(given)
+
+
 def require_readable(options: ExportOptions) -> None:
     """Refuses a mistyped value before a model is opened or another machine is asked."""
     parse_sizes_and_range(options.sizes)
     parse_batches(options.batches)
+    parse_features(options.features)
     if options.tokens is not None:
         whole_chunks(options.tokens)
 
 
-def with_coverage(recipe: Recipe, options: ExportOptions, facts: ModelFacts, backend: Backend) -> Recipe:
+def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, target: Target) -> Recipe:
+    """Fills in every default. Raises KilnError for what the target's engines cannot serve."""
+    backend = backends()[target.backend]
+    precisions, dynamic = backend.precisions(target), backend.capabilities.dynamic_shapes
+    for asked in (options.precision, options.vae_precision):
+        if asked and asked not in precisions:
+            title, fix = f"The target {target} has no {asked}", f"Choose {' or '.join(precisions)}."
+            raise failure("precision-unsupported", "configuration", title, fix=fix)
     (sizes, size_range), batches = parse_sizes_and_range(options.sizes), parse_batches(options.batches) or [1]
-    usual_tokens = DEFAULT_TOKENS if backend.takes_graph else CHUNK_ROOM
+    usual_tokens = DEFAULT_TOKENS if dynamic else CHUNK_ROOM
     tokens = usual_tokens if options.tokens is None else whole_chunks(options.tokens)
-    static = options.static or not backend.takes_graph
+    static = options.static or not dynamic
     if size_range and static:
         reason = (
             "--static gives each size an engine of its own" if options.static else f"{backend.title} has fixed sizes"
         )
         raise _cannot_vary(f"serve the range {size_range}", reason, "List the sizes that you need, with commas.")
-    if not backend.takes_graph and (batches, tokens) != ([1], CHUNK_ROOM):
+    if not dynamic and (batches, tokens) != ([1], CHUNK_ROOM):
         reason = f"On {backend.title} they draw one picture at a time, from up to {CHUNK_ROOM} tokens"
         raise _cannot_vary("take batches or long prompts", reason, "Leave out --batch and --tokens.")
     usual = [size for size in usual_sizes(facts.family, facts.practice) if not size_range or size_range.holds(size)]
-    sizes = sizes or usual[:1] or ([size_range.min] if size_range else [])
-    return replace(
-        recipe, sizes=sizes, size_range=size_range, static=static, batches=batches, tokens=tokens, use=options.use
+    return Recipe(
+        model=location.text,
+        target=str(target),
+        sizes=sizes or usual[:1] or ([size_range.min] if size_range else []),
+        precision=options.precision or precisions[0],
+        vae_precision=options.vae_precision,
+        check=options.check,
+        adjustments=location.adjustments,
+        size_range=size_range,
+        static=static,
+        batches=batches,
+        tokens=tokens,
+        use=options.use,
+        features=parse_features(options.features),
     )
 
 
 def networks_of(model: Model, recipe: Recipe) -> list[Network]:
-    """In the order that txt2img uses them."""
+    """One for each engine, in the order that they run. A static recipe has one for each size and batch."""
     networks = []
-    for network in model.networks(recipe.sizes[:1]):
-        if not network.size:
+    for network in model.networks(recipe.sizes[0], recipe.features):
+        if not network.spec.has_size:
             networks.append(network)
             continue
-        is_unet = network.role == "unet"
-        batch_groups = [[batch] for batch in recipe.batches] if recipe.static and is_unet else [recipe.batches]
+        apart = recipe.static and "batch" in network.spec.varies
         for sizes in [[size] for size in recipe.sizes] if recipe.static else [recipe.sizes]:
-            for batches in batch_groups:
-                rows = _unet_rows(batches, recipe, model.facts) if is_unet else (1, 1, 1)
-                networks.append(replace(network, profile=_profile(sizes, rows, recipe, is_unet), sizes=sizes))
+            for batches in [[batch] for batch in recipe.batches] if apart else [recipe.batches]:
+                profile = _profile(network, sizes, _rows(batches, recipe, model.facts), recipe)
+                networks.append(replace(network, profile=profile, sizes=sizes))
     return networks
 
 
-def _unet_rows(batches: list[int], recipe: Recipe, facts: ModelFacts) -> tuple[int, int, int]:
+def _rows(batches: list[int], recipe: Recipe, facts: ModelFacts) -> tuple[int, int, int]:
     """A picture is two rows with guidance and one without. ComfyUI also sends single rows when memory is short."""
     most = GUIDANCE_BATCH * max(batches)
     if recipe.static and recipe.use == "sdkiln":
         return most, most, most
-    guided = facts.guidance > 1 and not facts.guidance_built_in
-    return 1, batches[0] * (GUIDANCE_BATCH if guided else 1), most
+    return 1, batches[0] * facts.rows_per_picture(facts.guidance), most
 
 
-def _profile(sizes: list[Size], rows: tuple[int, int, int], recipe: Recipe, has_prompt: bool) -> Profile:
+def _profile(network: Network, sizes: list[Size], rows: tuple[int, int, int], recipe: Recipe) -> Profile:
     span = SizeRange.around([*sizes, *((recipe.size_range.min, recipe.size_range.max) if recipe.size_range else ())])
     tokens = (PROMPT_TOKENS, PROMPT_TOKENS, recipe.tokens // CHUNK_ROOM * PROMPT_TOKENS)
     corners = zip(rows, (span.min, sizes[0], span.max), tokens, strict=True)
-    return Profile(*(Shape(batch, size.height, size.width, n if has_prompt else None) for batch, size, n in corners))
+    return Profile(*(network.spec.shape_for(size, batch, length) for batch, size, length in corners))
 
 
 def _cannot_vary(what: str, reason: str, fix: str) -> KilnError:

@@ -1,4 +1,4 @@
-"""What to do when the compiler fails on one component: the next rung, or a finding that shows the ways on."""
+"""What to do when the compiler fails on one component: the next fallback, or advice once none is left."""
 
 from dataclasses import replace
 
@@ -12,28 +12,28 @@ from sdkiln_backends.protocol.manifest import Manifest
 _WORTH_ANOTHER_TRY = ("compiler-bug", "unsupported-operator", "shape-out-of-range")
 
 
-def climbed(tasks: Tasks, wanted: EnginePlan, error: KilnError) -> EnginePlan:
-    """Raises where there is no further rung worth trying."""
-    if error.finding.category not in _WORTH_ANOTHER_TRY or not tasks.backend.ladder(wanted.network):
+def fall_back(tasks: Tasks, planned: EnginePlan, error: KilnError) -> EnginePlan:
+    """The next way to build the engine. Raises KilnError if none is worth trying."""
+    if error.finding.category not in _WORTH_ANOTHER_TRY or not tasks.backend.fallbacks(planned.network):
         raise error
-    if higher := tasks.next_rung(wanted):
-        return higher
-    raise KilnError(_dead_end(tasks, wanted, error.finding)) from error
+    if following := tasks.next_fallback(planned):
+        return following
+    raise KilnError(_uncompilable(tasks, planned, error.finding)) from error
 
 
-def rung_findings(manifest: Manifest) -> list[Finding]:
+def fallback_findings(manifest: Manifest) -> list[Finding]:
     findings = []
     for part in manifest.components:
         if part.notes:
             title = f"The {part.title} runs on the CPU" if part.on_cpu else f"The {part.title} was built another way"
             slower = "Each picture takes longer, and the export loads with sdkiln.load, not with from_pretrained."
             code, fix = ("part-on-cpu", slower) if part.on_cpu else ("part-rebuilt", "It may be a little slower.")
-            findings.append(Finding(code, "compiler-bug", title, " ".join(part.notes), fix, "warning"))
+            findings.append(Finding(code, "compiler-bug", title, " ".join(part.notes), fix, "warning", part.name))
     return findings
 
 
-def _dead_end(tasks: Tasks, wanted: EnginePlan, last: Finding) -> Finding:
-    network, facts, plan = wanted.network, tasks.model.facts, tasks.plan
+def _uncompilable(tasks: Tasks, planned: EnginePlan, last: Finding) -> Finding:
+    network, facts, plan = planned.network, tasks.model.facts, tasks.plan
     ways = []
     if network.size:
         sizes = nearest_usual_sizes(network.size, facts.family, facts.practice)[:3]
@@ -44,7 +44,7 @@ def _dead_end(tasks: Tasks, wanted: EnginePlan, last: Finding) -> Finding:
     ways += [
         f"Or try {each.title}: sdkiln env install {each.name}, then export with --env {each.name}" for each in others
     ]
-    evidence = "\n".join([*(rung.note for rung in wanted.rungs), f"{last.title}.", last.evidence])
+    evidence = "\n".join([*(fallback.note for fallback in planned.fallbacks), f"{last.title}.", last.evidence])
     fix = "\n".join([*ways, "The parts that did compile are kept."])
     title = f"The {network.title} does not compile with {tasks.backend.title} {plan.target.version}"
     return replace(last, code="component-uncompilable", title=title, evidence=evidence, fix=fix)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sdkiln.build.cache import Cache, cache_folder
-from sdkiln.build.precision import likely_precision
-from sdkiln.build.tasks import EnginePlan, Task, Tasks, download_step
+from sdkiln.build.precision import choose_precision
+from sdkiln.build.tasks import EnginePlan, Task, Tasks
 from sdkiln.jobs.history import CostedStep, read_history
 from sdkiln.machine.volumes import Volume, volume_of
+from sdkiln.models.fetching import download_steps
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.steps import LINK_FROM_BYTES, Graphs
@@ -48,7 +49,7 @@ def forecast(tasks: Tasks) -> Forecast:
     work = [step for key, step in known.items() if key not in cached]
     steps = [*work, gather, *map(history.corrected, check)]
     needs = [(store, _peak_disk(work)), (output, copied)]
-    if (download := plan.location.download) and (step := download_step(plan)):
+    for download, step in zip(plan.location.downloads, download_steps(plan.location), strict=True):
         have = folder_bytes(download.cache / f"models--{download.repository.replace('/', '--')}")
         steps.insert(0, replace(history.corrected(step), disk_bytes=max(0, step.disk_bytes - have)))
         needs.append((volume_of("download", download.cache), steps[0].disk_bytes))
@@ -57,9 +58,9 @@ def forecast(tasks: Tasks) -> Forecast:
 
 
 def _likely(tasks: Tasks, cache: Cache, network: Network) -> EnginePlan:
-    task = tasks.evidence(network)
-    peak = evidence.peak_activation if (evidence := cache.get(task.key, task.answer)) else 0
-    return tasks.as_cached(EnginePlan(network, likely_precision(tasks.plan.recipe, network, peak)))
+    task = tasks.reference(network)
+    peak = reference.peak_activation if (reference := cache.get(task.key, task.answer)) else 0
+    return tasks.as_cached(EnginePlan(network, choose_precision(tasks.plan.recipe, network, peak)[0]))
 
 
 def _peak_disk(steps: list[CostedStep]) -> int:

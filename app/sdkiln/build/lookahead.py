@@ -14,10 +14,9 @@ from sdkiln.build.cache import Cache
 from sdkiln.build.tasks import Task, Tasks
 from sdkiln.jobs.history import CostedStep
 from sdkiln.jobs.session import Session
-from sdkiln.jobs.supervision.output import OutputPump
-from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.jobs.worker import Worker
 from sdkiln.machine.memory import MemoryGauge
-from sdkiln.system.tree import ProcessTree
+from sdkiln.support.diagnosis.exits import Ending
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.records import RecordError, from_json
 from sdkiln_backends.protocol.units import MIB
@@ -45,7 +44,8 @@ class Lookahead:
         needed = long.memory_bytes + max(step.memory_bytes for step in small)
         return (
             self._tasks.plan.host.computer.cores >= 2
-            and sum(piece.length for piece in self._tasks.model.pieces) >= WORTHWHILE_MODEL_BYTES
+            and sum(piece.length for part in self._tasks.parts.values() for piece in part.pieces)
+            >= WORTHWHILE_MODEL_BYTES
             and MemoryGauge().read().available > _MEMORY_MARGIN * needed
         )
 
@@ -71,26 +71,18 @@ class Lookahead:
     def _make(self, task: Task[Any]) -> float | None:
         if self._stop.is_set():
             return None
-        started, doubts = time.monotonic(), list[object]()
-        call = WorkerCall(self._session.job, task.step, task.request, task.launch, "ahead-")
+        started, job, doubts, status = time.monotonic(), self._session.job, list[object](), None
         with (
             contextlib.suppress(OSError, KilnError, RecordError),
             self._cache.making(task.key) as folder,
-            call.opened(doubts.append) as events,
+            contextlib.closing(Worker(task.launch, self._session.environment, job.folder)) as worker,
         ):
-            command = call.command(self._session.environment, folder)
-            tree = ProcessTree(command.words, command.folder, command.environment, merged=True)
-            pump = OutputPump(tree.pipes[0], self._session.job.log(task.step.id), lambda: False)
-            while tree.status() is None and not self._stop.wait(_POLL_SECONDS):
-                pass
-            tree.end([])
-            pump.finish()
-            events.progress([])
-            if (
-                events.answers
-                and not (doubts or events.errors)
-                and self._tasks.stamp_files() == self._tasks.file_stamps
-            ):
-                self._cache.commit(task.key, from_json(task.answer, events.answers[0]))
+            worker.send(task.request, folder, job.log(task.step.id))
+            while status is None and not self._stop.is_set():
+                status = worker.wait(_POLL_SECONDS)
+            worker.news(doubts.append)
+            if status == 0 and not doubts and self._tasks.stamp_files() == self._tasks.file_stamps:
+                answer = worker.answer(Ending(status, worker.last_output, 0, None), task.step.title)
+                self._cache.commit(task.key, from_json(task.answer, answer))
                 return round(time.monotonic() - started, 2)
         return None

@@ -1,22 +1,44 @@
 """Settles all that an export depends on before any work starts, or refuses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from sdkiln.build.coverage import require_readable, with_coverage
-from sdkiln.build.recipe import ExportOptions, ExportPlan, Recipe
+from sdkiln.build.coverage import make_recipe, require_readable
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.uses import options_for_use
 from sdkiln.environments.difference import environment_record
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.store import find_toolchain, usable
-from sdkiln.environments.targets import backends, choose_target
+from sdkiln.environments.targets import choose_target
 from sdkiln.environments.toolchain import Toolchain
-from sdkiln.exports.placement import choose_destination, export_name, require_writable
+from sdkiln.exports.placement import Destination, choose_destination, export_name
+from sdkiln.exports.recipe import Recipe
 from sdkiln.machine.detect import with_device
 from sdkiln.models.model import Model
 from sdkiln.models.opening import PRACTICE_NOTE, Location, find_model
+from sdkiln.system.files import require_writable
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import Finding, failure
-from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.host import Host, Target
+from sdkiln_backends.protocol.manifest import Environment
+
+
+@dataclass(frozen=True)
+class ExportPlan:
+    recipe: Recipe
+    location: Location
+    target: Target
+    host: Host
+    destination: Destination
+    findings: list[Finding]
+    toolchain: Toolchain
+    environment: Environment
+    former_weights: dict[str, str] = field(default_factory=dict)  # of the export that it makes again
+
+    @property
+    def title(self) -> str:
+        count = len(self.recipe.adjustments.loras)
+        loras = f" with {count} {'LoRAs' if count > 1 else 'LoRA'}" if count else ""
+        return f"Export {self.location.name}{loras} at {', '.join(self.recipe.size_texts)} to {self.target}"
 
 
 def plan_export(
@@ -31,17 +53,8 @@ def plan_export(
     require_readable(options)
     location, model = find_model(typed_model, options.adjustments) if isinstance(typed_model, str) else typed_model
     choice = choose_target(options.target, host, toolchain or named_toolchain(options.environment, options.python))
-    backend = backends()[choice.target.backend]
-    precisions = backend.precisions(choice.target)
-    for wanted in (options.precision, options.vae_precision):
-        if wanted and wanted not in precisions:
-            title, fix = f"The target {choice.target} has no {wanted}", f"Choose {' or '.join(precisions)}."
-            raise failure("precision-unsupported", "configuration", title, fix=fix)
-    precision = options.precision or precisions[0]
-    recipe = Recipe(
-        location.text, str(choice.target), [], precision, options.vae_precision, options.check, location.adjustments
-    )
-    recipe = with_coverage(recipe, options, model.facts, backend)
+    recipe = make_recipe(options, location, model.facts, choice.target)
+    model.require_parts(recipe.features)
     require_writable(home())
     name = export_name(model.facts, recipe.sizes, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
@@ -62,8 +75,8 @@ def named_toolchain(environment: str | None, python: str | None) -> Toolchain | 
 def replanned(plan: ExportPlan, host: Host) -> ExportPlan:
     """For a later attempt: packages and cards may have changed since, and the cache's keys must say so."""
     host = with_device(host, plan.host.device)
-    wanted = plan.target.backend if plan.target.gpu else str(plan.target)
-    choice = choose_target(wanted, host, None if plan.toolchain.kind == "base" else usable(plan.toolchain))
+    target = plan.target.backend if plan.target.gpu else str(plan.target)
+    choice = choose_target(target, host, None if plan.toolchain.kind == "base" else usable(plan.toolchain))
     return replace(
         plan,
         host=host,

@@ -3,24 +3,24 @@
 from dataclasses import replace
 
 from sdkiln.build.coverage import networks_of
-from sdkiln.build.recipe import Recipe
 from sdkiln.build.tasks import EnginePlan, Tasks
+from sdkiln.exports.recipe import Recipe
 from sdkiln_backends.protocol.costs import Load
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.units import bytes_text
 
 
 def range_cost(tasks: Tasks, components: list[EnginePlan]) -> Finding | None:
-    recipe, precisions = tasks.plan.recipe, {wanted.network.role: wanted.precision for wanted in components}
+    recipe, precisions = tasks.plan.recipe, {planned.network.role: planned.precision for planned in components}
     if recipe.static or not (recipe.size_texts[1:] or max(recipe.batches) > 1):
         return None
 
     def loads(of: Recipe) -> list[Load]:
         return [tasks.load(EnginePlan(network, precisions[network.role])) for network in networks_of(tasks.model, of)]
 
-    unet = next(wanted.network for wanted in components if wanted.network.role == "unet")
-    pictures = f", {max(recipe.batches)} pictures at once" * (max(recipe.batches) > 1)
-    title = f"One engine serves {unet.profile.sizes_text}{pictures}, and prompts of up to {recipe.tokens} tokens"
+    denoiser = next(planned.network for planned in components if planned.network.spec.purpose == "denoise")
+    pictures = f", {max(recipe.batches)} pictures at once" if max(recipe.batches) > 1 else ""
+    title = f"One engine serves {denoiser.profile.sizes_text}{pictures}, and prompts of up to {recipe.tokens} tokens"
     whole, alone = loads(recipe), loads(replace(recipe, sizes=recipe.sizes[:1], size_range=None, batches=[1]))
     evidence = f"It is tuned for {recipe.sizes[0]}."
     if needed := tasks.backend.run_memory(whole)[1]:

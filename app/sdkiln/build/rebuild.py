@@ -4,22 +4,15 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build.recipe import AUTO, ExportOptions, Recipe
-from sdkiln.environments.targets import backends
+from sdkiln.build.options import ExportOptions
+from sdkiln.environments.targets import AUTO, backend_for_use, backends, family_of
+from sdkiln.exports.recipe import Recipe, recipe_of
 from sdkiln.models.hub import hub_name
 from sdkiln.models.opening import PRACTICE
 from sdkiln.models.sizes import parse_sizes_and_range
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import Manifest, damaged_export
-from sdkiln_backends.protocol.records import RecordError, from_json
-
-
-def recipe_of(folder: Path, manifest: Manifest) -> Recipe:
-    try:
-        return from_json(Recipe, manifest.recipe)
-    except RecordError as error:
-        raise damaged_export(folder, f"Its recipe cannot be read: {error}.") from error
+from sdkiln_backends.protocol.manifest import Manifest
 
 
 def options_to_rebuild(
@@ -31,9 +24,8 @@ def options_to_rebuild(
     if model != PRACTICE and model == recipe.model and not (os.path.lexists(model) or hub_name(model)):
         title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
         raise failure("model-not-found", "model-access", title, f"It was at {model}.", fix)
-    target = _target_here(recipe, manifest, host) if given.target == AUTO else given.target
-    # Another kind of target has other precisions.
-    alike = target.partition("-")[0].partition(":")[0] == recipe.target.partition("-")[0].partition(":")[0]
+    target = _target_here(recipe, manifest, given, host) if given.target == AUTO else given.target
+    alike = family_of(target) == family_of(recipe.target)  # another family has other precisions
     ranges = _has_ranges(target) and _has_ranges(recipe.target)
     return model, replace(
         given,
@@ -45,6 +37,7 @@ def options_to_rebuild(
         use=recipe.use if given.use == "sdkiln" and alike else given.use,
         precision=given.precision or (recipe.precision if alike else None),
         vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
+        features=[*recipe.features, *given.features],
         check=given.check and recipe.check,
         out=given.out or folder.parent,
         adjustments=given.adjustments.over(recipe.adjustments),
@@ -53,11 +46,13 @@ def options_to_rebuild(
 
 def _has_ranges(target: str) -> bool:
     backend = backends().get(target.partition(":")[0].strip().lower())
-    return backend is None or backend.takes_graph
+    return backend is None or backend.capabilities.dynamic_shapes
 
 
-def _target_here(recipe: Recipe, manifest: Manifest, host: Host) -> str:
-    name = manifest.components[0].target.backend
-    if not (host.gpu and name.startswith("tensorrt")):
-        return recipe.target if name in backends() and backends()[name].architectures() else name
-    return name if name in backends() and backends()[name].preference(host) else "tensorrt"
+def _target_here(recipe: Recipe, manifest: Manifest, given: ExportOptions, host: Host) -> str:
+    name, backend = manifest.target.backend, backends().get(manifest.target.backend)
+    if (needed := backend_for_use(given.use)) and needed is not backend:  # the new use needs another runtime
+        return family_of(needed.name)
+    if backend and host.gpu and backend.capabilities.device == "gpu":
+        return name if backend.preference(host) else family_of(name)
+    return recipe.target if backend and backend.architectures() else name

@@ -5,10 +5,9 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkiln.build.cache import cache_key
 from sdkiln.build.cache_limit import using_cache
 from sdkiln.build.export_job import Export
-from sdkiln.build.recipe import ExportPlan
+from sdkiln.build.plan import ExportPlan
 from sdkiln.build.selftest_report import write_report
 from sdkiln.build.tasks import EnginePlan, Task, Tasks
 from sdkiln.exports.placement import Destination
@@ -18,12 +17,14 @@ from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result
 from sdkiln.models.model import Model
 from sdkiln.models.opening import open_model
+from sdkiln.system.keys import cache_key
 from sdkiln.system.paths import remove_tree
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.records import Json, from_json
-from sdkiln_backends.protocol.steps import Engine, Evidence, WeightHashes
+from sdkiln_backends.protocol.spec import spec_for
+from sdkiln_backends.protocol.steps import Engine, Reference, WeightHashes
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,13 @@ def _checked(session: Session, tasks: Tasks, name: str) -> Check:
 
 def _miswired(model: Model) -> Model:
     """Each of the UNet's weights takes the place of the next one of its shape."""
-    unet = model.parts["unet"]
+    role = spec_for("denoise").role
+    part = model.parts[role]
     alike: dict[tuple[int, ...], list[str]] = {}
-    for name, tensor in unet.weights.items():
+    for name, tensor in part.weights.items():
         alike.setdefault(tensor.shape, []).append(name)
-    weights = {name: unet.weights[names[index - 1]] for names in alike.values() for index, name in enumerate(names)}
-    return replace(model, parts={**model.parts, "unet": replace(unet, weights=weights)})
+    weights = {name: part.weights[names[index - 1]] for names in alike.values() for index, name in enumerate(names)}
+    return replace(model, parts={**model.parts, role: replace(part, weights=weights)})
 
 
 class _TrialTasks(Tasks):
@@ -87,12 +89,12 @@ class _TrialTasks(Tasks):
     def hashing(self) -> Task[WeightHashes]:
         return self._true.hashing()
 
-    def evidence(self, network: Network) -> Task[Evidence]:
+    def reference(self, network: Network) -> Task[Reference]:
         self._true.weight_hashes = self.weight_hashes
-        return self._true.evidence(network)
+        return self._true.reference(network)
 
-    def engine(self, wanted: EnginePlan, graphs: Path = Path()) -> Task[Engine]:
-        task, wrong = super().engine(wanted, graphs), self._is_control and wanted.network.role == "unet"
+    def engine(self, planned: EnginePlan, graphs: Path | None = None) -> Task[Engine]:
+        task, wrong = super().engine(planned, graphs), self._is_control and planned.network.spec.purpose == "denoise"
         step = replace(task.step, id=f"{task.step.id}-control", title="Build a UNet that is wrong on purpose")
         return replace(task, key=cache_key("trial", task.key, self._trial, wrong), step=step if wrong else task.step)
 

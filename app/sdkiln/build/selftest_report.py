@@ -5,11 +5,13 @@ import time
 from pathlib import Path
 
 from sdkiln import __version__
-from sdkiln.build.recipe import ExportPlan
+from sdkiln.build.plan import ExportPlan
+from sdkiln.environments.targets import engine_packages
 from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.spec import spec_for
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
-_PACKAGES = ("tensorrt", "cuda-bindings", "optimum", "neuronx", "torch", "onnxruntime", "diffusers", "transformers")
+_PACKAGES = ("cuda-bindings", "torch", "diffusers", "transformers")
 
 
 def write_report(
@@ -17,7 +19,8 @@ def write_report(
 ) -> None:
     host, environment = plan.host, plan.environment
     device = host.gpu or host.chip
-    versions = [f"{name} {version}" for name, version in environment.packages.items() if name.startswith(_PACKAGES)]
+    telling = (*engine_packages(), *_PACKAGES)
+    versions = [f"{name} {version}" for name, version in environment.packages.items() if name.startswith(telling)]
     facts = {
         "Result": f"{check.status}. {check.reason}",
         "Control": "not reached" if control is None else "caught" if caught else "NOT caught",
@@ -33,7 +36,8 @@ def write_report(
     }
     lines = ["# SD Kiln selftest", "", *(f"- {name}: {value}" for name, value in facts.items() if value), ""]
     lines += ["| Engine | Difference from PyTorch |", "|---|---|"]
-    wrong = [each for each in control.comparisons if each.component.startswith("unet")] if control else []
+    denoiser = spec_for("denoise").role
+    wrong = [each for each in control.comparisons if each.component.startswith(denoiser)] if control else []
     for label, comparisons in (("", check.comparisons), (", wrong on purpose", wrong)):
         lines += [
             f"| {c.component}{label} | {'no output' if c.error is None else f'{c.error:.3%}'} |" for c in comparisons

@@ -64,7 +64,7 @@ def device_shortage(tasks: Tasks, expected: Forecast) -> Finding | None:
     name, need = (host.gpu or host.chips[0]).name, f'"{step.title}" needs {_about(step, needed)} of its memory'
     if needed > total:
         # Working memory is a rough figure, but the weights have to fit.
-        weights = max(tasks.load(wanted).weight_bytes for wanted in expected.components)
+        weights = max(tasks.load(planned).weight_bytes for planned in expected.components)
         severity: Severity = "error" if weights > total else "warning"
         title, evidence = f"{name} has too little memory", f"{need}, and it has {bytes_text(total)}."
         fix = "Use fp16, a smaller model such as SD 1.5, or a larger card with --device or --on HOST."

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sdkiln.build.cache import cache_folder
-from sdkiln.build.recipe import AUTO
 from sdkiln.environments.sets import version_sets
-from sdkiln.environments.targets import Selection, backends, choose_target, select
+from sdkiln.environments.targets import AUTO, Selection, backends, choose_target, select
 from sdkiln.machine.cards import generation_name
 from sdkiln.machine.volumes import Volume, volume_of
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.backend import Backend
-from sdkiln_backends.protocol.findings import Finding, KilnError, install_advice, most_important_first
-from sdkiln_backends.protocol.host import Computer, GpuUser, Host
+from sdkiln_backends.protocol.findings import Finding, KilnError, most_important_first
+from sdkiln_backends.protocol.host import Computer, DeviceKind, GpuUser, Host
+from sdkiln_backends.protocol.remedies import Install
 
 Status = Literal["builds-and-runs", "builds-only", "runs-only", "needs-setup", "impossible"]
 STATUS_TITLES: dict[Status, str] = {
@@ -59,6 +59,7 @@ class TargetReport:
     best: bool = False  # what `auto` chooses
     architectures: dict[str, str] = field(default_factory=dict)  # that it builds for without the card
     download_bytes: int | None = None  # set where `env install` is the fix
+    device: DeviceKind | None = None
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,13 @@ def _best(host: Host) -> str | None:
 
 
 def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, list[Finding]]:
-    def report(status: Status, reason: str, fix: str = "") -> TargetReport:
-        pinned = version_sets(backend.name, host.wheel_cuda) if install_advice(backend.name) in fix else []
-        download = pinned[0].download_bytes if pinned else None
-        return TargetReport(backend.name, backend.title, status, reason.strip(), fix, best, elsewhere, download)
+    def report(status: Status, reason: str, cause: Finding | None = None) -> TargetReport:
+        pinned = (
+            version_sets(backend.name, host.wheel_cuda) if cause and Install(backend.name) in cause.remedies else []
+        )
+        download, device = pinned[0].download_bytes if pinned else None, backend.capabilities.device
+        fix = cause.advice() if cause else ""
+        return TargetReport(backend.name, backend.title, status, reason.strip(), fix, best, elsewhere, download, device)
 
     elsewhere = backend.architectures()
     # Where the hardware is not its own, what counts is whether it can build for another machine's.
@@ -111,25 +115,26 @@ def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, lis
         reason = f"{cause.title}. {cause.evidence}".strip()
         if mendable and not backend.preference(host) and cause.category != "driver":
             reason += " Once set up, it builds here for another machine, and cannot run here."
-        outcome = report("needs-setup" if mendable else "impossible", reason, cause.fix)
+        outcome = report("needs-setup" if mendable else "impossible", reason, cause)
         return outcome, _as_advice(backend.remarks(host))
     remarks = backend.remarks(choice.toolchain.seen_from(host))
-    return report(*_verdict(backend, choice, host, remarks, architecture is not None)), _as_advice(remarks)
+    if architecture:
+        here = f"NVIDIA does not list {host.gpu.name} for it." if host.gpu else host.no_gpu_reason
+        fix = f"Name the card that it is for, as in --target {backend.name}:sm_89"
+        for_others = report("builds-only", f"{here} It builds here for a card in another machine.")
+        return replace(for_others, fix=fix), _as_advice(remarks)
+    return report(*_verdict(backend, choice, host, remarks)), _as_advice(remarks)
 
 
 def _verdict(
-    backend: Backend, choice: Selection, host: Host, remarks: list[Finding], for_others: bool
-) -> tuple[Status, str, str]:
-    if for_others:
-        here = f"NVIDIA does not list {host.gpu.name} for it." if host.gpu else host.no_gpu_reason
-        fix = f"Name the card that it is for, as in --target {backend.name}:sm_89"
-        return "builds-only", f"{here} It builds here for a card in another machine.", fix
+    backend: Backend, choice: Selection, host: Host, remarks: list[Finding]
+) -> tuple[Status, str, Finding | None]:
     if obstacle := backend.cannot_run(choice.target, choice.toolchain.seen_from(host)):
         status: Status = "needs-setup" if choice.blocked else "builds-only"
-        return status, f"{obstacle.title}. {obstacle.evidence}", obstacle.fix
+        return status, f"{obstacle.title}. {obstacle.evidence}", obstacle
     if small := next((remark for remark in remarks if remark.category == "host-memory"), None):
-        return "runs-only", f"{small.title}. {small.evidence}", small.fix
-    return "builds-and-runs", choice.reason, ""
+        return "runs-only", f"{small.title}. {small.evidence}", small
+    return "builds-and-runs", choice.reason, None
 
 
 def _as_advice(remarks: list[Finding]) -> list[Finding]:

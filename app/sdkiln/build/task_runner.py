@@ -10,6 +10,9 @@ from sdkiln.jobs.session import Session
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import Record
 from sdkiln_backends.protocol.steps import Engine
+from sdkiln_backends.protocol.units import MIB
+
+_LARGE_BUILD = 1536 * MIB  # one that needs more gets a new worker, whose memory is all its own
 
 
 class TaskRunner:
@@ -36,6 +39,8 @@ class TaskRunner:
             self._claim(task)
         self.reuse_cached([task])
         if task.key not in self._made:
+            if task.answer is Engine and task.step.memory_bytes > _LARGE_BUILD:
+                self._session.end_worker()
             with self._cache.making(task.key) as folder:
                 result = self._session.run(task.step, task.request, task.answer, folder, task.launch)
                 self._require_unchanged_files()
@@ -44,17 +49,17 @@ class TaskRunner:
         made: Record = self._made[task.key]
         return made
 
-    def engine_task(self, wanted: EnginePlan, components: list[EnginePlan]) -> Task[Engine]:
+    def engine_task(self, planned: EnginePlan, components: list[EnginePlan]) -> Task[Engine]:
         """For one of the `components`, with their graphs made."""
-        if not self.tasks.backend.takes_graph:
-            return self.tasks.engine(wanted)
+        if not self.tasks.needs_graphs:
+            return self.tasks.engine(planned)
         self.make(graphs := self.tasks.graphs(components))
-        return self.tasks.engine(wanted, self.files(graphs))
+        return self.tasks.engine(planned, self.files(graphs))
 
-    def graph_hash(self, wanted: EnginePlan, components: list[EnginePlan]) -> str:
-        if not self.tasks.backend.takes_graph:
+    def graph_hash(self, planned: EnginePlan, components: list[EnginePlan]) -> str:
+        if not self.tasks.needs_graphs:
             return ""
-        return self.make(self.tasks.graphs(components)).hashes[wanted.blueprint.file_name]
+        return self.make(self.tasks.graphs(components)).hashes[planned.blueprint.file_name]
 
     def _claim(self, task: Task[Any]) -> None:
         self._session.record({"type": "step-started", "step": task.step.id})

@@ -40,7 +40,7 @@ def send(arguments: Namespace) -> Answer:
             unasked = Finding("consent-needed", "configuration", title, "\n".join(listing), fix)
             return Answer(REFUSED, [unasked, *delivery.findings], fields)
         for finding in delivery.findings:
-            print_finding(finding)
+            print_finding(finding, arguments.export)
         if not _agreed(listing):
             return Answer(CANCELLED, lines=["Nothing was sent."])
     answer = wait_for([start_send(delivery, limits)], arguments.json)[0]

@@ -18,9 +18,7 @@ def add_commands(commands: Commands) -> None:
     add = Commands(commands.add("env", listing, "List, install, recreate and compare backend environments")).add
     add("list", listing, "List the environments, and those that can be installed")
     installing = add("install", install, "Download a backend into a folder of SD Kiln's own, and prove it")
-    installing.add_argument(
-        "target", metavar="TARGET", help="tensorrt, tensorrt-rtx, tensorrt-classic, neuron or torch-cuda"
-    )
+    installing.add_argument("target", metavar="TARGET", help="a target, torch-cuda, or a name that `sdkiln env` lists")
     installing.add_argument("--version", help="as in 1.6; by default the newest pinned release")
     installing.add_argument("--cuda", type=cuda, choices=(12, 13), help="by default the newest that the driver allows")
     add_on_option(installing)

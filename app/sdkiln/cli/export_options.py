@@ -4,12 +4,15 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from sdkiln.models.adjustments import Adjustments, Distillation, parse_lora, parse_prediction
+from sdkiln.cli.grammar import name_targets
+from sdkiln.models.adjustments import Adjustments, Distillation, parse_lora, parse_prediction, parse_vae
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.model import Precision
+from sdkiln_backends.protocol.remedies import Use
+from sdkiln_backends.protocol.spec import features
 
 if TYPE_CHECKING:
-    from sdkiln.build.recipe import ExportOptions
+    from sdkiln.build.options import ExportOptions
 
 
 def add_on_option(parser: argparse.ArgumentParser) -> None:
@@ -24,23 +27,14 @@ def add_place_options(parser: argparse.ArgumentParser) -> None:
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--target",
-        default="auto",
-        help="auto (the default), tensorrt, tensorrt-rtx, tensorrt-classic, neuron, cpu, "
-        "or a card in another machine, as in tensorrt-rtx:sm_89",
-    )
-    add(
-        "--precision",
-        type=str.lower,
-        choices=get_args(Precision),
-        help="by default fp16; bf16 for neuron, fp32 for cpu",
-    )
+    target_help = "auto (the default) or one of %(targets)s. For a card in another machine, add as in :sm_89"
+    name_targets(add("--target", default="auto", help=target_help))
+    add("--precision", type=str.lower, choices=get_args(Precision), help="by default the target's fastest")
     add_place_options(parser)
     add("--env", metavar="NAME", help="use this one of the environments that `sdkiln env` lists")
     add("--force", action="store_true", help="start even if the preflight expects it to fail")
     parser.set_defaults(size=[], vae_precision=None, check=True)
-    parser.set_defaults(static=False, batch=[], tokens=None, use="sdkiln", comfyui=None)
+    parser.set_defaults(static=False, batch=[], tokens=None, use="sdkiln", comfyui=None, features=[])
     parser.set_defaults(lora=[], vae=None, prediction=None, clip_skip=None, distilled=None)
 
 
@@ -60,19 +54,20 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
         help="one or more, the favourite first, or a range such as 512x512-1024x1024; by default the portrait size",
     )
     add("--batch", action="append", metavar="N", help="pictures at once: one or more, or a range such as 1-4")
-    add("--tokens", type=int, metavar="N", help="the longest prompt; by default 225, and 75 on neuron")
+    add("--tokens", type=int, metavar="N", help="the longest prompt; by default 225, or 75 where shapes are fixed")
+    add("--with", dest="features", action="append", metavar="FEATURE", help=f"also build for {', '.join(features())}")
     add("--static", action="store_true", help="one engine for each size and batch, in place of one for all")
     add(
         "--for",
         dest="use",
         type=str.lower,
-        choices=("sdkiln", "comfyui", "comfyui-stock"),
+        choices=get_args(Use),
         help="where they will run: here (the default), or in ComfyUI with our node or the stock TensorRT loader",
     )
     add("--comfyui", metavar="DIR", help="ComfyUI's folder, if it is not found by itself")
     add = parser.add_argument_group("changes to the model").add_argument
     add("--lora", action="append", metavar="FILE[:STRENGTH]", help="bake in a LoRA, by default at 1; may be repeated")
-    add("--vae", metavar="FILE", help="use this VAE in place of the model's own")
+    add("--vae", metavar="VAE", help="in place of the model's own: a file, a folder, or a Hugging Face id or link")
     add("--prediction", help="epsilon, v_prediction or v_prediction_ztsnr; by default what the model's files say")
     add("--clip-skip", type=int, metavar="N", help="as in A1111: 2 stops SD 1.5's text encoder a layer early")
     add(
@@ -84,7 +79,7 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
 
 
 def export_options(arguments: argparse.Namespace) -> "ExportOptions":
-    from sdkiln.build.recipe import ExportOptions
+    from sdkiln.build.options import ExportOptions
 
     return ExportOptions(
         target=arguments.target,
@@ -102,10 +97,11 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         batches=arguments.batch,
         tokens=arguments.tokens,
         use=arguments.use,
+        features=arguments.features,
         comfyui=typed_path(arguments.comfyui) if arguments.comfyui else None,
         adjustments=Adjustments(
             loras=list(map(parse_lora, arguments.lora)),
-            vae=str(typed_path(arguments.vae)) if arguments.vae else None,
+            vae=parse_vae(arguments.vae or ""),
             prediction=parse_prediction(arguments.prediction) if arguments.prediction else None,
             clip_skip=arguments.clip_skip,
             distilled=arguments.distilled,
@@ -114,6 +110,6 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
 
 
 def place_options(arguments: argparse.Namespace, out: Path | None = None) -> "ExportOptions":
-    from sdkiln.build.recipe import ExportOptions
+    from sdkiln.build.options import ExportOptions
 
     return ExportOptions(out=out, device=arguments.device, python=arguments.python, on=arguments.on)

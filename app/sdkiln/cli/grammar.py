@@ -9,7 +9,7 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 
 if TYPE_CHECKING:
-    from sdkiln.exports.running import PictureOptions
+    from sdkiln.generate.request import PictureOptions
 
 MODEL_HELP = "a .safetensors or .ckpt file, a diffusers folder, a Hugging Face id or link, or `practice`"
 EXPORT_HELP = "the export's folder"
@@ -20,6 +20,18 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         title = message[0].upper() + message[1:]
         raise failure("usage", "configuration", title, self.format_usage().strip(), f"See `{self.prog} --help`.")
+
+
+class _TargetNames:
+    def __str__(self) -> str:
+        from sdkiln.environments.targets import target_names
+
+        return ", ".join(target_names())
+
+
+def name_targets(option: argparse.Action) -> None:
+    """Fills in %(targets)s when its help is shown, and not before, since finding the backends takes time."""
+    vars(option)["targets"] = _TargetNames()
 
 
 class Commands:
@@ -61,7 +73,7 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
 
 
 def picture_options(arguments: argparse.Namespace, prompt: str) -> "PictureOptions":
-    from sdkiln.exports.running import PictureOptions
+    from sdkiln.generate.request import PictureOptions
 
     names = ("negative_prompt", "seed", "steps", "guidance", "size", "sampler", "batch")
     return PictureOptions(prompt, **{name: getattr(arguments, name) for name in names})

@@ -13,7 +13,7 @@ from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.units import bytes_text
 
 if TYPE_CHECKING:
-    from sdkiln.exports.running import PictureOptions
+    from sdkiln.generate.request import PictureOptions
 
 _WORDS_HELP = "only those that match all of these"
 _MOST_BENCHMARKS = 3
@@ -73,7 +73,8 @@ def show(arguments: Namespace) -> Answer:
     from sdkiln.exports.benchmarks import benchmarks_of
     from sdkiln.exports.catalogue import STATUS_TITLES, latest_check, read_entry
     from sdkiln.exports.placement import find_export
-    from sdkiln.frontends.usage import how_to_use, part_verdicts
+    from sdkiln.exports.verdicts import part_verdicts
+    from sdkiln.frontends.usage import how_to_use
     from sdkiln.machine.detect import detect_host
     from sdkiln_backends.protocol.manifest import read_manifest
 

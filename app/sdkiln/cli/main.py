@@ -2,15 +2,11 @@
 
 import io
 import itertools
-import re
 import sys
-from dataclasses import replace
 
 from sdkiln.cli.output import CANCELLED, FAILED, REFUSED, Answer, print_answer
 from sdkiln.cli.parser import build_parser, join_sizes
-from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
-
-_REBUILD = re.compile(r"`sdkiln rebuild` on (?:it|the export) with (--\w+) (\S+)$")
+from sdkiln_backends.protocol.findings import KilnError, explain_exception
 
 
 def main(words: list[str] | None = None) -> int:
@@ -31,17 +27,5 @@ def main(words: list[str] | None = None) -> int:
         answer = Answer(REFUSED, error.findings)
     except Exception as error:
         answer = Answer(REFUSED if isinstance(error, OSError) else FAILED, [explain_exception(error)])
-    if export:
-        answer.findings = [_with_whole_command(finding, export) for finding in answer.findings]
-    print_answer(answer, as_json)
+    print_answer(answer, as_json, str(export or answer.fields.get("export") or "EXPORT"))
     return answer.status
-
-
-def _with_whole_command(finding: Finding, export: str) -> Finding:
-    """A worker does not know what the user calls the export."""
-    if not (found := _REBUILD.search(finding.fix)):
-        return finding
-    from sdkiln.system.processes import command_line
-
-    command = command_line("sdkiln", "rebuild", export, *found.groups())
-    return replace(finding, fix=f"{finding.fix[: found.start()].rstrip()}: {command}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sdkiln_backends.protocol.findings import Finding, most_important_first
-from sdkiln_backends.protocol.records import to_json
+from sdkiln_backends.protocol.records import from_json, to_json
 
 DONE, FAILED, REFUSED, CANCELLED = 0, 1, 2, 130
 _LABELS = {"error": ("Error", "1;31"), "warning": ("Warning", "1;33"), "info": ("Note", "1")}
@@ -45,21 +45,33 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
-def print_answer(answer: Answer, as_json: bool) -> None:
+def print_answer(answer: Answer, as_json: bool, export: str) -> None:
+    """`export` is the one that the command was about, for the commands of its findings' remedies."""
     findings = most_important_first(answer.findings)
     if as_json:
-        print(json.dumps(to_json({**answer.fields, "findings": findings}), indent=2))
+        print(json.dumps(_with_commands(to_json({**answer.fields, "findings": findings}), export), indent=2))
         return
     for finding in findings:
-        print_finding(finding)
+        print_finding(finding, export)
     for line in answer.lines:
         print(printable(line))
 
 
-def print_finding(finding: Finding) -> None:
+def _with_commands(value: Any, export: str) -> Any:
+    """Adds the commands to the `fix` of every finding in the JSON."""
+    if isinstance(value, list):
+        return [_with_commands(item, export) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("remedies") and "fix" in value:
+        return value | {"fix": from_json(Finding, value).advice(export)}
+    return {key: _with_commands(item, export) for key, item in value.items()}
+
+
+def print_finding(finding: Finding, export: str = "EXPORT") -> None:
     label, colour = _LABELS[finding.severity]
     label = f"\x1b[{colour}m{label}\x1b[0m" if _in_colour() else label
-    details = "\n".join(filter(None, (finding.evidence, finding.fix)))
+    details = "\n".join(filter(None, (finding.evidence, finding.advice(export))))
     text = f"{finding.title} [{finding.code}]\n{textwrap.indent(details, '  ')}".rstrip()
     print(f"{label}: {printable(text)}", file=sys.stderr)
 

@@ -13,9 +13,9 @@ from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.queue import cancel, is_alive
 from sdkiln.jobs.view import JobView
-from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import command_line
 
 _CANCEL_PATIENCE = 40  # time enough to reach another machine
 
@@ -69,7 +69,8 @@ def job_answer(job: Job, view: JobView) -> Answer:
     if kind in ("export", "check", "selftest"):
         answer.fields["check"] = result.check or Check("not-run", f"The job ended as {view.state}.")
     if result.check:
-        answer.lines += [f"Export:  {result.export}"] * bool(result.export) + check_lines(result.check)
+        answer.lines += [f"Export:  {result.export}"] if result.export else []
+        answer.lines += check_lines(result.check)
     if result.summary:
         answer.fields["summary"] = result.summary
         answer.lines.append(result.summary)

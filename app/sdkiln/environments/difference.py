@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.origin import find_origin
 from sdkiln.environments.store import find_toolchain
+from sdkiln.environments.targets import engine_packages
 from sdkiln.environments.toolchain import BASE, Toolchain, is_alias
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
@@ -15,7 +16,7 @@ from sdkiln_backends.protocol.records import Json
 
 _DECISIVE = (
     *("Python", "driver", "CUDA", "target", "sizes", "precision"),
-    *("tensorrt", "neuron", "libneuronxla", "optimum", "islpy", "onnx", "torch", "diffusers", "transformers", "numpy"),
+    *("onnx", "torch", "diffusers", "transformers", "numpy"),
 )
 
 
@@ -41,7 +42,7 @@ def compare_environments(a: str, b: str, host: Host) -> list[Change]:
     settings = set(first[1]) & set(second[1])
     old, new = ({**facts, **{key: chosen[key] for key in settings}} for facts, chosen in (first, second))
     changes = [
-        Change(name, old.get(name), new.get(name), name.startswith(_DECISIVE))
+        Change(name, old.get(name), new.get(name), name.startswith((*_DECISIVE, *engine_packages())))
         for name in old | new
         if old.get(name) != new.get(name)
     ]

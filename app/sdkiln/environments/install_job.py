@@ -5,23 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build import estimates
-from sdkiln.build.cache_limit import using_cache
-from sdkiln.build.plan import plan_export
-from sdkiln.build.recipe import ExportOptions
-from sdkiln.build.task_runner import TaskRunner
-from sdkiln.build.tasks import EnginePlan, Tasks
+from sdkiln.build.trial import trial_build
 from sdkiln.environments.external import describe_python
 from sdkiln.environments.install_plan import InstallPlan
 from sdkiln.environments.sets import CUDA_TORCH, VersionSet
 from sdkiln.environments.store import discard_unfinished, keep_toolchain
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.environments.uv import downloads_folder, explain_uv, uv_commands, uv_environment
+from sdkiln.jobs.history import transfer_seconds
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervision.output import OutputPump
-from sdkiln.jobs.supervisor import Command
+from sdkiln.jobs.supervisor import Supervisor
 from sdkiln.jobs.view import Result, Step
-from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import folder_bytes, remove_tree
 from sdkiln.system.processes import venv_python
 from sdkiln_backends.protocol.findings import Finding, KilnError
@@ -59,16 +54,13 @@ def install_job(session: Session, work: Json) -> Result:
 def _download(session: Session, plan: InstallPlan, toolchain: Toolchain) -> Toolchain:
     wanted, folder = plan.wanted, toolchain.folder
     *preparing, installing = uv_commands(wanted, folder)
-    seconds = estimates.download_cost(wanted.download_bytes).seconds
+    seconds = transfer_seconds(wanted.download_bytes)
     steps = [(Step("python", f"Make a Python {wanted.python} environment", 3, "venv"), words) for words in preparing]
     steps.append((Step("download", f"Download {wanted.title}: {plan.size_text}", seconds, "install"), installing))
     session.plan([*(step for step, _ in steps), _PROOF])
     for step, words in steps:
         with session.step(step) as supervisor:
-            command = Command(words, folder, uv_environment(session.environment, folder), [folder])
-            ending = supervisor.run(command, Unpacking(wanted, folder))
-            if ending.status:
-                raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
+            run_uv(session, supervisor, words, wanted, folder)
     remove_tree(downloads_folder(folder))
     if wanted.kind == "overlay":
         return replace(toolchain, packages=installed_packages([str(toolchain.contents)]))
@@ -76,28 +68,19 @@ def _download(session: Session, plan: InstallPlan, toolchain: Toolchain) -> Tool
     return replace(toolchain, python_version=found.python, packages=found.packages)
 
 
+def run_uv(session: Session, supervisor: Supervisor, words: list[str], wanted: VersionSet, folder: Path) -> None:
+    environment = uv_environment(session.environment, folder)
+    if (ending := session.run_command(supervisor, words, folder, environment, Unpacking(wanted, folder))).status:
+        raise KilnError(explain_uv(wanted, ending.output, session.job.log(supervisor.step.id)))
+
+
 def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
     """Past the cache, since the point is that this environment does the work."""
     if plan.wanted.target == CUDA_TORCH:
         launch = toolchain.launch({"CUDA_VISIBLE_DEVICES": plan.host.gpu.uuid} if plan.host.gpu else {})
         session.run(_PROOF, ProveCudaTorch(), CudaTorch, launch=launch)
-        return
-    export, model = plan_export(PRACTICE, ExportOptions(plan.proof_target), plan.host, toolchain=toolchain)
-    tasks = Tasks(export, model)
-    # A compiler that traces for itself is slow on any convolution, so it is given the text encoder.
-    wanted, folder = (
-        EnginePlan(tasks.networks[-1 if tasks.backend.takes_graph else 0], export.recipe.precision),
-        toolchain.folder / "proof" / "files",
-    )
-    maker, tracing = TaskRunner(session, tasks), tasks.graphs([wanted])
-    session.plan([tracing.step, _PROOF] if tasks.backend.takes_graph else [_PROOF])
-    with using_cache():
-        if tasks.backend.takes_graph:
-            maker.make(tracing)
-        engine = tasks.engine(wanted, maker.files(tracing))
-        folder.mkdir(parents=True)
-        session.run(_PROOF, engine.request, engine.answer, folder, engine.launch)
-    remove_tree(folder.parent)
+    else:
+        trial_build(session, _PROOF, plan.proof_target, plan.host, toolchain)
 
 
 def _unproved(plan: InstallPlan, cause: Finding) -> Finding:

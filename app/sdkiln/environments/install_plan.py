@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from sdkiln.environments.origin import find_origin
 from sdkiln.environments.recreation import provides, recorded_set
-from sdkiln.environments.sets import CUDA_TORCH, VersionSet, find_version_set, split_request
+from sdkiln.environments.sets import CUDA_TORCH, VersionSet, find_version_set, installable_targets, split_request
 from sdkiln.environments.store import stored_toolchains, toolchains_for
-from sdkiln.environments.targets import backends
+from sdkiln.environments.targets import AUTO, backends, target_names
 from sdkiln.environments.toolchain import BASE, Toolchain, environments_folder
-from sdkiln.exports.placement import require_writable
 from sdkiln.machine.volumes import volume_of
+from sdkiln.system.files import require_writable
 from sdkiln_backends.protocol.findings import DISK_ADVICE, Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import version_numbers
@@ -42,12 +42,12 @@ class InstallPlan:
 
 def plan_install(typed: str, host: Host, version: str | None = None, cuda: int | None = None) -> InstallPlan:
     target, typed_version, typed_cuda = split_request(typed)
-    if target in ("auto", "tensorrt"):
-        group = [each for each in backends().values() if each.name.startswith(target) or target == "auto"]
+    if target == AUTO or (target in target_names() and target not in backends()):
+        group = [each for each in backends().values() if each.name.startswith(target) or target == AUTO]
         target = max(group, key=lambda each: (each.preference(host), bool(each.architectures()))).name
-    if target == "cpu":
-        title = "The cpu target needs no set-up"
-        raise failure("nothing-to-install", "configuration", title, fix="Export with --target cpu.")
+    if target in backends() and target not in installable_targets():
+        title = f"The {target} target needs no set-up"
+        raise failure("nothing-to-install", "configuration", title, fix=f"Export with --target {target}.")
     wanted = find_version_set(target, version or typed_version, cuda or typed_cuda or host.wheel_cuda)
     present = next((each for each in stored_toolchains() if each.name == wanted.name and not each.problem), None)
     return _checked(InstallPlan(wanted, host, BASE if wanted.is_within(host) else present, []))

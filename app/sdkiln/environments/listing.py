@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from sdkiln.environments.sets import VersionSet, installable_targets, version_sets
 from sdkiln.environments.store import stored_toolchains
+from sdkiln.environments.targets import engine_packages
 from sdkiln.environments.toolchain import BASE, Toolchain, product_of
 from sdkiln_backends.protocol.host import Host
-
-_HEADLINE = ("tensorrt-rtx", "tensorrt", "optimum-neuron", "neuronx-cc", "onnxruntime", "torch")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def list_environments(host: Host) -> Environments:
 def _summary(toolchain: Toolchain, host: Host) -> EnvironmentSummary:
     packages = host.packages if toolchain.kind == "base" else toolchain.packages
     products = {product_of(name): version for name, version in packages.items()}
-    headline = ", ".join(f"{name} {products[name]}" for name in _HEADLINE if name in products)
+    headline = ", ".join(f"{name} {products[name]}" for name in (*engine_packages(), "torch") if name in products)
     summary = f"{toolchain.title}: {headline}" if toolchain.kind in ("base", "external") else toolchain.title
     return EnvironmentSummary(
         toolchain.name, toolchain.kind, toolchain.title, summary, toolchain.size_bytes, toolchain.problem, packages

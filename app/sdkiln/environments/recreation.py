@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sdkiln.environments.origin import Origin
 from sdkiln.environments.sets import VersionSet, version_sets
+from sdkiln.environments.targets import backends
 from sdkiln.environments.toolchain import Toolchain, is_alias, product_of
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
@@ -20,7 +21,8 @@ _UNKNOWN_BYTES = 20 * 10**6
 def recorded_set(origin: Origin, host: Host) -> VersionSet:
     """A manifest can come from anyone, so it chooses only versions: which packages are installed is settled here."""
     target, recorded = origin.target, _recorded_versions(origin)
-    cuda = 12 if any(name.endswith("-cu12") and name.startswith("tensorrt") for name in recorded) else 13
+    release = backends()[target.backend].installed_release(recorded)
+    cuda = 12 if release and release[1] == 12 else 13
     pinned = version_sets(target.backend, cuda)
     model = pinned[0] if pinned else VersionSet("", target.backend, target.backend, "overlay", [], 0, 0)
     if model.kind == "venv":

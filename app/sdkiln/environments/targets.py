@@ -4,13 +4,16 @@ import functools
 import importlib.metadata
 from dataclasses import dataclass, replace
 
-from sdkiln.build.recipe import AUTO
+from sdkiln.environments.sets import installable_targets
 from sdkiln.environments.store import toolchains_for
 from sdkiln.environments.toolchain import BASE, Toolchain
 from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Choice, Host
 from sdkiln_backends.protocol.packages import version_numbers
+from sdkiln_backends.protocol.remedies import Install, Use
+
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,31 @@ def backend_path(name: str) -> str:
     return f"{kind.__module__}:{kind.__name__}"
 
 
+def family_of(target: str) -> str:
+    """The first word of a target. Backends that share it are one vendor's products, and --target takes it for both."""
+    return target.partition(":")[0].partition("-")[0]
+
+
+def target_names() -> list[str]:
+    return sorted({*backends(), *map(family_of, backends())})
+
+
+def example_elsewhere() -> str:
+    """A target that builds for a card in another machine."""
+    examples = (f"{name}:sm_89" for name, backend in backends().items() if "sm_89" in backend.architectures())
+    return next(examples, "BACKEND:ARCHITECTURE")
+
+
+def backend_for_use(use: Use) -> Backend | None:
+    """The backend whose engines that program loads. None where any will do."""
+    return next((backend for backend in backends().values() if use in backend.capabilities.uses), None)
+
+
+def engine_packages() -> list[str]:
+    """The packages whose releases shape some backend's engines."""
+    return [name for backend in backends().values() for name in backend.capabilities.packages]
+
+
 def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selection:
     """`text` is `auto`, a backend with an optional architecture, or the start that several backends share."""
     name, _, architecture = text.strip().lower().partition(":")
@@ -45,7 +73,7 @@ def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selec
         group = [backend for backend in group if backend.architectures()]
     if not group or (architecture and name == AUTO):
         title = f"This release has no target called {text!r}"
-        fix = f"Choose {AUTO}, tensorrt, {', '.join(backends())}, or a card elsewhere, as in tensorrt-rtx:sm_89."
+        fix = f"Choose {AUTO}, {', '.join(target_names())}, or a card elsewhere, as in {example_elsewhere()}."
         raise failure("target-unknown", "configuration", title, fix=fix)
     group.sort(key=lambda backend: backend.preference(host), reverse=True)
     suited = [backend for backend in group if backend.preference(host)] or group[:1]
@@ -62,7 +90,9 @@ def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selec
         has_device = host.gpu or host.chip or name != AUTO
         reason = choice.reason if has_device else f"{host.no_gpu_reason} {choice.reason}"
         doubts = [replace(finding, severity="warning") for finding in passed_over[:1]]
-        return replace(choice, reason=reason, findings=doubts + choice.findings + host.problems * (name == AUTO))
+        return replace(
+            choice, reason=reason, findings=doubts + choice.findings + (host.problems if name == AUTO else [])
+        )
     raise KilnError(passed_over[0])
 
 
@@ -77,7 +107,7 @@ def select(backend: Backend, host: Host, architecture: str | None, only: Toolcha
             if toolchain.kind == "external":
                 _require_packages(backend, seen)
         except KilnError as error:
-            refusals.append(_in_users_python(error.finding, toolchain))
+            refusals.append(_with_advice(error.finding, backend, toolchain))
             continue
         where = "" if toolchain.kind == "base" else f" It uses {toolchain.title}."
         selection = Selection(choice.target, choice.reason + where, choice.findings, toolchain)
@@ -92,7 +122,7 @@ def select(backend: Backend, host: Host, architecture: str | None, only: Toolcha
 def _require_packages(backend: Backend, host: Host) -> None:
     lacking = [
         f"{name} {oldest} or later (it has {host.packages.get(name, 'none')})"
-        for name, oldest in backend.needs.items()
+        for name, oldest in backend.capabilities.needs.items()
         if version_numbers(host.packages.get(name, "")) < version_numbers(oldest)
     ]
     if lacking:
@@ -100,9 +130,11 @@ def _require_packages(backend: Backend, host: Host) -> None:
         raise failure("packages-missing", "missing-dependency", title, evidence)
 
 
-def _in_users_python(finding: Finding, toolchain: Toolchain) -> Finding:
-    if toolchain.kind != "external" or finding.category not in ("missing-dependency", "version-mismatch"):
+def _with_advice(finding: Finding, backend: Backend, toolchain: Toolchain) -> Finding:
+    if finding.category not in ("missing-dependency", "version-mismatch"):
         return finding
+    if toolchain.kind != "external":
+        return finding.offering(Install(backend.name)) if backend.name in installable_targets() else finding
     evidence = f"{finding.evidence} That is in {toolchain.title}, which SD Kiln never changes.".strip()
     fix = "Mend that environment yourself, or leave out --python and let `sdkiln env install` make one."
-    return replace(finding, evidence=evidence, fix=fix)
+    return replace(finding, evidence=evidence, fix=fix, remedies=[])

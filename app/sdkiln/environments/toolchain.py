@@ -75,10 +75,10 @@ BASE = Toolchain()
 
 
 def product_of(package: str) -> str:
-    """TensorRT comes as several packages for each CUDA, and one release hides all those of another."""
-    return re.sub(r"^(tensorrt(?:-rtx)?)(?:-cu\d+)?(?:-libs|-bindings)?$", r"\1", package)
+    """NVIDIA's products come as several packages for each CUDA, and one release hides all those of another."""
+    return re.sub(r"-cu\d+(-libs|-bindings)?$", "", package)
 
 
 def is_alias(package: str, packages: dict[str, str]) -> bool:
-    """The package `tensorrt` holds nothing but a dependency on `tensorrt-cu13`."""
-    return package.startswith("tensorrt") and any(f"{package}-cu{major}" in packages for major in (12, 13))
+    """Whether it only depends on the package of the same name for one CUDA, as NVIDIA's do."""
+    return any(f"{package}-cu{major}" in packages for major in (12, 13))

@@ -84,7 +84,7 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
     status, reason = _BY_CHECK[check.status], check.reason
     if problem := _damage(folder, manifest):
         status = "failed"
-    elif (target := manifest.components[0].target) not in not_stale and (problem := staleness(folder, manifest, host)):
+    elif (target := manifest.target) not in not_stale and (problem := staleness(manifest, host)):
         status = "stale"
     else:
         not_stale.add(target)
@@ -95,7 +95,7 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
         reason=f"{problem.title}. {problem.evidence}".strip() if problem else reason,
         family="Practice" if manifest.model.practice else FAMILY_TITLES[manifest.model.family],
         sizes=list(map(str, manifest.sizes)),
-        target=str(manifest.component("unet", manifest.sizes[0]).target),
+        target=str(manifest.target),
         bytes=sum(record.size for record in manifest.files.values()),
         created=_seconds(manifest.created),
         picture=check.pictures[0].path if check.pictures else None,

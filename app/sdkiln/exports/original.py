@@ -3,14 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build.rebuild import recipe_of
 from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch
 from sdkiln.environments.store import stored_toolchains
+from sdkiln.environments.targets import backends
+from sdkiln.exports.recipe import recipe_of
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location, find_model
-from sdkiln_backends.protocol.findings import KilnError, failure, install_advice
+from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host, Target
 from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.remedies import Install
 
 
 def find_original(folder: Path, manifest: Manifest, moved_to: str | None, user: str) -> tuple[Location, Model]:
@@ -31,12 +33,12 @@ def find_original(folder: Path, manifest: Manifest, moved_to: str | None, user: 
 
 def require_pytorch_beside(target: Target, host: Host) -> None:
     """Raises KilnError unless PyTorch can run on the device that the target's engines use."""
-    if target.backend == "cpu":
+    if (device := backends()[target.backend].capabilities.device) == "processor":
         return
-    if not target.backend.startswith("tensorrt"):
+    if device != "gpu":
         raise failure("pytorch-elsewhere", "harmless", "PyTorch cannot run a model on that device uncompiled")
     if not (
         has_cuda_torch(host) or any(each.target == CUDA_TORCH and not each.problem for each in stored_toolchains())
     ):
         title = "PyTorch with CUDA is not installed"
-        raise failure("pytorch-elsewhere", "missing-dependency", title, fix=install_advice(CUDA_TORCH))
+        raise failure("pytorch-elsewhere", "missing-dependency", title, remedy=Install(CUDA_TORCH))

@@ -4,17 +4,24 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln.system.files import is_writable
-from sdkiln.system.paths import home, nearest_existing, typed_path
+from sdkiln.exports.recipe import Recipe, recipe_of
+from sdkiln.system.files import require_writable
+from sdkiln.system.paths import home, typed_path
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Target
-from sdkiln_backends.protocol.manifest import EXPORT_FORMAT, MANIFEST_NAME, ModelFacts, read_manifest, require_files
+from sdkiln_backends.protocol.manifest import (
+    EXPORT_FORMAT,
+    MANIFEST_NAME,
+    Manifest,
+    ModelFacts,
+    read_manifest,
+    require_files,
+)
 from sdkiln_backends.protocol.model import Size
-from sdkiln_backends.protocol.records import to_json
 from sdkiln_backends.protocol.sharing import when_free
 
 _LONGEST_MODEL_NAME = 40  # leaves room under Windows' limit on paths
@@ -38,10 +45,10 @@ def export_name(facts: ModelFacts, sizes: list[Size], target: Target) -> str:
     return f"{model}-{sizes[0]}{more}-" + re.sub(r"\W+", "-", str(target))
 
 
-def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: object) -> Destination:
+def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: Recipe) -> Destination:
     """Like `cp`: an existing folder gets the export inside it, and a new name becomes the export."""
     if out and is_export(out):
-        if one_of_several or read_manifest(out).recipe != to_json(recipe):
+        if one_of_several or recipe_of(out, read_manifest(out)) != recipe:
             raise _taken(out)
         return Destination(out, exact=True)
     parent = out or home() / "exports"
@@ -49,14 +56,6 @@ def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe
     if out and not out.exists() and not one_of_several:
         return Destination(out, exact=True)
     return Destination(parent / name, exact=False)
-
-
-def require_writable(folder: Path) -> None:
-    existing = nearest_existing(folder)
-    if not existing.is_dir() or not is_writable(existing):
-        evidence = f"{existing} is {'not writable' if existing.is_dir() else 'a file'}."
-        title, fix = f"Nothing can be saved in {folder}", "Choose another place with --out or SDKILN_HOME."
-        raise failure("folder-unwritable", "configuration", title, evidence, fix)
 
 
 def is_export(folder: Path) -> bool:
@@ -84,10 +83,10 @@ def find_export(typed: str | os.PathLike[str]) -> Path:
     raise failure("export-not-found", "configuration", f"{path} is not an export", evidence, fix)
 
 
-def existing_export(destination: Destination, identity: str) -> Path | None:
+def existing_export(destination: Destination, is_same: Callable[[Path, Manifest], bool]) -> Path | None:
     """The same export, whole, from an earlier run."""
     for folder in itertools.takewhile(os.path.lexists, destination.candidates()):
-        if _is_intact(folder, identity):
+        if _is_intact(folder, is_same):
             return folder
         if destination.exact:
             raise _taken(folder)
@@ -101,10 +100,10 @@ def publish(staging: Path, destination: Destination) -> Path:
     raise _taken(destination.folder)
 
 
-def _is_intact(folder: Path, identity: str) -> bool:
+def _is_intact(folder: Path, is_same: Callable[[Path, Manifest], bool]) -> bool:
     try:
         manifest = read_manifest(folder)
-        if manifest.identity != identity:
+        if not is_same(folder, manifest):
             return False
         require_files(folder, manifest)
         written = (folder / MANIFEST_NAME).stat().st_mtime_ns

@@ -18,11 +18,18 @@ from sdkiln.frontends.programs import (
     programs_under,
 )
 from sdkiln.system.settings import read_settings
-from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.packages import installed_packages
 
 NO_WEBUI = "The TensorRT add-on of A1111 and Forge is tied to TensorRT 9, and cannot load current engines."
 STOCK_LOADER = "ComfyUI_TensorRT"
+PRACTICE_NOT_FOR_COMFYUI = Finding(
+    "use-mismatch",
+    "configuration",
+    "ComfyUI cannot load the practice model",
+    "Its text encoder and VAE are of no real kind.",
+    "Export an SD 1.5 or SDXL checkpoint.",
+)
 _PORTABLE_PYTHON = "python_embeded"  # as ComfyUI spells it
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv", "env")
 _NAME_IT = "Name its folder, the one with custom_nodes in it, with --comfyui."

@@ -4,30 +4,30 @@ import itertools
 import json
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sdkiln.build.uses import PRACTICE_NOT_FOR_COMFYUI
 from sdkiln.environments.sets import VersionSet
 from sdkiln.environments.targets import backends
 from sdkiln.exports.original import find_original
 from sdkiln.exports.placement import find_export
-from sdkiln.frontends.comfyui import STOCK_LOADER, ComfyUI, find_comfyui
-from sdkiln.frontends.loader_node import NODE_BACKEND, node_folder, outdated_sources, runtime_at_hand, runtime_set
+from sdkiln.frontends.comfyui import PRACTICE_NOT_FOR_COMFYUI, STOCK_LOADER, ComfyUI, find_comfyui
+from sdkiln.frontends.loader_node import node_folder, outdated_sources, runtime_at_hand, runtime_set
 from sdkiln.frontends.placing import FileToInstall, same_file
-from sdkiln.frontends.stock_loader import STOCK_BACKEND, same_release, their_tensorrt
+from sdkiln.frontends.stock_loader import release_in_comfyui, same_release
 from sdkiln.frontends.workflow import Names, make_workflow
 from sdkiln.machine.volumes import volume_of
-from sdkiln.models.companions import vae_files
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.system.files import is_writable
 from sdkiln.system.paths import nearest_existing
-from sdkiln.system.processes import command_line
-from sdkiln_backends.protocol.delivery import runtime_folder
+from sdkiln_backends.comfyui.delivery import runtime_folder
+from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.remedies import Changes, Rebuild, Use
+from sdkiln_backends.protocol.spec import spec_of
 from sdkiln_backends.protocol.units import bytes_text
 
 _OURS = "sdkiln"  # the subfolder, among the user's own models
@@ -48,7 +48,7 @@ class Delivery:
     export: Path
     comfyui: ComfyUI
     model: Location
-    parcels: list[FileToInstall]
+    files: list[FileToInstall] = field(metadata={"key": "parcels"})
     text_loras: dict[str, Path]  # by the LoRA's own file
     workflow: Path
     workflow_text: str
@@ -58,14 +58,14 @@ class Delivery:
     @property
     def writes(self) -> list[tuple[Path, str]]:
         """Each place that would be written, and what goes there."""
-        found = [(each.place, each.text) for each in self.parcels if not each.arrived]
+        found = [(each.place, each.text) for each in self.files if not each.arrived]
         found += [(place, "a LoRA's text layers") for place in self.text_loras.values() if not place.exists()]
         if (node := self.node) and node.outdated:
             found.append((node.folder, "SD Kiln's loader node"))
         if node and (runtime := node.runtime):
-            fetched = f", {bytes_text(runtime.download_bytes)} to download" * node.downloads
+            fetched = f", {bytes_text(runtime.download_bytes)} to download" if node.downloads else ""
             found.append((node.runtime_place, f"its TensorRT-RTX{fetched}"))
-        return found + [(self.workflow, "the workflow")] * (not self.workflow.exists())
+        return found if self.workflow.exists() else [*found, (self.workflow, "the workflow")]
 
     @property
     def next_step(self) -> str:
@@ -78,58 +78,53 @@ def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str
     folder = find_export(export)
     manifest = read_manifest(folder)
     require_files(folder, manifest)
-    _require_loadable(folder, manifest)
+    backend = _loadable_backend(manifest)
     comfyui = find_comfyui(named)
     location, original = find_original(folder, manifest, model, "ComfyUI")
     tag = "".join(filter(str.isalnum, manifest.identity))[-6:]
-    name, stock = f"{_plain(folder.name)}-{tag}", manifest.unets[0].target.backend == STOCK_BACKEND
-    findings = _stock_findings(folder, manifest, comfyui) if stock else []
-    engine, parcels = (_stock_engines if stock else _node_engines)(folder, manifest, comfyui, name)
-    model_name, model_parcels = _model_files(location, original, comfyui, tag)
+    name, stock = f"{_plain(folder.name)}-{tag}", "comfyui-stock" in backend.capabilities.uses
+    findings = _stock_findings(manifest, backend, comfyui) if stock else []
+    engine, files = (_stock_engines if stock else _node_engines)(folder, manifest, comfyui, name)
+    model_name, model_files = _model_files(location, original, comfyui, tag)
     names = Names(engine, stock, model_name, model_is_folder=location.entry not in original.files)
-    if vae := location.adjustments.vae:
-        path = vae_files(vae)[0]
-        vae_name, vae_parcels = _listed(path, path.stat().st_size, comfyui, "vae", tag)
-        names, parcels = replace(names, vae=vae_name), parcels + vae_parcels
+    if vae := location.vae:
+        vae_name, vae_files = _listed(vae, comfyui, "vae", tag)
+        names, files = replace(names, vae=vae_name), files + vae_files
     text_loras: dict[str, Path] = {}
     for number, (lora, baked) in enumerate(zip(location.adjustments.loras, original.facts.loras, strict=True), 1):
-        if lora.strength and set(baked.layers) - {"unet"}:
+        if lora.strength and any(spec_of(role).purpose == "encode-text" for role in baked.layers):
             listed = Path(_OURS, f"{_plain(baked.name)}-text-{tag}-{number}.safetensors")
             text_loras.setdefault(lora.file, comfyui.folder / "models" / "loras" / listed)
             listed = listed.with_name(text_loras[lora.file].name)
             names = replace(names, text_loras=[*names.text_loras, (str(listed), lora.strength)])
     text = json.dumps(make_workflow(manifest, names), indent=1) + "\n"
-    node = None if stock else _node_needs(manifest, comfyui, host)
+    node = None if stock else _node_needs(manifest, backend, comfyui, host)
     findings += _device_findings(manifest, host)
     place = _workflow_place(comfyui, name, text)
-    delivery = Delivery(folder, comfyui, location, parcels + model_parcels, text_loras, place, text, node, findings)
+    delivery = Delivery(folder, comfyui, location, files + model_files, text_loras, place, text, node, findings)
     _require_room(delivery)
     return delivery
 
 
-def _require_loadable(folder: Path, manifest: Manifest) -> None:
+def _loadable_backend(manifest: Manifest) -> Backend:
     if manifest.model.practice:
         raise KilnError(PRACTICE_NOT_FOR_COMFYUI)
-    if (backend := manifest.unets[0].target.backend) not in (NODE_BACKEND, STOCK_BACKEND):
-        title, evidence = f"ComfyUI cannot load an engine for {backend}", "It takes TensorRT engines."
-        raise failure("use-mismatch", "engine-mismatch", title, evidence, _rebuild(folder, "comfyui"))
+    if not ((backend := backends().get(manifest.target.backend)) and backend.capabilities.uses):
+        title, evidence = f"ComfyUI cannot load an engine for {manifest.target.backend}", "It takes TensorRT engines."
+        raise failure("use-mismatch", "engine-mismatch", title, evidence, remedy=_rebuild("comfyui"))
+    return backend
 
 
-def _rebuild(folder: Path, use: str) -> str:
-    return f"Make it again for ComfyUI: {command_line('sdkiln', 'rebuild', str(folder), '--for', use)}"
+def _rebuild(use: Use) -> Rebuild:
+    return Rebuild("Rebuild for ComfyUI", Changes(use=use))
 
 
-def _stock_findings(folder: Path, manifest: Manifest, comfyui: ComfyUI) -> list[Finding]:
-    built, theirs, rebuild = (
-        manifest.unets[0].target.version,
-        their_tensorrt(comfyui),
-        _rebuild(folder, "comfyui-stock"),
-    )
+def _stock_findings(manifest: Manifest, backend: Backend, comfyui: ComfyUI) -> list[Finding]:
+    built, theirs, rebuild = manifest.target.version, release_in_comfyui(comfyui, backend), _rebuild("comfyui-stock")
     if theirs and not same_release(theirs[0], built):
         title = f"The engine was built with TensorRT {built}, and ComfyUI has {theirs[0]}"
-        raise failure(
-            "tensorrt-different", "version-mismatch", title, "It loads only in the one that built it.", rebuild
-        )
+        evidence = "It loads only in the one that built it."
+        raise failure("tensorrt-different", "version-mismatch", title, evidence, remedy=rebuild)
     doubts = []
     if not theirs:
         title, fix = "ComfyUI's release of TensorRT could not be read", f"It must be {built}."
@@ -137,16 +132,16 @@ def _stock_findings(folder: Path, manifest: Manifest, comfyui: ComfyUI) -> list[
     if not comfyui.has_stock_loader:
         title, fix = f"ComfyUI lacks {STOCK_LOADER}, which loads this engine", "Install it with ComfyUI's Manager."
         doubts.append(Finding("comfyui-lacks-loader", "missing-dependency", title, fix=fix))
-    if all(part.profile.min.batch > 1 for part in manifest.unets):
+    if all(part.profile.min.batch > 1 for part in manifest.denoisers):
         title = "The loader will fail whenever ComfyUI sends one row at a time"
         evidence = "It does so at a guidance of 1, and this engine takes only pairs."
-        doubts.append(Finding("batch-not-built", "shape-out-of-range", title, evidence, rebuild))
+        doubts.append(Finding("batch-not-built", "shape-out-of-range", title, evidence).offering(rebuild))
     return [replace(doubt, severity="warning") for doubt in doubts]
 
 
 def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
     """Only a warning, since the folder may be that of another machine."""
-    target = manifest.unets[0].target
+    target = manifest.target
     if any(gpu.architecture == target.architecture for gpu in host.gpus):
         return []
     cards = backends()[target.backend].architectures().get(target.architecture or "", target.gpu)
@@ -156,7 +151,10 @@ def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
 
 def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
     """The manifest comes last, since it is what makes the node list them."""
-    place, files = comfyui.folder / "models" / _OURS / name, [*(part.engine for part in manifest.unets), MANIFEST_NAME]
+    place, files = (
+        comfyui.folder / "models" / _OURS / name,
+        [*(part.engine for part in manifest.denoisers), MANIFEST_NAME],
+    )
     return name, [
         FileToInstall(
             folder / file,
@@ -169,49 +167,47 @@ def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str)
 
 
 def _stock_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
+    several, place = len(manifest.denoisers) > 1, comfyui.folder / "models" / "tensorrt"
     places = {
-        part.engine: comfyui.folder
-        / "models"
-        / "tensorrt"
-        / f"{name}{f'-{part.name}' * (len(manifest.unets) > 1)}.engine"
-        for part in manifest.unets
+        part.engine: place / (f"{name}-{part.name}.engine" if several else f"{name}.engine")
+        for part in manifest.denoisers
     }
-    favourite = places[manifest.component("unet", manifest.sizes[0], 2).engine]
+    favourite = places[manifest.component("denoise", manifest.sizes[0], 2).engine]
     return favourite.name, [
         FileToInstall(folder / file, place, manifest.files[file].size, "the engine") for file, place in places.items()
     ]
 
 
 def _model_files(location: Location, model: Model, comfyui: ComfyUI, tag: str) -> tuple[str, list[FileToInstall]]:
-    root = location.root or Path()
-
-    def size(file: str) -> int:
-        return location.download.sizes[file] if location.download else (root / file).stat().st_size
-
     if location.entry in model.files:
-        return _listed(root / location.entry, size(location.entry), comfyui, "checkpoints", tag)
-    if name := _name_among(root / location.entry, comfyui.model_folders("diffusers")):
+        return _listed(location, comfyui, "checkpoints", tag)
+    if name := _name_among((location.root or Path()) / location.entry, comfyui.model_folders("diffusers")):
         return name, []
     listed = Path(_OURS, f"{_plain(model.facts.name)}-{tag}")
     place = comfyui.folder / "models" / "diffusers" / listed
     return str(listed), [
-        FileToInstall(
-            root / file, place / Path(file).relative_to(location.entry), size(file), "your model's file", True
-        )
+        _users_file(location, file, place / Path(file).relative_to(location.entry), "your model's file")
         for file in model.files
     ]
 
 
-def _listed(file: Path, size: int, comfyui: ComfyUI, kind: str, tag: str) -> tuple[str, list[FileToInstall]]:
-    """Its name in ComfyUI's list of that kind, and the parcel that puts it there if it lies elsewhere."""
+def _listed(location: Location, comfyui: ComfyUI, kind: str, tag: str) -> tuple[str, list[FileToInstall]]:
+    """The file's name in ComfyUI's list of that kind, and what to install if it lies elsewhere."""
+    file = (location.root or Path()) / location.entry
     if name := _name_among(file, comfyui.model_folders(kind)):
         return name, []
-    own, listed = comfyui.folder / "models" / kind, Path(_OURS, file.name)
+    own, listed = comfyui.folder / "models" / kind, Path(_OURS, location.name + file.suffix)
     if (own / listed).exists() and not same_file(file, own / listed):
-        listed = Path(_OURS, tag, file.name)
-    return str(listed), [
-        FileToInstall(file, own / listed, size, "your VAE" if kind == "vae" else "your checkpoint", True)
-    ]
+        listed = Path(_OURS, tag, listed.name)
+    what = "your VAE" if kind == "vae" else "your checkpoint"
+    return str(listed), [_users_file(location, location.entry, own / listed, what)]
+
+
+def _users_file(location: Location, file: str, place: Path, what: str) -> FileToInstall:
+    if download := location.download:
+        return FileToInstall(Path(file), place, download.sizes[file], what, True, download.repository)
+    source = (location.root or Path()) / file
+    return FileToInstall(source, place, source.stat().st_size, what, True)
 
 
 def _name_among(path: Path, folders: list[Path]) -> str | None:
@@ -226,13 +222,13 @@ def _name_among(path: Path, folders: list[Path]) -> str | None:
     return None
 
 
-def _node_needs(manifest: Manifest, comfyui: ComfyUI, host: Host) -> NodeNeeds:
-    folder, release = node_folder(comfyui), manifest.unets[0].target.version
+def _node_needs(manifest: Manifest, backend: Backend, comfyui: ComfyUI, host: Host) -> NodeNeeds:
+    folder, release = node_folder(comfyui), manifest.target.version
     if not (python := comfyui.python_release()):
         title, fix = "The release of ComfyUI's Python could not be told", "Start ComfyUI once, then send again."
         raise failure("comfyui-python-unknown", "configuration", title, "TensorRT-RTX has a build for each.", fix)
-    cuda = 12 if f"{NODE_BACKEND}-cu12" in manifest.environment.packages else host.wheel_cuda
-    wanted = runtime_set(release, cuda, python)
+    built_with = backend.installed_release(manifest.environment.packages)
+    wanted = runtime_set(backend.name, release, 12 if built_with and built_with[1] == 12 else host.wheel_cuda, python)
     place, outdated = runtime_folder(folder, wanted.version, python), bool(outdated_sources(folder))
     if place.is_dir():
         return NodeNeeds(folder, outdated, None, place)
@@ -242,7 +238,7 @@ def _node_needs(manifest: Manifest, comfyui: ComfyUI, host: Host) -> NodeNeeds:
 def _workflow_place(comfyui: ComfyUI, name: str, text: str) -> Path:
     """One that the user has changed keeps its name."""
     folder = comfyui.folder / "user" / "default" / "workflows"
-    places = (folder / f"{name}{f'-{number}' * (number > 1)}.json" for number in itertools.count(1))
+    places = (folder / (f"{name}-{number}.json" if number > 1 else f"{name}.json") for number in itertools.count(1))
     return next(place for place in places if not place.exists() or place.read_bytes() == text.encode())
 
 
@@ -252,7 +248,7 @@ def _require_room(delivery: Delivery) -> None:
             title, fix = f"Nothing can be saved in {existing}", "Check its permissions."
             raise failure("folder-unwritable", "configuration", title, fix=fix)
     runtime = delivery.node and delivery.node.runtime
-    needed = sum(each.copied_bytes for each in delivery.parcels) + (runtime.installed_bytes if runtime else 0)
+    needed = sum(each.copied_bytes for each in delivery.files) + (runtime.installed_bytes if runtime else 0)
     free = volume_of("ComfyUI", delivery.comfyui.folder / "models").free_bytes
     if free is not None and free < needed:
         evidence = f"It takes {bytes_text(needed)}, and {delivery.comfyui.folder} has {bytes_text(free)} free."

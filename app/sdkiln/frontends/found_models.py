@@ -10,6 +10,7 @@ from sdkiln.exports.catalogue import matches
 from sdkiln.frontends.app_configs import json_text, read_text
 from sdkiln.frontends.model_folders import HUGGING_FACE, ModelFolder
 from sdkiln.models.configs import INDEX_NAME
+from sdkiln_backends.protocol.spec import spec_for
 from sdkiln_backends.protocol.units import GIB
 
 _PREVIEW_ENDINGS = [f"{middle}.{kind}" for middle in (".preview", "") for kind in ("png", "jpg", "jpeg", "webp", "gif")]
@@ -85,7 +86,7 @@ def _in_hub_cache(cache: Path) -> Iterator[FoundModel]:
             main = read_text(repository / "refs" / "main").strip()
             snapshot = snapshots / main if main else max(snapshots.iterdir(), key=os.path.getmtime)
             if json_text(snapshot / INDEX_NAME, "_class_name") in _PIPELINES and any(
-                snapshot.glob("unet/*.safetensors")
+                snapshot.glob(f"{spec_for('denoise').folder}/*.safetensors")
             ):
                 name = repository.name.removeprefix("models--").replace("--", "/", 1)
                 yield FoundModel(repository if main else snapshot, name, HUGGING_FACE, 0, None)

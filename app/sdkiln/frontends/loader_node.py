@@ -11,12 +11,10 @@ from sdkiln.environments.store import toolchains_for
 from sdkiln.environments.toolchain import BASE, product_of
 from sdkiln.frontends.comfyui import ComfyUI
 from sdkiln.frontends.placing import write_whole
-from sdkiln_backends.protocol.delivery import NODE_ENTRY, NODE_RECORD, NODE_SOURCES, NODE_VERSION
+from sdkiln_backends.comfyui.delivery import NODE_ENTRY, NODE_RECORD, NODE_SOURCES, NODE_VERSION
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.packages import package_name
 from sdkiln_backends.protocol.records import write_record
-
-NODE_BACKEND = "tensorrt-rtx"
 
 
 def node_folder(comfyui: ComfyUI) -> Path:
@@ -43,10 +41,10 @@ def write_node(folder: Path) -> None:
         write_whole(place, code)
 
 
-def runtime_set(release: str, cuda: int, python: str) -> VersionSet:
+def runtime_set(backend: str, release: str, cuda: int, python: str) -> VersionSet:
     """Without cuda-bindings, since the node works through PyTorch."""
-    wanted = find_version_set(NODE_BACKEND, release, cuda)
-    packages = [pin for pin in wanted.packages if product_of(pin.partition("==")[0]) == NODE_BACKEND]
+    wanted = find_version_set(backend, release, cuda)
+    packages = [pin for pin in wanted.packages if product_of(pin.partition("==")[0]) == backend]
     return replace(wanted, packages=packages, python=python)
 
 
@@ -54,7 +52,7 @@ def runtime_at_hand(wanted: VersionSet) -> dict[str, Path]:
     """Its files by their names in the runtime's folder, if an environment of ours has them for the same Python."""
     if not BASE.python_version.startswith(f"{wanted.python}."):
         return {}
-    for toolchain in (each for each in toolchains_for(NODE_BACKEND) if each.shares_app_python):
+    for toolchain in (each for each in toolchains_for(wanted.target) if each.shares_app_python):
         path = sys.path if toolchain.kind == "base" else [str(toolchain.contents)]
         found = [
             next(iter(importlib.metadata.distributions(name=package_name(pin.partition("==")[0]), path=path)), None)

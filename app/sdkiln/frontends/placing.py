@@ -21,6 +21,7 @@ class FileToInstall:
     size: int
     what: str
     lasting: bool = False  # its source is the user's own, so a symbolic link to it will do
+    repository: str | None = None  # that a relative source is downloaded from
 
     @property
     def arrived(self) -> bool:
@@ -54,7 +55,7 @@ def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None])
     place.parent.mkdir(parents=True, exist_ok=True)
     if place.is_symlink() and not place.exists():  # ours, to a model that has moved since
         when_free(place.unlink)
-    for link in [*[place.symlink_to] * lasting, place.hardlink_to]:
+    for link in (place.symlink_to, place.hardlink_to) if lasting else (place.hardlink_to,):
         with contextlib.suppress(OSError):
             link(source)
             return

@@ -3,21 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build import estimates
-from sdkiln.environments.install_job import Unpacking
-from sdkiln.environments.uv import explain_uv, uv_commands, uv_environment
+from sdkiln.environments.install_job import run_uv
+from sdkiln.environments.uv import uv_commands
 from sdkiln.frontends.delivery import Delivery, NodeNeeds
 from sdkiln.frontends.loader_node import runtime_at_hand, write_node
 from sdkiln.frontends.placing import put, write_whole
 from sdkiln.frontends.text_lora import text_lora
+from sdkiln.jobs.history import transfer_seconds
 from sdkiln.jobs.session import Session
-from sdkiln.jobs.supervisor import CancelledError, Command
+from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.adjustments import Lora
 from sdkiln.models.fetching import open_original, original_steps
-from sdkiln.models.opening import open_model
+from sdkiln.models.opening import Location, open_model
 from sdkiln.system.paths import remove_tree
-from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.sharing import when_free
@@ -28,9 +27,9 @@ _COPIED_PER_SECOND = 150 * MIB
 
 def send_job(session: Session, work: Json) -> Result:
     delivery = from_json(Delivery, work)
-    node, to_copy = delivery.node, sum(parcel.copied_bytes for parcel in delivery.parcels)
+    node, to_copy = delivery.node, sum(file.copied_bytes for file in delivery.files)
     fetched_bytes = node.runtime.download_bytes if node and node.runtime and node.downloads else 0
-    setting_up = Step("node", "Set up the loader node", 1 + estimates.download_cost(fetched_bytes).seconds, "node")
+    setting_up = Step("node", "Set up the loader node", 1 + transfer_seconds(fetched_bytes), "node")
     copying = Step("copy", "Put the engine and its workflow in place", 1 + to_copy / _COPIED_PER_SECOND, "send")
     session.plan([*original_steps(delivery.model), *([setting_up] if node else []), copying])
     for finding in delivery.findings:
@@ -39,18 +38,18 @@ def send_job(session: Session, work: Json) -> Result:
     if node:
         _set_up_node(session, setting_up, node)
     with session.step(copying):
-        _put_parcels(session, copying, delivery, fetched or Path(), to_copy)
+        _put_files(session, copying, delivery, fetched, to_copy)
         for file, place in delivery.text_loras.items():
-            alone = replace(delivery.model, adjustments=replace(delivery.model.adjustments, loras=[Lora(file)]))
+            alone = replace(fetched, adjustments=replace(fetched.adjustments, loras=[Lora(file)]))
             if not place.exists():
-                write_whole(place, text_lora(open_model(alone, fetched)))
+                write_whole(place, text_lora(open_model(alone)))
         if not delivery.workflow.exists():
             write_whole(delivery.workflow, delivery.workflow_text.encode())
     return Result(summary=f"It is in {delivery.comfyui.folder}. {delivery.next_step}")
 
 
-def _put_parcels(session: Session, step: Step, delivery: Delivery, model_root: Path, total: int) -> None:
-    done = 0
+def _put_files(session: Session, step: Step, delivery: Delivery, model: Location, total: int) -> None:
+    done, roots = 0, {each.download.repository: each.root for each in (model, model.vae) if each and each.download}
 
     def copied(count: int) -> None:
         nonlocal done
@@ -60,9 +59,14 @@ def _put_parcels(session: Session, step: Step, delivery: Delivery, model_root: P
         fraction, label = round(done / max(done, total), 4), f"{bytes_text(done)} copied"
         session.record({"type": "progress", "step": step.id, "fraction": fraction, "label": label})
 
-    for parcel in delivery.parcels:
-        if not parcel.arrived:
-            put(model_root / parcel.source, parcel.place, parcel.lasting, copied)
+    for file in delivery.files:
+        if not file.arrived:
+            put(
+                (roots.get(file.repository or "") or model.root or Path()) / file.source,
+                file.place,
+                file.lasting,
+                copied,
+            )
 
 
 def _set_up_node(session: Session, step: Step, node: NodeNeeds) -> None:
@@ -79,9 +83,7 @@ def _set_up_node(session: Session, step: Step, node: NodeNeeds) -> None:
                     put(source, staging / "files" / name, False, lambda _: None)
             else:
                 (words,) = uv_commands(wanted, staging)
-                command = Command(words, staging, uv_environment(session.environment, staging), [staging])
-                if (ending := supervisor.run(command, Unpacking(wanted, staging))).status:
-                    raise KilnError(explain_uv(wanted, ending.output, session.job.log(step.id)))
+                run_uv(session, supervisor, words, wanted, staging)
             when_free((staging / "files").rename, node.runtime_place)
         finally:
             remove_tree(staging)

@@ -9,18 +9,18 @@ import struct
 from pathlib import Path
 
 from sdkiln.models.model import ITEM_BYTES, Model
-from sdkiln_backends.protocol.model import Role, StoredTensor
-
-_PREFIXES: dict[Role, str] = {"text_encoder": "lora_te1", "text_encoder_2": "lora_te2"}
+from sdkiln_backends.protocol.model import StoredTensor
+from sdkiln_backends.protocol.spec import spec_of
 
 
 def text_lora(model: Model) -> bytes:
     """As safetensors, from a model that has that one LoRA."""
     tensors: dict[str, tuple[str, tuple[int, ...], bytes]] = {}
-    for role, prefix in _PREFIXES.items():
-        for name, weight in model.parts[role].weights.items() if role in model.parts else ():
-            stem = f"{'lora_te' if model.facts.family == 'sd15' else prefix}_{name.removesuffix('.weight')}"
-            stem = stem.replace(".", "_")
+    for role, part in model.parts.items():
+        spec = spec_of(role)
+        for name, weight in part.weights.items() if spec.purpose == "encode-text" else ():
+            prefix = spec.kohya_prefixes[0 if model.facts.family == "sd15" else -1]
+            stem = prefix + name.removesuffix(".weight").replace(".", "_")
             for change in weight.changes:
                 for end, factor in (("lora_down", change.down), ("lora_up", change.up)):
                     tensors[f"{stem}.{end}.weight"] = factor.dtype, factor.shape, _values(factor)

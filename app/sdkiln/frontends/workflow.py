@@ -85,7 +85,7 @@ def _sampling(scheduler: Json) -> tuple[str, str]:
 
 
 def _note(manifest: Manifest, names: Names) -> str:
-    facts, favourite = manifest.model, manifest.component("unet", manifest.sizes[0]).profile
+    facts, favourite = manifest.model, manifest.component("denoise", manifest.sizes[0]).profile
     sizes = favourite.sizes_text if names.stock else manifest.sizes_text  # that loader takes one engine
     lines = [f"{facts.name}, compiled by SD Kiln for {sizes} and prompts of up to {favourite.prompt_room} tokens."]
     if facts.loras:

@@ -11,10 +11,10 @@ from sdkiln.jobs.view import Result
 from sdkiln.models.fetching import open_original, original_steps
 from sdkiln.models.opening import Location
 from sdkiln.system.launch import Launch
-from sdkiln_backends.protocol.drawing import Drawn
+from sdkiln_backends.protocol.drawing import Drawn, PictureSettings
 from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.host import CPU_DEVICE
 from sdkiln_backends.protocol.records import Json, from_json, to_json
-from sdkiln_backends.protocol.steps import PictureSettings
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class BenchPlan:
 
 def without_pytorch(cause: Finding) -> Finding:
     evidence = f"{cause.title}. {cause.evidence}".strip()
-    return Finding("pytorch-not-timed", cause.category, "PyTorch was not timed", evidence, cause.fix, "warning")
+    title = "PyTorch was not timed"
+    return Finding("pytorch-not-timed", cause.category, title, evidence, cause.fix, "warning", remedies=cause.remedies)
 
 
 def bench_job(session: Session, work: Json) -> Result:
@@ -67,6 +68,6 @@ def _beside_pytorch(session: Session, plan: BenchPlan, timing: Timing, engines: 
 def _figures(session: Session, drawn: Drawn, settings: PictureSettings) -> Figures:
     """Of the step that has just ended."""
     picture, (memory, device_memory) = drawn.picture, session.latest_peaks
-    held = device_memory if device_memory and drawn.device != "CPU" else None
+    held = device_memory if device_memory and drawn.device != CPU_DEVICE else None
     seconds = round(picture.seconds / settings.batch, 3)
     return Figures(drawn.device, drawn.precision, picture.steps_per_second, seconds, drawn.runs, memory, held)

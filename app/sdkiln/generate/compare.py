@@ -7,19 +7,21 @@ from pathlib import Path
 
 import psutil
 
-from sdkiln.build import estimates
+from sdkiln.environments.targets import backends
+from sdkiln.exports.check_job import picture_step
+from sdkiln.exports.recipe import recipe_of
 from sdkiln.exports.running import Runnable
+from sdkiln.generate.history import pictures_folder
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.fetching import open_original, original_steps
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.system.launch import Launch
-from sdkiln.system.paths import home
-from sdkiln_backends.protocol.drawing import Drawn, PictureOrder, Source, TimeEngines, TimePyTorch
+from sdkiln_backends.protocol.drawing import Draw, Drawn, InPyTorch, PictureSettings
+from sdkiln_backends.protocol.host import CPU_DEVICE
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 from sdkiln_backends.protocol.records import Json, RecordError, from_json, read_record, write_record
-from sdkiln_backends.protocol.steps import PictureSettings
 
 _NOISE, _SMALL_GAIN = 1.05, 1.25
 _BUSY_CORES, _BUSY_SHARE, _LOOKING_SECONDS = 0.6, 0.2, 0.4
@@ -41,6 +43,7 @@ class SideBySide:
     disturbed: bool = False  # other programs had the CPU while PyTorch ran on it
     practice: bool = False
     version: int = 1
+    pytorch_missed_the_gpu: bool = False  # the engines ran on a GPU that a CUDA build of PyTorch could use
 
     @property
     def speed_up(self) -> float | None:
@@ -51,7 +54,7 @@ class SideBySide:
 
     @property
     def caveat(self) -> str:
-        return "The practice model is so small that its speed says little about a real one's." * self.practice
+        return "The practice model is so small that its speed says little about a real one's." if self.practice else ""
 
     @property
     def verdict(self) -> str:
@@ -72,37 +75,30 @@ class SideBySide:
         return f"The engines are {ratio:.1f} times as fast as PyTorch on the same {device}."
 
 
-def pictures_folder(export: Path, manifest: Manifest) -> Path:
-    """In SD Kiln's own folder, since the export's may not be writable."""
-    return home() / "pictures" / f"{export.name}-{''.join(filter(str.isalnum, manifest.identity))[-8:]}"
-
-
 class Timing:
     """The steps that time the engines and PyTorch, through one sampling loop and with the same settings."""
 
     def __init__(self, session: Session, export: Runnable, settings: PictureSettings, repeated: bool = False) -> None:
-        self._session, self._export, self._settings, self._repeated = session, export, settings, repeated
-        self.manifest, self._busy = read_manifest(export.folder), False
-        seconds, size = estimates.picture_seconds(settings.steps) * (1 + repeated), settings.size
-        kind, verb = "repeated " * repeated + self.manifest.identity, "Time" if repeated else "Draw with"
-        self.ours = Step(f"engines-{size}", f"{verb} the engines", seconds, kind)
-        self.theirs = Step(f"pytorch-{size}", f"{verb} PyTorch", 1.5 * seconds, f"pytorch {kind}")
+        self._session, self._launch = session, export.launch
+        self._request = Draw(export.backend, export.folder, settings, session.job.folder / "engines.png", repeated)
+        self.manifest, self._busy, verb = read_manifest(export.folder), False, "Time" if repeated else "Draw with"
+        once = picture_step(f"engines-{settings.size}", f"{verb} the engines", export, settings.steps)
+        self.ours = ours = replace(once, seconds=2 * once.seconds, kind=f"repeated {once.kind}") if repeated else once
+        self.theirs = Step(f"pytorch-{settings.size}", f"{verb} PyTorch", 1.5 * ours.seconds, f"pytorch {ours.kind}")
 
     def engines(self) -> Drawn:
-        export, self._busy = self._export, _machine_is_busy()
-        request = TimeEngines(export.backends, export.folder, self._order("engines"), self._repeated)
-        return self._session.run(self.ours, request, Drawn, launch=export.launch)
+        self._busy = _machine_is_busy()
+        return self._session.run(self.ours, self._request, Drawn, launch=self._launch)
 
     def beside_pytorch(self, engines: Drawn, model: Model, launch: Launch) -> SideBySide:
-        sources = [Source(part, model.parts[part.role].weights) for part in model.networks([self._settings.size])]
-        order, use_cuda = self._order("pytorch"), engines.device != "CPU"
-        request = TimePyTorch(self._export.folder, sources, use_cuda, order, self._repeated)
+        networks = model.networks(self._request.settings.size, recipe_of(self._request.export, self.manifest).features)
+        weights = {network.role: model.parts[network.role].weights for network in networks}
+        in_pytorch = InPyTorch(networks, weights, use_cuda=engines.device != CPU_DEVICE)
+        request = replace(self._request, out=self._request.out.with_stem("pytorch"), pytorch=in_pytorch)
         pytorch = self._session.run(self.theirs, request, Drawn, launch=launch)
-        busy = pytorch.device == "CPU" and (self._busy or _machine_is_busy())
-        return SideBySide(engines, pytorch, busy, self.manifest.model.practice)
-
-    def _order(self, name: str) -> PictureOrder:
-        return PictureOrder(self._settings, self._session.job.folder / f"{name}.png")
+        busy = pytorch.device == CPU_DEVICE and (self._busy or _machine_is_busy())
+        missed = pytorch.device == CPU_DEVICE and backends()[self.manifest.target.backend].capabilities.device == "gpu"
+        return SideBySide(engines, pytorch, busy, self.manifest.model.practice, pytorch_missed_the_gpu=missed)
 
 
 def compare_job(session: Session, work: Json) -> Result:

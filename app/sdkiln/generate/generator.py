@@ -9,22 +9,33 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from sdkiln.exports.running import PictureOptions, picture_settings, runnable_export
+from sdkiln.exports.running import Runnable, runnable_export
 from sdkiln.generate.history import keep_picture, picture_path
-from sdkiln.generate.loaded_engines import LoadedEngines
+from sdkiln.generate.request import PictureOptions, picture_settings
 from sdkiln.jobs.device_lock import job_claim, loaded_lock
 from sdkiln.jobs.queue import LOCK_PATIENCE
+from sdkiln.jobs.supervision.guard import memory_alarm
+from sdkiln.jobs.supervision.limits import DEFAULT_STALL_SECONDS
+from sdkiln.jobs.supervision.sample import Sample
+from sdkiln.jobs.supervision.sampler import Sampler
+from sdkiln.jobs.supervision.watchdog import Expectation, judge
+from sdkiln.jobs.worker import Worker
+from sdkiln.machine.gpu_load import GpuMonitor
+from sdkiln.support.diagnosis.exits import Ending
 from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
-from sdkiln_backends.protocol.drawing import Drawn, PictureOrder
+from sdkiln.system.processes import portable_environment
+from sdkiln_backends.protocol.drawing import Draw, Drawn, PictureSettings
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.records import from_json
+from sdkiln_backends.protocol.sharing import when_free
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS, _SAMPLE_SECONDS = 0.05, 0.25, 1.0
 _STOPPING_PATIENCE = 3.0  # after which the worker is killed, and the engines with it
 _CLOSING_PATIENCE = 1.0  # for tidying up; the worker dies with this process in any case
 _IDLE_SECONDS = 15 * 60
+_TITLE = "Draw the picture"
 
 
 @dataclass
@@ -44,12 +55,19 @@ class _DeviceWantedError(Exception):
     pass
 
 
+@dataclass(frozen=True)
+class _Loaded:
+    export: Runnable
+    worker: Worker
+    gpus: GpuMonitor
+
+
 class Generator:
     """One thread does all the work, since a lock belongs to the thread that took it."""
 
     def __init__(self) -> None:
         self._asked: queue.Queue[Drawing | threading.Event | None] = queue.Queue()
-        self._engines: LoadedEngines | None = None
+        self._engines: _Loaded | None = None
         self._held = contextlib.ExitStack()
         self._latest: Drawing | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -57,7 +75,7 @@ class Generator:
 
     @property
     def loaded(self) -> Path | None:
-        return engines.export if (engines := self._engines) else None
+        return engines.export.folder if (engines := self._engines) else None
 
     def draw(self, export: Path, options: PictureOptions) -> Drawing:
         self._stop_latest()
@@ -98,20 +116,22 @@ class Generator:
         while self._engines:
             with contextlib.suppress(queue.Empty):
                 return self._asked.get(timeout=_IDLE_POLL_SECONDS)
-            if time.monotonic() > idle_until or not self._engines.alive or _is_wanted_elsewhere():
+            if time.monotonic() > idle_until or not self._is_alive() or _is_wanted_elsewhere():
                 self._unload()
         return self._asked.get()
+
+    def _is_alive(self) -> bool:
+        return self._engines is not None and self._engines.worker.tree.status() is None
 
     def _draw(self, drawing: Drawing) -> Drawn | None:
         manifest = read_manifest(drawing.export)
         settings = picture_settings(drawing.options, manifest)
-        order = PictureOrder(settings, picture_path(drawing.export, manifest, settings.seed, datetime.now()))
+        out = picture_path(drawing.export, manifest, settings.seed, datetime.now())
         home().mkdir(parents=True, exist_ok=True)
         with holding(_picture_claim(), LOCK_PATIENCE):
             while not drawing.stop.is_set():
                 try:
-                    self._load(drawing)
-                    drawn = self._follow(drawing, order)
+                    drawn = self._follow(drawing, self._load(drawing), settings, out)
                 except _DeviceWantedError:
                     self._unload()
                     drawing.fraction, drawing.label = 0, "A job has the device. This is drawn when it has ended."
@@ -120,40 +140,50 @@ class Generator:
                     return keep_picture(drawn) if drawn else None
         return None
 
-    def _load(self, drawing: Drawing) -> None:
+    def _load(self, drawing: Drawing) -> _Loaded:
         if is_held(job_claim()):
             raise _DeviceWantedError
-        if not (self._engines and self._engines.export == drawing.export and self._engines.alive):
-            self._unload()
-            drawing.label = "Loading the engines"
-            runnable = runnable_export(drawing.export)
-            if not self._held.enter_context(holding(loaded_lock(), LOCK_PATIENCE)):
-                raise _DeviceWantedError
-            self._engines = self._held.enter_context(contextlib.closing(LoadedEngines(runnable)))
+        if self._engines and self.loaded == drawing.export and self._is_alive():
+            return self._engines
+        self._unload()
+        drawing.label = "Loading the engines"
+        export, environment = runnable_export(drawing.export), portable_environment()
+        if not self._held.enter_context(holding(loaded_lock(), LOCK_PATIENCE)):
+            raise _DeviceWantedError
+        worker = self._held.enter_context(contextlib.closing(Worker(export.launch, environment, home())))
+        gpus = self._held.enter_context(contextlib.closing(GpuMonitor(export.launch.environment(environment))))
+        self._engines = _Loaded(export, worker, gpus)
+        return self._engines
 
-    def _follow(self, drawing: Drawing, order: PictureOrder) -> Drawn | None:
-        engines, progressed, sampled, kill_at = self._engines, False, time.monotonic(), float("inf")
-        assert engines
-        engines.order(order)
+    def _follow(self, drawing: Drawing, loaded: _Loaded, settings: PictureSettings, out: Path) -> Drawn | None:
+        worker, export, stop_file, log = loaded.worker, loaded.export, home() / "stop-drawing", home() / "drawing.log"
+        for old in (stop_file, log):
+            when_free(old.unlink, missing_ok=True)
+        worker.send(Draw(export.backend, export.folder, settings, out, keep_loaded=True, stop_file=stop_file), log=log)
+        sampler, samples = Sampler(worker.tree.root, [out], None, loaded.gpus.readings), list[Sample]()
+        progressed, sampled, kill_at = False, time.monotonic(), float("inf")
         while time.monotonic() < kill_at:
-            time.sleep(_POLL_SECONDS)
-            for event in engines.news():
-                if event["type"] in ("drawn", "stopped"):
-                    return from_json(Drawn, event["drawn"]) if "drawn" in event else None
-                if event["type"] == "progress":
-                    drawing.fraction, drawing.label, progressed = event["fraction"], event["label"], True
-                elif (finding := from_json(Finding, event["finding"])).severity == "error":
-                    raise KilnError(finding)
-                else:
-                    drawing.warnings.append(finding)
+            status = worker.wait(_POLL_SECONDS)
+            if news := worker.news(drawing.warnings.append):
+                (drawing.fraction, drawing.label), progressed = news, True
+            if status is not None:
+                if status:
+                    self._unload()  # which also completes its log
+                peak = max((sample.memory for sample in samples), default=0)
+                drawn = worker.answer(Ending(status, worker.last_output, peak, sampler.kernel_just_killed()), _TITLE)
+                return from_json(Drawn, drawn) if drawn else None
             if is_held(job_claim()):
                 raise _DeviceWantedError
             if drawing.stop.is_set():
-                engines.ask_to_stop()
+                stop_file.touch()
                 kill_at = min(kill_at, time.monotonic() + _STOPPING_PATIENCE)
             if time.monotonic() - sampled >= _SAMPLE_SECONDS:
-                verdict, progressed, sampled = engines.assess(progressed), False, time.monotonic()
+                samples.append(sampler.take(worker.pumps[0].count, progressed))
+                if (alarm := memory_alarm(samples, _TITLE, None)) and alarm.severity == "error":
+                    raise KilnError(alarm)
+                verdict = judge(samples, Expectation(DEFAULT_STALL_SECONDS))
                 drawing.label = drawing.label if verdict.condition in ("working", "silent") else verdict.sentence
+                progressed, sampled, worker.last_seen = False, time.monotonic(), sampler.processes
         self._unload()
         return None
 

@@ -6,13 +6,18 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from sdkiln.generate.compare import pictures_folder
+from sdkiln.system.paths import home
 from sdkiln_backends.protocol.check import Picture, batch_paths
 from sdkiln_backends.protocol.drawing import Drawn
 from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 _MOST_SHOWN = 100
+
+
+def pictures_folder(export: Path, manifest: Manifest) -> Path:
+    """In SD Kiln's own folder, since the export's may not be writable."""
+    return home() / "pictures" / f"{export.name}-{''.join(filter(str.isalnum, manifest.identity))[-8:]}"
 
 
 def picture_path(export: Path, manifest: Manifest, seed: int, drawn: datetime) -> Path:

@@ -1,17 +1,18 @@
 """Findings as notices: what is wrong, the evidence, the fix, and buttons for what the app can do about it."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import cast
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QSizePolicy, QWidget
 
-from sdkiln.build.recipe import ExportOptions, Use
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.widgets import Frame, Glyph, Text, button, column, refill, restyle, row, scrolling
-from sdkiln_backends.protocol.findings import Finding, install_advice, most_important_first
+from sdkiln_backends.protocol.findings import Finding, most_important_first
 
+RemedyActions = Mapping[type, Callable[[Any], object]]  # what a click does, by the kind of remedy
 _LONGEST_EVIDENCE = 1500
 _FIELDS = {
     "--memory-limit": "the memory limit",
@@ -67,7 +68,7 @@ class Notice(Frame):
         return self
 
     def show_finding(self, finding: Finding) -> "Notice":
-        fix = "\n".join(map(in_the_windows_words, finding.fix.split("\n")))
+        fix = "\n".join(map(in_the_windows_words, finding.advice().split("\n")))
         fix = f"What to do: {fix}" if fix and finding.severity == "error" else fix
         return self.say(finding.severity, finding.title, finding.evidence, fix)
 
@@ -85,15 +86,22 @@ class FindingList(QWidget):
         findings: Iterable[Finding],
         buttons: Callable[[Finding], Sequence[QWidget]] | None = None,
         beside: bool = True,
+        actions: RemedyActions | None = None,
     ) -> None:
-        ordered = most_important_first(findings)
+        """A remedy becomes a button if `actions` has its kind, and is otherwise shown as a command."""
+        ordered, actions = most_important_first(findings), actions or {}
         if ordered == self.findings and not buttons:
             return
         self.findings = ordered
         notices: list[QWidget] = []
         for finding in ordered:
-            offered = buttons(finding) if buttons else ()
-            notices.append(Notice(*offered, beside=beside and len(offered) < 2).show_finding(finding))
+            doable = [remedy for remedy in finding.remedies if type(remedy) in actions]
+            offered: list[QWidget] = [
+                button(each.label, functools.partial(actions[type(each)], each)) for each in doable
+            ]
+            offered += buttons(finding) if buttons else ()
+            rest = replace(finding, remedies=[remedy for remedy in finding.remedies if remedy not in doable])
+            notices.append(Notice(*offered, beside=beside and len(offered) < 2).show_finding(rest))
         refill(self._column, notices)
         self.setVisible(bool(ordered))
 
@@ -109,25 +117,6 @@ def in_the_windows_words(advice: str) -> str:
     for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
         advice = advice.replace(f" ({option})", "").replace(option, field)
     return advice
-
-
-def rebuild_options(finding: Finding) -> tuple[str, ExportOptions] | None:
-    """A button's label and what it changes, for a finding whose fix is to rebuild with one option."""
-    if not (found := re.search(r"sdkiln rebuild.* --(size|tokens|batch|for) (\S+)$", finding.fix)):
-        return None
-    option, value = found.groups()
-    if option == "size":
-        return "Rebuild with that size", ExportOptions(sizes=[value])
-    if option == "tokens":
-        return f"Rebuild for {value} tokens", ExportOptions(tokens=int(value))
-    if option == "batch":
-        return f"Rebuild for {value} at once", ExportOptions(batches=[value])
-    return "Rebuild for ComfyUI", ExportOptions(use=cast(Use, value))
-
-
-def wanted_install(finding: Finding) -> str | None:
-    found = re.search(rf"{re.escape(install_advice(''))}(\S+)", finding.fix)
-    return found[1] if found else None
 
 
 def show_refusal(parent: QWidget, *findings: Finding, title: str = "That could not be done") -> None:

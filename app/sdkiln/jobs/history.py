@@ -28,6 +28,11 @@ class CostedStep(Step):
 AnyStep = TypeVar("AnyStep", bound=Step)
 
 
+def transfer_seconds(size: int) -> float:
+    """A first guess at the time that so many bytes take over a network."""
+    return 1 + size / 20e6
+
+
 @dataclass(frozen=True)
 class Run:
     kind: str

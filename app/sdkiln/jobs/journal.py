@@ -63,7 +63,7 @@ class EventReader:
                     if not line.endswith(b"\n"):
                         return
                     self.offset += len(line)
-                    if event := _event(line):
+                    if event := parse_event(line):
                         yield event
 
 
@@ -71,11 +71,11 @@ def last_event(path: Path) -> Json:
     """Empty if there is none, or if the last line is damaged."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _LONGEST_LAST_LINE))
-        return _event(file.read().rstrip(b"\n").rpartition(b"\n")[2])
+        return parse_event(file.read().rstrip(b"\n").rpartition(b"\n")[2])
     return {}
 
 
-def _event(line: bytes) -> Json:
+def parse_event(line: bytes) -> Json:
     with contextlib.suppress(ValueError, RecursionError):
         event = json.loads(line)
         if isinstance(event, dict) and "type" in event:

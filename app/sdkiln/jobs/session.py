@@ -1,6 +1,7 @@
 """One attempt at a job: runs its steps under supervision and writes its journal."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,17 +9,22 @@ from pathlib import Path
 from sdkiln.jobs.history import read_history, remember
 from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.journal import BackgroundJournal
+from sdkiln.jobs.process import Process
 from sdkiln.jobs.recorder import Recorder
-from sdkiln.jobs.supervisor import CancelledError, Oversight, Supervisor
+from sdkiln.jobs.supervisor import CancelledError, Oversight, ProgressSource, Supervisor
 from sdkiln.jobs.view import Step
-from sdkiln.jobs.worker_call import WorkerCall
+from sdkiln.jobs.worker import Worker
 from sdkiln.machine.gpu_load import GpuMonitor
-from sdkiln.support.diagnosis.exits import explain_failure
+from sdkiln.support.diagnosis.exits import Ending
 from sdkiln.system.launch import Launch
+from sdkiln.system.locks import is_held
 from sdkiln.system.paths import folder_bytes
-from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.records import Json, Record, from_json
 from sdkiln_backends.protocol.steps import Request
+from sdkiln_backends.protocol.units import MIB
+
+_MOST_IDLE_MEMORY = 768 * MIB  # twice what the libraries take; a worker that keeps more is ended to get it back
 
 
 class Session:
@@ -27,10 +33,12 @@ class Session:
         self._journal = BackgroundJournal(job.journal)
         self._history, self._gpus = read_history(), GpuMonitor(environment)
         self.latest_peaks = 0, 0  # of the step that was last done: its memory, and its rise in device memory
+        self._idle: Worker | None = None  # the last step's, for the next step in the same environment
         queued = order.kind not in ("watch", "send")
         self._oversight = Oversight(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
 
     def close(self) -> None:
+        self.end_worker()
         self._gpus.close()
         self._journal.close()
 
@@ -81,11 +89,41 @@ class Session:
         writes_to: Path | None = None,
     ) -> Record:
         """Runs the request in a worker, in `folder`. Raises KilnError with the first cause of a failure."""
-        call = WorkerCall(self.job, step, request, launch or Launch())
         with self.step(step, folder) as supervisor:
-            with call.opened(self.note) as events:
-                ending = supervisor.run(call.command(self.environment, folder, writes_to), events.progress)
-            if events.errors or not events.answers:
-                reported = next(iter(events.errors), None)
-                raise KilnError(explain_failure(reported, ending, step.title, self.job.log(step.id)))
-            return from_json(answer, events.answers[0])
+            worker = self._worker_for(launch or Launch(), request.online)
+            worker.send(request, folder, self.job.log(step.id))
+            volumes = [self.job.folder, *filter(None, (folder, writes_to))]
+            result = worker.answer(supervisor.run(worker, volumes, lambda _: worker.news(self.note)), step.title)
+            self._idle = worker
+            if request.holds_device or worker.memory > _MOST_IDLE_MEMORY:
+                self.end_worker()
+            return from_json(answer, result)
+
+    def run_command(
+        self,
+        supervisor: Supervisor,
+        words: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        progress: ProgressSource,
+        merged: bool = True,
+    ) -> Ending:
+        """Runs another program as the supervisor's step."""
+        logs = [self.job.log(supervisor.step.id, stream) for stream in range(1 if merged else 2)]
+        process = Process(words, folder, environment, logs, self.job.folder, lambda: is_held(self.job.terminal_lock))
+        with contextlib.closing(process):
+            return supervisor.run(process, [folder, self.job.folder, Path(tempfile.gettempdir())], progress)
+
+    def end_worker(self) -> None:
+        """Gives back the idle worker's memory. The next step starts a new one."""
+        if self._idle:
+            self._idle.close()
+        self._idle = None
+
+    def _worker_for(self, launch: Launch, online: bool) -> Worker:
+        idle = self._idle
+        if idle and (idle.launch, idle.online, idle.tree.status()) == (launch, online, None):
+            self._idle = None
+            return idle
+        self.end_worker()
+        return Worker(launch, self.environment, self.job.folder, online)

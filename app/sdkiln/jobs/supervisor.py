@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.process import Process
 from sdkiln.jobs.queue import any_job_waits
 from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervision import guard
@@ -18,13 +19,12 @@ from sdkiln.jobs.supervision.output import OutputPump
 from sdkiln.jobs.supervision.patience import KEEP_WAITING_STALLS, Company, hang_finding, reason_to_stop
 from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.jobs.supervision.sampler import Sampler
-from sdkiln.jobs.supervision.stacks import Stacks, allowing_stacks, take_stacks
+from sdkiln.jobs.supervision.stacks import Stacks, take_stacks
 from sdkiln.jobs.supervision.watchdog import Expectation, Verdict, judge
 from sdkiln.jobs.view import Step
 from sdkiln.machine.gpu_load import GpuReading
 from sdkiln.support.diagnosis.exits import Ending
 from sdkiln.system.locks import is_held
-from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.sharing import when_free
 
@@ -35,15 +35,6 @@ ProgressSource = Callable[[Sequence[OutputPump]], tuple[float, str] | None]
 
 class CancelledError(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Command:
-    words: list[str]
-    folder: Path
-    environment: Mapping[str, str]
-    volumes: list[Path]  # where it writes
-    merged: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,9 +51,8 @@ class Oversight:
 
 class Supervisor:
     def __init__(self, oversight: Oversight, step: Step) -> None:
-        self._over, self._job, self._limits, self._step = oversight, oversight.job, oversight.limits, step
+        self._over, self._job, self._limits, self.step = oversight, oversight.job, oversight.limits, step
         self._expected = Expectation(oversight.limits.stall_seconds, step.seconds, step.measured)
-        self._dump_file = oversight.job.folder / "stack-dump.txt"
         self._samples: list[Sample] = []
         self._warned: set[str] = set()
         self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
@@ -71,32 +61,27 @@ class Supervisor:
         self._least_device_memory: int | None = None
         self.peak_memory = self.device_memory_rise = 0
 
-    def run(self, command: Command, progress: ProgressSource) -> Ending:
-        """Raises KilnError if it had to stop the command, and CancelledError. Either way the whole tree has ended."""
-        environment = allowing_stacks(command.environment, self._dump_file)
-        tree = ProcessTree(command.words, command.folder, environment, command.merged)
-        pumps = [
-            OutputPump(pipe, self._job.log(self._step.id, stream), lambda: is_held(self._job.terminal_lock))
-            for stream, pipe in enumerate(tree.pipes)
-        ]
-        sampler = Sampler(tree.root, command.volumes, self._limits.memory_bytes, self._over.gpus)
-        try:
-            status = self._watch(tree, sampler, pumps, progress)
-        finally:
-            tree.end(sampler.processes)
-            for pump in pumps:
-                pump.finish()
-            when_free(self._dump_file.unlink, missing_ok=True)
-        tail = b"\n".join(pump.tail for pump in pumps).decode(errors="replace")
-        return Ending(status, tail, self.peak_memory, sampler.kernel_just_killed())
+    def run(self, process: Process, volumes: list[Path], progress: ProgressSource) -> Ending:
+        """`volumes` are where it writes. Raises KilnError if it had to be stopped, and CancelledError.
 
-    def _watch(self, tree: ProcessTree, sampler: Sampler, pumps: list[OutputPump], progress: ProgressSource) -> int:
+        Unless it succeeds, its whole tree has ended afterwards.
+        """
+        sampler, status = Sampler(process.tree.root, volumes, self._limits.memory_bytes, self._over.gpus), None
+        self._dump_file = process.stack_dump
+        try:
+            status = self._watch(process, sampler, progress)
+        finally:
+            process.last_seen = sampler.processes
+            if status != 0:
+                process.close()
+        return Ending(status, process.last_output, self.peak_memory, sampler.kernel_just_killed())
+
+    def _watch(self, process: Process, sampler: Sampler, progress: ProgressSource) -> int:
         recorder, progressed, next_sample = self._over.recorder, False, time.monotonic() + _POLL_SECONDS
         while True:
-            time.sleep(max(0, min(_POLL_SECONDS, next_sample - time.monotonic())))
-            status = tree.status()
-            if news := progress(pumps):  # after the status, so that no last event is missed
-                recorder.progress(self._step.id, *news)
+            status = process.wait(max(0, min(_POLL_SECONDS, next_sample - time.monotonic())))
+            if news := progress(process.pumps):  # after the status, so that no last event is missed
+                recorder.progress(self.step.id, *news)
                 progressed = True
             recorder.write_progress(final=status is not None)
             if status is not None and not self._stopping:
@@ -104,7 +89,7 @@ class Supervisor:
             if self._job.cancel_request.exists():
                 raise CancelledError
             if time.monotonic() >= next_sample:
-                self._remember(sampler.take(sum(pump.count for pump in pumps), progressed))
+                self._remember(sampler.take(sum(pump.count for pump in process.pumps), progressed))
                 self._assess(sampler)
                 interval = guard.next_interval(self._samples, self._limits.memory_bytes)
                 taking_stacks = self._stacks and not self._stacks[1].done()
@@ -121,13 +106,13 @@ class Supervisor:
             del self._samples[0]
 
     def _assess(self, sampler: Sampler) -> None:
-        samples, title = self._samples, self._step.title
+        samples, title = self._samples, self.step.title
         verdict = judge(samples, self._expected)
         hang, asking = self._hang(verdict, sampler)
         memory = guard.memory_alarm(samples, title, self._limits.memory_bytes)
         alarms = [alarm for alarm in (memory, guard.disk_alarm(samples, title, sampler.fullest_volume), hang) if alarm]
         stop = next((alarm for alarm in alarms if alarm.severity == "error"), None)
-        self._over.recorder.sample(self._step.id, samples[-1], verdict, asking, final=stop is not None)
+        self._over.recorder.sample(self.step.id, samples[-1], verdict, asking, final=stop is not None)
         if stop:
             raise KilnError(stop)
         for warning in alarms:
@@ -158,7 +143,7 @@ class Supervisor:
             return None, False
         summary = self._stacks[1].result().text(brief=True)
         asking = stuck and not (reason or company.told_to_wait)
-        return hang_finding(self._step.title, verdict, summary, self._job.stacks, reason), asking
+        return hang_finding(self.step.title, verdict, summary, self._job.stacks, reason), asking
 
     def _company(self, clock: float) -> Company:
         if self._job.keep_waiting_request.exists():
@@ -170,5 +155,5 @@ class Supervisor:
     def _take_stacks(self, processes: list[psutil.Process], may_wake: bool) -> Stacks:
         stacks = take_stacks(processes, self._dump_file, may_wake)
         with contextlib.suppress(OSError):
-            self._job.stacks.write_text(f"{self._step.title}, {time.ctime()}\n\n{stacks.text()}\n", "utf-8", "replace")
+            self._job.stacks.write_text(f"{self.step.title}, {time.ctime()}\n\n{stacks.text()}\n", "utf-8", "replace")
         return stacks

@@ -1,17 +1,15 @@
 """The watch job: someone else's command under our watchdog."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln.build.cache import cache_key
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervision.output import OutputPump
 from sdkiln.jobs.supervision.output_progress import OutputProgress
-from sdkiln.jobs.supervisor import Command
 from sdkiln.jobs.view import Result, Step
 from sdkiln.support.diagnosis.exits import explain_failure
+from sdkiln.system.keys import cache_key
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.records import Json, from_json
 
@@ -37,11 +35,10 @@ def watch_job(session: Session, work: Json) -> Result:
     session.plan([step])
     # Python holds back output that goes to a pipe, which would look like silence.
     environment = {"PYTHONUNBUFFERED": "1", **session.environment}
-    volumes = [plan.folder, session.job.folder, Path(tempfile.gettempdir())]
     status = None
     try:
         with session.step(step) as supervisor:
-            ending = supervisor.run(Command(plan.command, plan.folder, environment, volumes, plan.merged), _Lines())
+            ending = session.run_command(supervisor, plan.command, plan.folder, environment, _Lines(), plan.merged)
             if status := ending.status:
                 raise KilnError(explain_failure(None, ending, step.title, session.job.log(step.id)))
     except KilnError as error:

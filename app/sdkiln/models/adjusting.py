@@ -7,14 +7,14 @@ from sdkiln.models.distilled import with_distillation
 from sdkiln.models.lora import with_lora
 from sdkiln.models.model import Model, UnusableModelError
 from sdkiln.models.prediction import with_chosen_prediction
-from sdkiln.models.vae import USUAL_VAES, with_vae
+from sdkiln.models.vae import USUAL_VAES
 from sdkiln_backends.protocol.findings import Finding, failure
 from sdkiln_backends.protocol.model import FAMILY_TITLES
+from sdkiln_backends.protocol.spec import spec_for
 
 
 def adjusted(model: Model, chosen: Adjustments) -> Model:
-    if chosen.vae:
-        model = with_vae(model, chosen.vae)
+    """Applies all but the choice of a VAE, which the model must already have."""
     if problem := missing_vae(model):
         raise problem
     for lora in chosen.loras:
@@ -27,7 +27,7 @@ def adjusted(model: Model, chosen: Adjustments) -> Model:
 
 
 def missing_vae(model: Model) -> UnusableModelError | None:
-    if "decoder.conv_out.weight" in model.parts["vae_decoder"].weights:
+    if spec_for("decode").required_weight in model.part_for("decode").weights:
         return None
     family = model.facts.family
     evidence = f"It is an {FAMILY_TITLES[family]} checkpoint that was published without one."
@@ -39,7 +39,7 @@ def missing_vae(model: Model) -> UnusableModelError | None:
 
 def _with_clip_skip(model: Model, skip: int) -> Model:
     """Counted as A1111 and model pages do: 1 is the last layer, and 2 the one before."""
-    encoder, is_xl = model.parts["text_encoder"], model.facts.family == "sdxl"
+    encoder, is_xl = model.part_for("encode-text"), model.facts.family == "sdxl"
     layers = encoder.config.get("num_hidden_layers", 12)
     if not 1 <= skip <= (2 if is_xl else layers):
         fix = "Leave it out: SDXL always reads the last layer but one." if is_xl else f"Give 1 to {layers}; 2 is usual."
@@ -51,4 +51,5 @@ def _with_clip_skip(model: Model, skip: int) -> Model:
         )
         return model.noting(Finding("clip-skip-fixed", "harmless", title, evidence, severity="info"))
     shorter = replace(encoder, config=encoder.config | {"num_hidden_layers": layers - skip + 1})
-    return replace(model, facts=replace(model.facts, clip_skip=skip), parts=model.parts | {"text_encoder": shorter})
+    parts = model.parts | {spec_for("encode-text").role: shorter}
+    return replace(model, facts=replace(model.facts, clip_skip=skip), parts=parts)

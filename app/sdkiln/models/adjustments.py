@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
+from sdkiln.models.hub import hub_name
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln_backends.protocol.findings import failure
 
@@ -42,7 +43,7 @@ class Adjustments:
     def moved(self, places: dict[str, str]) -> "Adjustments":
         """With each file where `places` says that it is now."""
         loras = [replace(lora, file=places[lora.file]) for lora in self.loras]
-        return replace(self, loras=loras, vae=self.vae and places[self.vae])
+        return replace(self, loras=loras, vae=self.vae and places.get(self.vae, self.vae))
 
     def as_options(self) -> list[str]:
         """The same choices, as words of a command."""
@@ -64,6 +65,12 @@ def parse_lora(typed: str) -> Lora:
         fix = f"Give a number from -{STRONGEST} to {STRONGEST}, as in --lora style.safetensors:0.8"
         raise failure("argument-invalid", "configuration", f"A LoRA's strength cannot be {tail!r}", fix=fix)
     return Lora(str(typed_path(typed)))
+
+
+def parse_vae(typed: str) -> str | None:
+    """An absolute path, or a Hugging Face id or link as it was typed."""
+    text, path = unquoted(typed), typed_path(typed)
+    return (text if hub_name(text) and not os.path.lexists(path) else str(path)) if text else None
 
 
 def parse_prediction(typed: str) -> PredictionChoice:

@@ -1,46 +1,52 @@
 """The files of a LoRA or a VAE that the user names beside the model. The weights come first, then any config."""
 
-import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from sdkiln.models.adjustments import Adjustments
-from sdkiln.models.file_source import LocalFolder
+from sdkiln.models.configs import inside
+from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.header import Header, read_tensor_file
 from sdkiln_backends.protocol.findings import failure
 
 _PEFT_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _TRAINER_WEIGHTS = ("pytorch_lora_weights.safetensors", "pytorch_lora_weights.bin")
-_VAE_WEIGHTS = tuple(f"diffusion_pytorch_model{end}" for end in (".safetensors", ".fp16.safetensors", ".bin"))
+VAE_WEIGHTS = tuple(f"diffusion_pytorch_model{end}" for end in (".safetensors", ".fp16.safetensors", ".bin"))
 
 
 def lora_files(place: str) -> list[Path]:
-    path = _weights(Path(place), "LoRA", (*_PEFT_WEIGHTS, *_TRAINER_WEIGHTS))
-    return _with_config(path, _PEFT_WEIGHTS, "adapter_config.json")
+    source, name = LocalFolder(Path(place).parent), Path(place).name
+    file = _weights(source, name, "LoRA", (*_PEFT_WEIGHTS, *_TRAINER_WEIGHTS))
+    return list(map(source.path, _with_config(source, file, _PEFT_WEIGHTS, "adapter_config.json")))
 
 
-def vae_files(place: str) -> list[Path]:
-    path = _weights(Path(place), "VAE", (*_VAE_WEIGHTS, *(f"vae/{name}" for name in _VAE_WEIGHTS)))
-    return _with_config(path, _VAE_WEIGHTS, "config.json")
+def vae_files(source: FileSource, entry: str) -> list[str]:
+    """`entry` is the file, or a folder that holds it."""
+    alone = [name for name in source.names(entry) if name.endswith(".safetensors")]
+    usual = (*VAE_WEIGHTS, *(f"vae/{name}" for name in VAE_WEIGHTS), *(alone if len(alone) == 1 else ()))
+    return _with_config(source, _weights(source, entry, "VAE", usual), VAE_WEIGHTS, "config.json")
 
 
 def companion_files(chosen: Adjustments) -> dict[str, list[Path]]:
-    """By the place that the user named."""
-    loras = {lora.file: lora_files(lora.file) for lora in chosen.loras}
-    return loras | ({chosen.vae: vae_files(chosen.vae)} if chosen.vae else {})
+    """Those on this machine, by the place that the user named."""
+    files = {lora.file: lora_files(lora.file) for lora in chosen.loras}
+    if chosen.vae and (vae := Path(chosen.vae)).is_absolute():
+        files[chosen.vae] = [vae.parent / file for file in vae_files(LocalFolder(vae.parent), vae.name)]
+    return files
 
 
 def read_companion(path: Path) -> Header:
     return read_tensor_file(LocalFolder(path.parent), path.name)
 
 
-def _weights(place: Path, what: str, usual_names: tuple[str, ...]) -> Path:
-    if found := next(filter(os.path.isfile, (place, *(place / name for name in usual_names))), None):
+def _weights(source: FileSource, entry: str, what: str, usual_names: tuple[str, ...]) -> str:
+    if found := next(filter(source.is_file, (entry, *(inside(entry, name) for name in usual_names))), None):
         return found
-    fix = f"It must be a file on this machine. Check the path, or name it again with --{what.lower()}."
-    raise failure(f"{what.lower()}-not-found", "model-access", f"There is no {what} at {place}", fix=fix)
+    title, fix = f"There is no {what} at {source.path(entry)}", f"Check it, and name it again with --{what.lower()}."
+    raise failure(f"{what.lower()}-not-found", "model-access", title, fix=fix)
 
 
-def _with_config(path: Path, library_names: tuple[str, ...], config_name: str) -> list[Path]:
+def _with_config(source: FileSource, file: str, library_names: tuple[str, ...], config_name: str) -> list[str]:
     """A config in a folder of loose downloads belongs to something else."""
-    config = path.with_name(config_name)
-    return [path, config] if path.name in library_names and config.is_file() else [path]
+    path = PurePosixPath(file)
+    config = path.with_name(config_name).as_posix()
+    return [file, config] if path.name in library_names and source.is_file(config) else [file]

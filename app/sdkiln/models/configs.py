@@ -16,15 +16,10 @@ from sdkiln.models.model import (
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import Family, Role
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+from sdkiln_backends.protocol.spec import spec_for, specs
 from sdkiln_backends.protocol.units import MIB
 
 INDEX_NAME = "model_index.json"
-ROLE_FOLDERS: dict[Role, str] = {
-    "text_encoder": "text_encoder",
-    "text_encoder_2": "text_encoder_2",
-    "unet": "unet",
-    "vae_decoder": "vae",
-}
 _CONFIG_LIMIT = 4 * MIB
 _PIPELINES: dict[str, Family] = {
     **{f"StableDiffusion{task}Pipeline": "sd15" for task in ("", "Img2Img", "Inpaint", "InstructPix2Pix")},
@@ -32,7 +27,6 @@ _PIPELINES: dict[str, Family] = {
     "LatentConsistencyModelPipeline": "sd15",
 }
 _OTHER_PIPELINES = {"StableDiffusion3": "an SD 3 model", "Flux": "a Flux model"}
-_CLASSES = {"unet": "UNet2DConditionModel", "vae": "AutoencoderKL", "text_encoder": "CLIPTextModel"}
 # These say how a folder was saved. Left in, they would keep two models from sharing a graph.
 _BOOKKEEPING = ("transformers_version", "torch_dtype", "dtype", "architectures", "attn_implementation")
 _GUIDANCE = {"sd15": 7.5, "sdxl": 5.0}  # diffusers' defaults
@@ -83,19 +77,18 @@ def read_configs(source: FileSource, folder: str, name: str) -> Configs:
     index = read(INDEX_NAME)
     family = _family(index, name)
     parts = {
-        role: part_config(read(place, "config.json"))
-        for role, place in ROLE_FOLDERS.items()
-        if family == "sdxl" or role != "text_encoder_2"
+        role: part_config(read(spec.folder, "config.json")) for role, spec in specs().items() if family in spec.families
     }
-    unet, vae, scheduler = parts["unet"], parts["vae_decoder"], read("scheduler", "scheduler_config.json")
-    _require_plain_unet(unet, family, name)
+    denoiser, vae = parts[spec_for("denoise").role], parts[spec_for("decode").role]
+    scheduler = read("scheduler", "scheduler_config.json")
+    _require_plain_denoiser(denoiser, family, name)
     prediction: Any = scheduler.get("prediction_type") or "epsilon"
     if prediction not in ("epsilon", "v_prediction"):
         raise other_variant(name, f"a model that predicts {prediction!r}", "Its scheduler's config says so.", family)
     levels = vae.get("block_out_channels")
     if not isinstance(levels, list) or not levels or not isinstance(vae.get("scaling_factor", 1), int | float):
         raise _damaged(inside(folder, "vae", "config.json"), "Its block_out_channels or scaling_factor is unusable.")
-    embedding = _picked(unet, "addition_time_embed_dim", "flip_sin_to_cos", "freq_shift")
+    embedding = _picked(denoiser, "addition_time_embed_dim", "flip_sin_to_cos", "freq_shift")
     facts = ModelFacts(
         name=name,
         family=family,
@@ -119,23 +112,23 @@ def _family(index: Json, name: str) -> Family:
         known = (what for prefix, what in _OTHER_PIPELINES.items() if pipeline.startswith(prefix))
         raise other_family(name, next(known, "another kind of model"), f"Its {INDEX_NAME} names {pipeline}.")
     family = _PIPELINES[pipeline]
-    if family == "sdxl" and index.get("text_encoder") in (None, [None, None]):
+    if family == "sdxl" and index.get(spec_for("encode-text").folder) in (None, [None, None]):
         raise other_variant(name, "an SDXL refiner", "It has only the second text encoder.", family)
-    for part, wanted in _CLASSES.items():
+    for part, (_, wanted) in {spec.folder: spec.library_class for spec in specs().values()}.items():
         match index.get(part):
             case [_, str(found)] if not found.startswith(wanted):
                 raise other_variant(name, f"a model whose {part} is {found}", f"{wanted} is needed.", family)
     return family
 
 
-def _require_plain_unet(unet: Json, family: Family, name: str) -> None:
-    if family == "sd15" and unet.get("cross_attention_dim") == 1024:
+def _require_plain_denoiser(config: Json, family: Family, name: str) -> None:
+    if family == "sd15" and config.get("cross_attention_dim") == 1024:
         raise other_family(name, "an SD 2 model", "Its UNet takes text conditioning 1024 wide.")
-    require_txt2img_channels(name, unet.get("in_channels", 4), family)
+    require_txt2img_channels(name, config.get("in_channels", 4), family)
     for key in ("class_embed_type", "num_class_embeds", "encoder_hid_dim"):
-        if unet.get(key):
+        if config.get(key):
             raise other_variant(name, "a model whose UNet takes extra inputs", f"Its config sets {key}.", family)
-    if unet.get("addition_embed_type") != ("text_time" if family == "sdxl" else None):
+    if config.get("addition_embed_type") != ("text_time" if family == "sdxl" else None):
         raise other_variant(name, "a model with another family's UNet", "See its addition_embed_type.", None)
 
 

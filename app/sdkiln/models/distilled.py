@@ -30,7 +30,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
 
 def with_distillation(model: Model, chosen: Distillation | None) -> Model:
-    facts, embeds = model.facts, bool(model.parts["unet"].config.get("time_cond_proj_dim"))
+    facts, embeds = model.facts, bool(model.part_for("denoise").config.get("time_cond_proj_dim"))
     if embeds:
         title = f"This model takes its guidance as an input, and {EMBEDDED_GUIDANCE:g} is built in"
         facts = replace(facts, guidance=EMBEDDED_GUIDANCE, guidance_built_in=True)

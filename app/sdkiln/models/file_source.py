@@ -1,5 +1,6 @@
 """Where a model's files are read from."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,12 +35,12 @@ class LocalFolder:
 
     def names(self, folder: str) -> list[str]:
         place = self.root / folder
-        files = [path for path in place.iterdir() if path.is_file()] if place.is_dir() else []
+        files = [path for path in place.iterdir() if path.is_file()] if os.path.isdir(place) else []  # noqa: PTH112
         wanted = (path for path in files if self.only is None or path.relative_to(self.root).as_posix() in self.only)
         return sorted(path.name for path in wanted)
 
     def is_file(self, name: str) -> bool:
-        return self.path(name).is_file()
+        return os.path.isfile(self.path(name))  # noqa: PTH113 - never raises
 
     def size(self, name: str) -> int:
         return self.path(name).stat().st_size

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 
-from sdkiln.models.configs import ROLE_FOLDERS, incomplete_folder, inside, read_configs
+from sdkiln.models.configs import incomplete_folder, inside, read_configs
 from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.header import not_a_model, read_header
-from sdkiln.models.ldm_names import clip_weights, decoder_weights
 from sdkiln.models.model import Model, Part, UnusableModelError
 from sdkiln_backends.protocol.model import Role, Weights
+from sdkiln_backends.protocol.spec import spec_of
 
 # The variant comes before the shard's number in new folders, and after it in old ones.
 _WEIGHTS_FILE = re.compile(
@@ -25,19 +25,17 @@ def read_folder(source: FileSource, folder: str, name: str) -> Model:
     parts: dict[Role, Part] = {}
     files, tokenizer_files = list(configs.files), {}
     for role, config in configs.parts.items():
-        weight_files, weights = _read_weights(source, inside(folder, ROLE_FOLDERS[role]), name)
-        files += weight_files
-        if role == "vae_decoder":
-            weights = decoder_weights(weights)
-        elif role != "unet":
-            weights, tokenizer = clip_weights(weights), role.replace("text_encoder", "tokenizer")
+        spec = spec_of(role)
+        weight_files, tensors = _read_weights(source, inside(folder, spec.folder), name)
+        files, weights = files + weight_files, spec.weights_in_folder(tensors)
+        if tokenizer := spec.tokenizer:
             for file in _tokenizer_files(source, inside(folder, tokenizer), name):
                 files.append(inside(folder, tokenizer, file))
                 tokenizer_files[f"{tokenizer}/{file}"] = source.path(files[-1])
-        if not weights:
+        if not (weights or spec.feature):
             raise incomplete_folder(name, f"{weight_files[0]} has none of the tensors that belong there.")
         parts[role] = Part(config, weights)
-    return Model(configs.facts, parts, tokenizer_files, files)
+    return Model(configs.facts, parts, tokenizer_files, list(dict.fromkeys(files)))
 
 
 def _read_weights(source: FileSource, folder: str, model_name: str) -> tuple[list[str], Weights]:

@@ -117,6 +117,12 @@ def download_folder() -> Path:
     return Path(constants.HF_HUB_CACHE).absolute()
 
 
+def cached_name(path: Path) -> str | None:
+    """The repository's name, for its folder in Hugging Face's cache or for a snapshot in that."""
+    folder = path.parent.parent if path.parent.name == "snapshots" else path
+    return folder.name.rpartition("--")[2] if folder.name.startswith("models--") else None
+
+
 def _downloaded_before(name: HubName) -> Path | None:
     snapshots = download_folder() / "--".join(["models", *name.repository.split("/")]) / "snapshots"
     if (snapshots / name.revision).is_dir():

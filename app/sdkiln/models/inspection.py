@@ -11,6 +11,7 @@ from sdkiln.models.opening import PRACTICE_NOTE, find_as_stored
 from sdkiln.models.recognise import LoraGivenError
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, Prediction
+from sdkiln_backends.protocol.spec import spec_of
 from sdkiln_backends.protocol.units import bytes_text
 
 
@@ -51,7 +52,7 @@ def inspect_model(typed: str) -> Inspection:
     parts: dict[str, PartSummary] = {
         role: PartSummary(part.parameters, sorted({tensor.dtype for tensor in part.weights.values()}))
         for role, part in model.parts.items()
-        if part.weights
+        if part.weights and not spec_of(role).feature
     }
     summary = _summary(model)
     if location.download:

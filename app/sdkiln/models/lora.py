@@ -1,22 +1,18 @@
 """Bakes a LoRA into a model: each weight that it changes gets a note of the change, which a worker then adds."""
 
 import math
-import re
 from dataclasses import replace
 from pathlib import Path
 
 from sdkiln.models.adjustments import Lora
 from sdkiln.models.companions import lora_files, read_companion
-from sdkiln.models.ldm_names import unet_name
 from sdkiln.models.lora_file import LoraLayer, layer_scale, peft_settings, read_lora
 from sdkiln.models.model import Model, Part, UnusableModelError
 from sdkiln.models.recognise import lora_marker
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.manifest import BakedLora
-from sdkiln_backends.protocol.model import FAMILY_TITLES, ROLE_TITLES, Family, LoraFile, LowRank, StoredTensor
-
-# The underscores in the names of Stability's UNet that stand for dots.
-_DOTS = re.compile(r"_(?=\d)|(?<=\d)_")
+from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, LoraFile, LowRank, StoredTensor
+from sdkiln_backends.protocol.spec import spec_of, specs
 
 
 def with_lora(model: Model, lora: Lora) -> Model:
@@ -32,20 +28,18 @@ def with_lora(model: Model, lora: Lora) -> Model:
     names = {role: _layer_names(part) for role, part in model.parts.items()}
     misfits = []
     for layer in contents.layers:
-        name = names[layer.role].get(_plain_path(layer, model)) if layer.role in names else None
+        spec, part_config = spec_of(layer.role), model.parts[layer.role].config if layer.role in names else {}
+        name = names.get(layer.role, {}).get(own_path := spec.lora_layer(layer.path, part_config))
         if name and _fits(layer, tensor := weights[layer.role][name]):
             change = LowRank(
                 layer.down, layer.up, lora.strength * layer_scale(path.name, layer, settings), layer.middle
             )
             weights[layer.role][name] = replace(tensor, changes=(*tensor.changes, change))
-        elif name or not _is_never_run(layer, model):
+        elif name or not spec.never_runs(own_path, model.facts.family, part_config):
             misfits.append(layer)
     # The families share a text encoder, so a LoRA for that alone fits either.
-    if (
-        (family := contents.family)
-        and family != model.facts.family
-        and (misfits or "unet" not in contents.layers_by_part)
-    ):
+    only_text = all(spec_of(role).purpose == "encode-text" for role in contents.layers_by_part)
+    if (family := contents.family) and family != model.facts.family and (misfits or only_text):
         raise _for_other_family(path.name, family, model)
     if misfits:
         raise _misfit(path.name, misfits, len(contents.layers), model)
@@ -59,7 +53,7 @@ def with_lora(model: Model, lora: Lora) -> Model:
 
 
 def layers_text(layers: dict[str, int]) -> str:
-    return ", ".join(f"{layers[role]} in the {title}" for role, title in ROLE_TITLES.items() if role in layers)
+    return ", ".join(f"{layers[role]} in the {spec.title}" for role, spec in specs().items() if role in layers)
 
 
 def _layer_names(part: Part) -> dict[str, str]:
@@ -70,32 +64,12 @@ def _layer_names(part: Part) -> dict[str, str]:
     }
 
 
-def _plain_path(layer: LoraLayer, model: Model) -> str:
-    """As diffusers and transformers name the layer today."""
-    if layer.role != "unet":
-        return re.sub(r"_to_([qkv]|out)$", r"_\1_proj", layer.path.removeprefix("text_model_"))
-    path = re.sub(r"_to_out$", "_to_out_0", layer.path.replace("_processor_", "_"))
-    if re.match(r"(input|output)_blocks_|middle_block_|time_embed_|label_emb_|out_", path):
-        layers = model.parts["unet"].config.get("layers_per_block", 2)
-        per_level = 1 + (layers[0] if isinstance(layers, list) else layers)
-        path = unet_name(f"{_DOTS.sub('.', path)}.", per_level).rstrip(".").replace(".", "_")
-    return path
-
-
 def _fits(layer: LoraLayer, weight: StoredTensor) -> bool:
     outputs, inputs, *kernel = weight.shape[::-1] if weight.transposed else weight.shape
     area = math.prod(kernel)
     if layer.middle and layer.middle.shape != (layer.rank, layer.rank, *kernel):
         return False
     return (layer.up.shape[0], layer.down.elements) == (outputs, layer.rank * inputs * (1 if layer.middle else area))
-
-
-def _is_never_run(layer: LoraLayer, model: Model) -> bool:
-    """SDXL stops short of the end of its first text encoder, so some checkpoints leave that out."""
-    if (model.facts.family, layer.role) != ("sdxl", "text_encoder"):
-        return False
-    last = model.parts["text_encoder"].config.get("num_hidden_layers", 12) - 1
-    return _plain_path(layer, model).startswith((f"encoder_layers_{last}_", "text_projection"))
 
 
 def _report(lora: BakedLora) -> Finding:

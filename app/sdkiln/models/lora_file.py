@@ -12,16 +12,12 @@ from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
 from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH
 from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+from sdkiln_backends.protocol.spec import specs
 
 _KEY = re.compile(
     r"(?P<stem>.+?)(?:\.(?P<alpha>alpha)|\.lora_(?P<kohya>down|up|mid|A|B)(?:\.default)?\.weight"
     r"|[._]lora(?:_linear_layer)?\.(?P<diffusers>down|up)\.weight)"
 )
-_OWNERS: dict[Role, str] = {
-    "text_encoder_2": r"lora_te2_|text_encoder_2\.",
-    "text_encoder": r"lora_te1?_|text_encoder\.|(?=(base_model\.model\.)?text_model\.)",
-    "unet": r"lora_unet_|lycoris_|unet\.|diffusion_model\.|",
-}
 _OTHER_KINDS = (
     (r"dora_scale|lora_magnitude_vector", "a DoRA"),
     (r"\.hada_", "a LoHa"),
@@ -136,7 +132,8 @@ def _layer(name: str, stem: str, factors: Weights) -> LoraLayer:
         raise _other_kind(name, f"{stem}, which is quantised", {}, None)
     if alpha and (alpha.elements != 1 or alpha.dtype not in (*_NUMBER_FORMATS, "BF16")):
         raise _damaged(name, f"The alpha of {stem} is not one number in a type that SD Kiln reads.")
-    role, found = next((role, found) for role, owner in _OWNERS.items() if (found := re.match(owner, stem)))
+    owners = ((role, re.match(spec.lora_pattern, stem)) for role, spec in specs().items() if spec.lora_pattern)
+    role, found = next((role, found) for role, found in owners if found)
     path = stem[found.end() :].removeprefix("base_model.model.").replace(".", "_")
     return LoraLayer(stem, role, path, down, up, middle, alpha)
 

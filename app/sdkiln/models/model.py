@@ -1,13 +1,15 @@
 """A model that can be exported, and the refusal of one that cannot."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import ModelFacts
-from sdkiln_backends.protocol.model import GUIDANCE_BATCH, Family, LoraFile, Network, Role, Size, StoredTensor, Weights
+from sdkiln_backends.protocol.model import Family, LoraFile, Network, Role, Size, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json
-from sdkiln_backends.protocol.shapes import PROMPT_TOKENS, Profile, Shape
+from sdkiln_backends.protocol.shapes import Profile
+from sdkiln_backends.protocol.spec import ComponentSpec, Purpose, spec_for, spec_of
 
 PICK_A_CHECKPOINT = "Choose a whole SD 1.5 or SDXL checkpoint: a file of 2 GB or more, or its folder."
 DOWNLOAD_AGAIN = "Download it again, and compare its size with the one on the download page."
@@ -24,6 +26,10 @@ class Part:
     def parameters(self) -> int:
         return sum(tensor.elements for tensor in self.weights.values())
 
+    @property
+    def pieces(self) -> list[StoredTensor]:
+        return [piece for tensor in self.weights.values() for piece in tensor.pieces]
+
 
 @dataclass(frozen=True)
 class Model:
@@ -37,24 +43,28 @@ class Model:
     def noting(self, note: Finding) -> "Model":
         return replace(self, notes=[*self.notes, note])
 
-    @property
-    def pieces(self) -> list[StoredTensor]:
-        return [piece for part in self.parts.values() for tensor in part.weights.values() for piece in tensor.pieces]
+    def part_for(self, purpose: Purpose) -> Part:
+        return self.parts[spec_for(purpose).role]
 
-    def networks(self, sizes: list[Size]) -> list[Network]:
-        """Each at one fixed shape, in the order that txt2img uses them. Text encoders serve every size."""
+    def specs(self, features: Collection[str] = ()) -> list[ComponentSpec]:
+        """The networks that an export with these features has, in the order that they run."""
+        return [spec for spec in map(spec_of, self.parts) if spec.feature is None or spec.feature in features]
 
-        def shapes(role: Role) -> list[Shape]:
-            if role.startswith("text"):
-                return [Shape(1, None, None, PROMPT_TOKENS)]
-            batch, tokens = (GUIDANCE_BATCH, PROMPT_TOKENS) if role == "unet" else (1, None)
-            return [Shape(batch, size.height, size.width, tokens) for size in sizes]
-
+    def networks(self, size: Size, features: Collection[str] = ()) -> list[Network]:
+        """Those networks, each at the one shape that a picture of this size asks of it."""
+        family, scale = self.facts.family, self.facts.pixels_per_latent
         return [
-            Network(self.facts.family, role, part.config, Profile.fixed(shape), self.facts.pixels_per_latent)
-            for role, part in self.parts.items()
-            for shape in shapes(role)
+            Network(family, spec.role, self.parts[spec.role].config, Profile.fixed(spec.shape_for(size)), scale)
+            for spec in self.specs(features)
         ]
+
+    def require_parts(self, features: Collection[str]) -> None:
+        """Raises KilnError if its files lack a network that one of the features adds."""
+        for spec in self.specs(features):
+            if spec.feature and spec.required_weight not in self.parts[spec.role].weights:
+                title, evidence = f"The model has no {spec.title}", f"{spec.feature} needs one."
+                fix = f"Use a complete version of its files, or export without {spec.feature}."
+                raise UnusableModelError("checkpoint", "model-part-missing", title, evidence, fix, self.facts.family)
 
 
 class UnusableModelError(KilnError):

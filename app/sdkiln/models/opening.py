@@ -6,12 +6,14 @@ from pathlib import Path, PurePosixPath
 
 from sdkiln.models.adjusting import adjusted
 from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.companions import VAE_WEIGHTS, vae_files
 from sdkiln.models.configs import INDEX_NAME, inside
 from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln.models.folder import read_folder
-from sdkiln.models.hub import HubName, HubRepository, download_folder, hub_name, open_repository
+from sdkiln.models.hub import HubName, HubRepository, cached_name, download_folder, hub_name, open_repository
 from sdkiln.models.model import PICK_A_CHECKPOINT, Model, UnusableModelError
 from sdkiln.models.single_file import read_single_file
+from sdkiln.models.vae import with_vae
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.steps import Download
@@ -38,17 +40,28 @@ class Location:
     root: Path | None = None
     download: Download | None = None
     adjustments: Adjustments = field(default_factory=Adjustments)
+    vae: "Location | None" = None  # of the one that the adjustments name
+
+    @property
+    def downloads(self) -> list[Download]:
+        return [each.download for each in (self, self.vae) if each and each.download]
+
+    @property
+    def files(self) -> LocalFolder:
+        """Its files, once they are on this machine."""
+        assert self.root
+        return LocalFolder(self.root, self.download.sizes if self.download else None)
 
 
 def find_model(typed: str, adjustments: Adjustments | None = None) -> tuple[Location, Model]:
     """Reads headers and configs only. Raises KilnError, and UnusableModelError where it knows what the file is."""
     location, model = find_as_stored(typed)
-    location = replace(location, adjustments=adjustments or Adjustments())
-    return location, _adjust(model, location)
+    return _adjust(model, replace(location, adjustments=adjustments or Adjustments()))
 
 
-def open_model(location: Location, downloaded: Path | None = None) -> Model:
-    return _adjust(_open_as_stored(location, downloaded), location)
+def open_model(location: Location) -> Model:
+    """Anything that it needs from Hugging Face must have been fetched."""
+    return _adjust(_open_as_stored(location), location)[1]
 
 
 def find_as_stored(typed: str) -> tuple[Location, Model]:
@@ -66,18 +79,50 @@ def find_as_stored(typed: str) -> tuple[Location, Model]:
     return location, _open_as_stored(location)
 
 
-def _adjust(model: Model, location: Location) -> Model:
+def _adjust(model: Model, location: Location) -> tuple[Location, Model]:
     try:
-        return adjusted(model, location.adjustments)
+        if text := location.adjustments.vae:
+            vae, source = (known, known.files) if (known := location.vae) and known.root else _find_vae(text)
+            location, model = replace(location, vae=vae), with_vae(model, source, vae.entry, vae.name)
+        return location, adjusted(model, location.adjustments)
     except OSError as error:
         raise _unreadable(Path(error.filename or location.name).name, error) from error
 
 
-def _open_as_stored(location: Location, downloaded: Path | None = None) -> Model:
-    root = downloaded or location.root
-    assert root
+def _find_vae(text: str) -> tuple[Location, FileSource]:
+    source: FileSource
+    if not Path(text).is_absolute() and (named := hub_name(text)):
+        source, entry = open_repository(named), named.entry
+    else:
+        path = _newest_snapshot(Path(text))
+        source, entry = LocalFolder(path.parent), path.name
+    files = vae_files(source, entry)
+    path = source.path(files[0])
+    # Every diffusers VAE has the same file name, so the folder above tells them apart.
+    holder = path.parent.parent if path.parent.name == "vae" else path.parent
+    name = (cached_name(holder) or holder.name) if path.name in VAE_WEIGHTS else path.stem
+    return _with_source(Location(text, name, files[0]), source, files), source
+
+
+def _with_source(location: Location, source: FileSource, files: list[str]) -> Location:
+    if isinstance(source, HubRepository):
+        sizes = {file: source.size(file) for file in files}
+        return replace(location, download=Download(source.repository, source.revision, sizes, download_folder()))
+    return replace(location, root=source.path(""))
+
+
+def _newest_snapshot(path: Path) -> Path:
+    """For a repository's folder in Hugging Face's cache. Any other path is given back."""
+    if not os.path.isdir(snapshots := path / "snapshots"):  # noqa: PTH112 - never raises
+        return path
+    if (main := path / "refs" / "main").is_file():
+        return snapshots / main.read_text().strip()
+    return max(snapshots.iterdir(), key=os.path.getmtime, default=path)
+
+
+def _open_as_stored(location: Location) -> Model:
     try:
-        return _read(LocalFolder(root, location.download.sizes if location.download else None), location)
+        return _read(location.files, location)
     except OSError as error:
         raise _unreadable(location.name, error) from error
 
@@ -85,10 +130,7 @@ def _open_as_stored(location: Location, downloaded: Path | None = None) -> Model
 def _locate_on_disk(path: Path) -> Location:
     try:
         if path.is_dir():
-            if (path / "snapshots").is_dir() and (path / "refs" / "main").is_file():  # in Hugging Face's cache
-                snapshot = path / "snapshots" / (path / "refs" / "main").read_text().strip()
-                return Location(str(path), path.name.rpartition("--")[2], "", snapshot)
-            return Location(str(path), path.name, "", path)
+            return Location(str(path), cached_name(path) or path.name, "", _newest_snapshot(path))
         if not path.is_file():
             raise OSError("It is a broken link, or not an ordinary file")
     except OSError as error:
@@ -101,12 +143,8 @@ def _locate_on_disk(path: Path) -> Location:
 def _find_on_hub(text: str, named: HubName) -> tuple[Location, Model]:
     source = open_repository(named)
     name = PurePosixPath(named.entry).name.removesuffix(".safetensors") or named.repository.partition("/")[2]
-    location = Location(text, name, named.entry, source.root if isinstance(source, LocalFolder) else None)
-    model = _read(source, location)
-    if isinstance(source, HubRepository):
-        sizes = {file: source.size(file) for file in model.files}
-        location = replace(location, download=Download(source.repository, source.revision, sizes, download_folder()))
-    return location, model
+    model = _read(source, location := Location(text, name, named.entry))
+    return _with_source(location, source, model.files), model
 
 
 def _read(source: FileSource, location: Location) -> Model:

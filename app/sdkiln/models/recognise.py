@@ -3,7 +3,6 @@
 import re
 
 from sdkiln.models.header import Header
-from sdkiln.models.ldm_names import UNET_PREFIX
 from sdkiln.models.model import (
     PICK_A_CHECKPOINT,
     UnusableModelError,
@@ -12,6 +11,7 @@ from sdkiln.models.model import (
     require_txt2img_channels,
 )
 from sdkiln_backends.protocol.model import Family, Weights
+from sdkiln_backends.protocol.spec import spec_for
 
 FAMILY_BY_CONTEXT_WIDTH: dict[int, Family] = {768: "sd15", 2048: "sdxl"}
 _OTHER_FAMILIES = (
@@ -25,6 +25,7 @@ _OTHER_VARIANTS = (
     (r"^edm_(vpred\.|mean$)", "a model with an EDM noise schedule, like CosXL or Playground 2.5"),
     (r"\.(scale_weight|weight_scale|absmax)$", "a quantised model whose weights have separate scales"),
 )
+UNET_PREFIX = "model.diffusion_model."
 _FIRST_LAYER = f"{UNET_PREFIX}input_blocks.0.0.weight"
 _LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)|^lycoris_"
 _LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for, and add this with --lora."
@@ -32,7 +33,7 @@ _LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was
 _OTHER_KINDS = (
     (r"^control_model\.|input_hint_block|controlnet_cond_embedding", "controlnet", "a ControlNet"),
     (r"^(emb_params|string_to_param.*|clip_[lg])$", "embedding", "a textual-inversion embedding"),
-    (r"^(time_embedding\.linear_1|time_embed\.0)\.weight$", "unet", "a UNet on its own"),
+    (r"^(time_embedding\.linear_1|time_embed\.0)\.weight$", spec_for("denoise").role, "a UNet on its own"),
     (r"^(first_stage_model\.|vae\.)?decoder\.conv_in\.weight$", "vae", "a VAE"),
     (r"token_embedding\.weight$", "text-encoder", "a text encoder"),
 )

@@ -17,7 +17,8 @@ _USUAL = {
 }
 _SEPARATORS = " \t\r\n,;\"'"
 _SIZE = re.compile(r"(\d{1,9})\s*(?:px)?\s*(?:[x×✕х*]|by)\s*(\d{1,9})(?:\s*px)?")
-_RANGE = re.compile(rf"{_SIZE.pattern}\s*(?:[-\u2010-\u2015\u2212~:]|\.\.\.?|to)\s*{_SIZE.pattern}")
+RANGE_SEPARATOR = r"\s*(?:[-\u2010-\u2015\u2212~:]|\.\.\.?|to)\s*"
+_RANGE = re.compile(_SIZE.pattern + RANGE_SEPARATOR + _SIZE.pattern)
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,33 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
-from sdkiln.models.companions import read_companion, vae_files
+from sdkiln.models.companions import vae_files
 from sdkiln.models.configs import part_config, read_config
-from sdkiln.models.file_source import LocalFolder
-from sdkiln.models.ldm_names import any_decoder_weights
+from sdkiln.models.file_source import FileSource
+from sdkiln.models.header import read_tensor_file
 from sdkiln.models.model import Model, Part, UnusableModelError
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, Weights
 from sdkiln_backends.protocol.records import Json
+from sdkiln_backends.protocol.spec import spec_for, spec_of
 
 USUAL_VAES: dict[Family, str] = {"sd15": "vae-ft-mse-840000-ema-pruned.safetensors", "sdxl": "sdxl_vae.safetensors"}
 _FAMILY_BY_SCALE: dict[object, Family] = {0.18215: "sd15", 0.13025: "sdxl"}
 _NAMES: dict[Family, str] = {"sd15": r"ft.?(mse|ema)|kl.?f8|sd.?1\.?5", "sdxl": r"(sd|\b|_)xl"}
 
 
-def with_vae(model: Model, place: str) -> Model:
+def with_vae(model: Model, source: FileSource, entry: str, name: str) -> Model:
     """The latents' scale stays the model's: it belongs to what the UNet was trained on."""
-    path, *configs = vae_files(place)
-    name, own = Path(place).name, model.parts["vae_decoder"].config
-    weights = any_decoder_weights(read_companion(path).tensors)
-    given = part_config(read_config(LocalFolder(path.parent), configs[0].name, name)) if configs else own
-    _require_fit(name, weights, given, model)
+    (file, *configs), decoder = vae_files(source, entry), spec_for("decode")
+    tensors = read_tensor_file(source, file).tensors
+    given = part_config(read_config(source, configs[0], name)) if configs else model.parts[decoder.role].config
+    halves = {
+        spec.role: Part(given, spec.weights_in_checkpoint(tensors, model.facts.family))
+        for spec in map(spec_of, model.parts)
+        if spec.folder == decoder.folder
+    }
+    _require_fit(name, halves[decoder.role].weights, given, model)
     note = Finding("vae-replaced", "harmless", f"The VAE is {name}", severity="info")
     # The families' VAEs have the same tensors, so only a config or a name can tell them apart.
     by_name = next((family for family, sign in _NAMES.items() if re.search(sign, name.lower())), None)
@@ -33,12 +37,11 @@ def with_vae(model: Model, place: str) -> Model:
         title = f"{name} seems to be a VAE for {FAMILY_TITLES[family]}, and the model is not"
         fix = f"Choose one for {FAMILY_TITLES[model.facts.family]}, such as {USUAL_VAES[model.facts.family]}."
         note = Finding("vae-family-different", "configuration", title, "The colours would be wrong.", fix, "warning")
-    facts = replace(model.facts, vae_name=Path(place).stem)
-    return replace(model, facts=facts, parts=model.parts | {"vae_decoder": Part(given, weights)}).noting(note)
+    return replace(model, facts=replace(model.facts, vae_name=name), parts=model.parts | halves).noting(note)
 
 
 def _require_fit(name: str, weights: Weights, config: Json, model: Model) -> None:
-    own, first = model.parts["vae_decoder"].config, weights.get("decoder.conv_in.weight")
+    own, first = model.part_for("decode").config, weights.get("decoder.conv_in.weight")
     fix = f"Choose a VAE for {FAMILY_TITLES[model.facts.family]}, such as {USUAL_VAES[model.facts.family]}."
     if not first or len(first.shape) != 4 or "decoder.conv_out.weight" not in weights:
         evidence = "It has no decoder of the kind that Stable Diffusion uses."

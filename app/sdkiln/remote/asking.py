@@ -3,8 +3,8 @@
 import contextlib
 from typing import Any
 
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.preflight import PlanReport
-from sdkiln.build.recipe import ExportOptions
 from sdkiln.build.survey import Survey
 from sdkiln.models.opening import find_model
 from sdkiln.remote.link import Link

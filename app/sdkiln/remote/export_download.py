@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sdkiln.exports.checks import store_check
 from sdkiln.exports.placement import Destination, choose_destination, existing_export, export_name, publish
+from sdkiln.exports.recipe import recipe_of
 from sdkiln.exports.staging import empty_staging, staging_folder
 from sdkiln.remote.link import Link
 from sdkiln.remote.orders import RemoteOrder
@@ -34,7 +35,7 @@ class ExportDownload:
         if self.export and self._is_ours:
             empty_staging(self.export)
         self.export, destination = None, self._destination(manifest)
-        same = existing_export(destination, manifest.identity)
+        same = existing_export(destination, lambda _, found: found.identity == manifest.identity)
         if same and read_manifest(same).files == manifest.files:
             self.export, self._text, self._is_ours = same, text, False
             return
@@ -59,5 +60,6 @@ class ExportDownload:
             remove_tree(folder)
 
     def _destination(self, manifest: Manifest) -> Destination:
-        name = export_name(manifest.model, manifest.sizes, manifest.components[0].target)
-        return choose_destination(self._order.options.out, name, self._order.one_of_several, manifest.recipe)
+        name = export_name(manifest.model, manifest.sizes, manifest.target)
+        recipe = recipe_of(self._job_folder, manifest)
+        return choose_destination(self._order.options.out, name, self._order.one_of_several, recipe)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from sdkiln.build.recipe import ExportOptions
-from sdkiln.exports.running import PictureOptions
+from sdkiln.build.options import ExportOptions
+from sdkiln.generate.request import PictureOptions
 from sdkiln.models.opening import Location
 from sdkiln.remote.machines import Machine
 

@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build import estimates
-from sdkiln.build.tasks import CHECK_TITLE
 from sdkiln.exports.benchmarks import as_built, keep_benchmark
-from sdkiln.exports.check_job import keep_check, run_check
+from sdkiln.exports.check_job import CHECK_TITLE, keep_check, picture_step, run_check
 from sdkiln.exports.checks import stored_check
 from sdkiln.exports.running import CannotRunError, runnable_export
+from sdkiln.jobs.history import transfer_seconds
 from sdkiln.jobs.job import Job, jobs_folder
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
@@ -36,7 +35,6 @@ from sdkiln_backends.protocol.check import Check, Picture, batch_paths
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
 from sdkiln_backends.protocol.records import Json, from_json, write_record
-from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 from sdkiln_backends.protocol.units import bytes_text
 
 _POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
@@ -48,7 +46,7 @@ def remote_job(session: Session, work: Json) -> Result:
 
 
 def _transfer_step(name: str, title: str, size: int) -> Step:
-    return Step(name, title, estimates.download_cost(size).seconds, name)
+    return Step(name, title, transfer_seconds(size), name)
 
 
 class _RemoteJob:
@@ -218,7 +216,7 @@ class _RemoteJob:
             return None if error.stale else error.as_check(export)
         if not self._order.options.check:
             return None
-        step = Step("check-here", f"{CHECK_TITLE} on this machine", estimates.picture_seconds(DEFAULT_STEPS), "check")
+        step = picture_step("check-here", f"{CHECK_TITLE} on this machine", runnable)
         self._session.plan([step])
         return run_check(self._session, step, runnable, verify_hashes=False)
 

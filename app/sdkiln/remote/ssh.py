@@ -5,8 +5,8 @@ import shlex
 import shutil
 
 from sdkiln.remote.machines import Machine
-from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.remedies import command_line
 
 # A job has no terminal to ask on, so ssh must not ask. How host keys are checked is left to the user's config.
 _OPTIONS = {

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sdkiln.build.cache import cache_key
 from sdkiln.remote.link import Link
 from sdkiln.system.files import file_stamp
+from sdkiln.system.keys import cache_key
 from sdkiln.system.paths import home, inside_folder
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import FileRecord

@@ -1,9 +1,20 @@
-"""What Windows tells of files in its own way."""
+"""Whether a file has changed and whether a folder can be written to, which Windows tells in its own way."""
 
 import ctypes
 import os
 import sys
 from pathlib import Path
+
+from sdkiln.system.paths import nearest_existing
+from sdkiln_backends.protocol.findings import failure
+
+
+def require_writable(folder: Path) -> None:
+    existing = nearest_existing(folder)
+    if not existing.is_dir() or not is_writable(existing):
+        evidence = f"{existing} is {'not writable' if existing.is_dir() else 'a file'}."
+        title, fix = f"Nothing can be saved in {folder}", "Choose another place with --out or SDKILN_HOME."
+        raise failure("folder-unwritable", "configuration", title, evidence, fix)
 
 
 def file_stamp(path: Path) -> list[int]:

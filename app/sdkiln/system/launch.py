@@ -27,8 +27,9 @@ class Launch:
         """Whether it has the same packages as this process."""
         return not (self.python or worker.OVERLAYS_VARIABLE in self.variables)
 
-    def command(self, request_file: Path, events_file: Path) -> list[str]:
-        return [self.python or sys.executable, worker.__file__, str(request_file), str(events_file)]
+    @property
+    def command(self) -> list[str]:
+        return [self.python or sys.executable, worker.__file__]
 
     def environment(self, base: Mapping[str, str], online: bool = False) -> dict[str, str]:
         environment = {**base, **_WORKER_VARIABLES, **({} if online else {"HF_HUB_OFFLINE": "1"}), **self.variables}

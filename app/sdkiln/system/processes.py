@@ -87,13 +87,8 @@ def kill_descendants(root: psutil.Process, patience: float = 2.0) -> None:
         time.sleep(0.02)
 
 
-def command_line(*words: str) -> str:
-    """For a user to paste into this system's shell."""
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
-
-
 def command_words(line: str) -> list[str]:
-    """The reverse, with no shell: quotes group words, and nothing is expanded. Raises ValueError."""
+    """Splits a typed command with no shell: quotes group words, and nothing is expanded. Raises ValueError."""
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.commenters = True, ""
     words.escape = "" if sys.platform == "win32" else "\\"  # there it separates folders

@@ -14,11 +14,13 @@ from sdkiln.system.processes import apart, kill_descendants
 
 
 class ProcessTree:
-    def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str], merged: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], folder: Path, environment: Mapping[str, str], merged: bool, takes_input: bool
+    ) -> None:
         """`pipes` gives its stdout and stderr, or with `merged` one pipe that holds both in their true order."""
         self._keeper = subprocess.Popen(
             # -E: the command's PYTHONPATH and PYTHONHOME are not meant for us.
-            [sys.executable, "-E", "-P", "-m", "sdkiln.system.keeper", *command],
+            [sys.executable, "-E", "-P", "-m", "sdkiln.system.keeper", *(["--input"] if takes_input else []), *command],
             cwd=folder,
             env=environment,
             stdin=subprocess.PIPE,
@@ -34,6 +36,13 @@ class ProcessTree:
             for pipe in self.pipes:  # room for a burst while the reader pauses
                 with contextlib.suppress(OSError):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+    def write(self, data: bytes) -> None:
+        """Sends it to the command's stdin. If the command has ended, `status` tells."""
+        assert self._keeper.stdin
+        with contextlib.suppress(OSError):
+            self._keeper.stdin.write(data)
+            self._keeper.stdin.flush()
 
     def status(self) -> int | None:
         """None while it runs. A signal is negative."""
@@ -51,7 +60,8 @@ class ProcessTree:
             with contextlib.suppress(OSError):
                 os.killpg(self._keeper.pid, signal.SIGKILL)
         if self._keeper.stdin:
-            self._keeper.stdin.close()
+            with contextlib.suppress(OSError):  # it may hold bytes for a keeper that has gone
+                self._keeper.stdin.close()
         self._keeper.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._keeper.wait(0.5)

@@ -25,7 +25,7 @@ class CompiledUnet(torch.nn.Module):
     def __init__(self, folder: Path, manifest: Manifest, node_folder: Path, make_room: Callable[[int], None]) -> None:
         super().__init__()
         self._folder, self._manifest, self._make_room = folder, manifest, make_room
-        self._trt = import_runtime(node_folder, manifest.unets[0].target.version)
+        self._trt = import_runtime(node_folder, manifest.target.version)
         self._engine: TorchEngine | None = None
 
     @property
@@ -54,13 +54,13 @@ class CompiledUnet(torch.nn.Module):
     def _part_for(self, x: torch.Tensor) -> Component:
         scale = self._manifest.model.pixels_per_latent
         size = Size(x.shape[3] * scale, x.shape[2] * scale)
-        if not any(part.profile.holds_size(size) for part in self._manifest.unets):
+        if not any(part.profile.holds_size(size) for part in self._manifest.denoisers):
             fix = f"Choose one of its sizes, or rebuild it in SD Kiln with {size} added and send it again."
             title, evidence = f"This engine was not built for {size}", f"It makes {self._manifest.sizes_text}."
             raise failure("size-not-built", "shape-out-of-range", title, evidence, fix)
         if self._engine and self._engine.part.profile.holds_size(size):  # changing engines takes seconds
             return self._engine.part
-        return self._manifest.component("unet", size, len(x))
+        return self._manifest.component("denoise", size, len(x))
 
     def _require_same_family(self, part: Component, context: torch.Tensor) -> None:
         width = next(spec.shape[-1] for spec in part.inputs if spec.name == "context")

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..protocol.delivery import runtime_folder
 from ..protocol.findings import failure
 from ..protocol.packages import version_numbers
 from ..tensorrt.loading import import_tensorrt
+from .delivery import runtime_folder
 
 _MODULE = "tensorrt_rtx"
 

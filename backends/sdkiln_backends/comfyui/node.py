@@ -39,8 +39,8 @@ class EngineLoader:
             management.soft_empty_cache()  # TensorRT cannot use what PyTorch holds in reserve
 
         model = _model_without_unet(manifest)
-        unet = model.diffusion_model = CompiledUnet(folder, manifest, _NODE_FOLDER, make_room)
-        model.memory_required = lambda *_, **__: unet.working_bytes
+        compiled = model.diffusion_model = CompiledUnet(folder, manifest, _NODE_FOLDER, make_room)
+        model.memory_required = lambda *_, **__: compiled.working_bytes
         return (_FixedWeights(model, load_device=device, offload_device=management.unet_offload_device()),)
 
 

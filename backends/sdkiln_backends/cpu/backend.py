@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..protocol.backend import Backend, Runtime
+from ..protocol.backend import Backend, Capabilities, Runtime
 from ..protocol.costs import Cost, Load
 from ..protocol.events import Progress
 from ..protocol.findings import Finding, KilnError, failure
@@ -23,6 +23,7 @@ class CpuBackend(Backend):
     title = "CPU (ONNX Runtime)"
     check_steps = 10  # a full-size step takes many seconds
     speed = 0.7
+    capabilities = Capabilities(device="processor", exact_fp32=True, packages=("onnxruntime",))
 
     def preference(self, host: Host) -> int:
         return 1

@@ -7,11 +7,12 @@ import onnxruntime
 
 from ..protocol.backend import Arrays, Runtime
 from ..protocol.findings import explain_exception, failure
+from ..protocol.host import CPU_DEVICE
 from ..protocol.manifest import Component
 
 
 class CpuRuntime(Runtime):
-    device = "CPU"
+    device = CPU_DEVICE
 
     def __init__(self, export: Path) -> None:
         onnxruntime.disable_telemetry_events()

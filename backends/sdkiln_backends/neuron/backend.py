@@ -1,22 +1,30 @@
 """The light description of the `neuron` target."""
 
 from pathlib import Path
-from typing import ClassVar
 
-from ..protocol.backend import Backend, Rung, Runtime
+from ..protocol.backend import Backend, Capabilities, DeviceMemory, Fallback, Runtime, Usage
 from ..protocol.costs import Cost, Load
 from ..protocol.events import Progress
-from ..protocol.findings import Finding, failure, install_advice
+from ..protocol.findings import Finding, failure
 from ..protocol.host import Choice, Host, Target
-from ..protocol.manifest import ModelFacts
+from ..protocol.manifest import Manifest, ModelFacts
 from ..protocol.model import Network, Precision, Size
 from ..protocol.packages import version_numbers
 from ..protocol.records import Json
+from ..protocol.remedies import Install
 from ..protocol.steps import Build
 from ..protocol.units import GIB, bytes_text
 from . import layout
 
-_INSTALL = install_advice("neuron")
+_INSTALL = Install("neuron")
+_NEEDS = {
+    "optimum-neuron": "0.3",
+    "torch-neuronx": "2.7",
+    "neuronx-cc": "2.19",
+    "torch": "2.7",
+    "diffusers": "0.31",
+    "transformers": "4.51",
+}
 _COMPILES_WITHOUT_DEVICE = (0, 4)
 _LEAST_MEMORY_TO_COMPILE = 30 * GIB
 _SD15_UNET, _VAE_DECODER = 860e6, 49e6  # parameters
@@ -27,33 +35,34 @@ class NeuronBackend(Backend):
     title = "Inferentia (optimum-neuron)"
     check_steps = 20
     speed = 30
-    takes_graph = False
-    needs: ClassVar[dict[str, str]] = {
-        "optimum-neuron": "0.3",
-        "torch-neuronx": "2.7",
-        "neuronx-cc": "2.19",
-        "torch": "2.7",
-        "diffusers": "0.31",
-        "transformers": "4.51",
-    }
+    capabilities = Capabilities(
+        compiles="module",
+        dynamic_shapes=False,
+        needs=_NEEDS,
+        device="chip",
+        packages=("optimum-neuron", "neuronx-cc", "torch-neuronx", "libneuronxla", "optimum", "islpy"),
+    )
 
     def preference(self, host: Host) -> int:
         return 3 if host.chip and host.chip.generation != "inf1" else 0
 
     def choose(self, host: Host, architecture: str | None) -> Choice:
         if architecture not in (None, "inf2", "trn1", "trn2"):
-            title, evidence = f"These models cannot be compiled for {architecture}", "Inf1 has another compiler."
+            title = f"These models cannot be compiled for {architecture}"
+            evidence = "Inf1 has another compiler." if "1" in architecture else ""
             fix = "Use neuron, which serves inf2 and trn1, or neuron:trn2."
-            raise failure("architecture-unknown", "unsupported-hardware", title, evidence * ("1" in architecture), fix)
+            raise failure("architecture-unknown", "unsupported-hardware", title, evidence, fix)
         if (host.system, host.computer.machine) != ("Linux", "x86_64"):
             title, fix = "The Neuron compiler runs only on x86-64 Linux", "Build on such a machine with --on HOST."
             raise failure("system-unsupported", "unsupported-hardware", title, fix=fix)
         if not all(name in host.packages for name in ("optimum-neuron", "neuronx-cc")):
             title = "optimum-neuron and the Neuron compiler are not installed"
-            raise failure("neuron-missing", "missing-dependency", title, _ami_hint(), _INSTALL)
+            raise failure("neuron-missing", "missing-dependency", title, _ami_hint(), remedy=_INSTALL)
         if not self.preference(host) and version_numbers(host.packages["optimum-neuron"]) < _COMPILES_WITHOUT_DEVICE:
             title = f"optimum-neuron {host.packages['optimum-neuron']} compiles only on a machine that has the device"
-            raise failure("neuron-too-old", "version-mismatch", title, "0.4 and later compile anywhere.", _INSTALL)
+            raise failure(
+                "neuron-too-old", "version-mismatch", title, "0.4 and later compile anywhere.", remedy=_INSTALL
+            )
         generation = architecture or (host.chip.generation if host.chip else None)
         target = Target(self.name, host.packages["neuronx-cc"], "trn2" if generation == "trn2" else None)
         device = host.chip.name if host.chip and self.preference(host) else "Inferentia2"
@@ -74,7 +83,7 @@ class NeuronBackend(Backend):
         if problem := host.driver_problem("neuron"):
             return problem
         if "torch-neuronx" not in host.packages:
-            return Finding("neuron-missing", "missing-dependency", "The engines need torch-neuronx", fix=_INSTALL)
+            return Finding("neuron-missing", "missing-dependency", "The engines need torch-neuronx").offering(_INSTALL)
         # optimum-neuron does not look, and the runtime's own refusal names no versions.
         here = host.packages.get("neuronx-cc", target.version)
         if version_numbers(here)[:2] < version_numbers(target.version)[:2]:
@@ -87,10 +96,10 @@ class NeuronBackend(Backend):
         """Public reports: 35 GB for SD 1.5 and 60 for SDXL, whose parts took 33, 82, 1026 and 693 s."""
         network, parameters = load.network, load.parameters
         area = network.size.width * network.size.height / 1024**2 if network.size else 0
-        if network.role == "unet":
+        if network.spec.purpose == "denoise":
             share = min(1, parameters / _SD15_UNET)
             seconds, memory = share * 400 + parameters * area / 4e6, share * 22.5 * GIB + 15.7 * parameters
-        elif network.role == "vae_decoder":
+        elif network.size:
             share = min(1, parameters / _VAE_DECODER) ** 2
             seconds, memory = share * 690 * area, share * 20 * GIB
         else:
@@ -99,10 +108,11 @@ class NeuronBackend(Backend):
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
         weights = {load.network.role: load.weight_bytes for load in loads}
-        return sum(weights.values()), sum(weights.values()) + weights["unet"]  # each core has its own UNet
+        second_copy = max(load.weight_bytes for load in loads if load.network.spec.purpose == "denoise")  # one a core
+        return sum(weights.values()), sum(weights.values()) + second_copy
 
-    def device_memory(self, host: Host) -> tuple[int | None, int | None]:
-        return (host.chip.memory_total, host.chip.memory_free) if host.chip else (None, None)
+    def device_memory(self, host: Host) -> DeviceMemory:
+        return DeviceMemory(host.chip.memory_total, host.chip.memory_free) if host.chip else DeviceMemory(None, None)
 
     def remarks(self, host: Host) -> list[Finding]:
         computer = host.computer
@@ -120,9 +130,9 @@ class NeuronBackend(Backend):
         faults, islpy = [], host.packages.get("islpy", "")
         if version_numbers(target.version) >= (2, 27) and version_numbers(islpy)[:2] == (2026, 2):
             title = f"neuronx-cc {target.version} fails on every graph with islpy {islpy}"
-            fix = f"Put islpy 2026.1 in that environment, or use a pinned one. {_INSTALL}"
-            faults.append(Finding("version-known-fault", "version-mismatch", title, "It ends in NCC_ISMP902.", fix))
-        decoders = [load.network for load in loads if load.network.role == "vae_decoder"]
+            evidence, fix = "It ends in NCC_ISMP902.", "Put islpy 2026.1 in that environment, or use a pinned one."
+            faults.append(Finding("version-known-fault", "version-mismatch", title, evidence, fix).offering(_INSTALL))
+        decoders = [load.network for load in loads if load.network.spec.purpose == "decode"]
         for network in decoders:
             if network.family == "sdxl" and network.size and network.size.width != network.size.height:
                 title = f"The Neuron compiler has been seen to fail on SDXL's VAE decoder at sizes like {network.size}"
@@ -131,11 +141,18 @@ class NeuronBackend(Backend):
                 faults.append(Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning"))
         return faults
 
-    def ladder(self, network: Network) -> list[Rung]:
+    def fallbacks(self, network: Network) -> list[Fallback]:
         failed = f"The compiler failed on the {network.title}"
-        lower = Rung("O1", {"optlevel": "1"}, f"{failed} at optimisation level 2, so level 1 was tried.")
-        on_cpu = Rung("cpu", {"on_cpu": True}, f"{failed} at level 1 too, so that part runs on the CPU.")
-        return [lower] if network.role == "unet" else [lower, on_cpu]
+        lower = Fallback("O1", {"optlevel": "1"}, f"{failed} at optimisation level 2, so level 1 was tried.")
+        on_cpu = Fallback("on-cpu", {"on_cpu": True}, f"{failed} at level 1 too, so that part runs on the CPU.")
+        return [lower] if network.spec.purpose == "denoise" else [lower, on_cpu]
+
+    def usage(self, export: Path, manifest: Manifest) -> list[Usage]:
+        if any(part.on_cpu for part in manifest.components):
+            return []
+        kind = f"Neuron{layout.PIPELINES[manifest.model.family]}"
+        code = f"from optimum.neuron import {kind}\n\npipeline = {kind}.from_pretrained({str(export)!r})"
+        return [Usage("With optimum-neuron", "In the release that built it.", code)]
 
     def folders(self, network: Network, sizes: list[Size]) -> list[str]:
         return layout.component_folders(network, sizes)

@@ -1,4 +1,4 @@
-"""Compiles one component with optimum-neuron's exporter. The VAE's encoder, which txt2img never uses, is left out."""
+"""Compiles one component with optimum-neuron's exporter."""
 
 import contextlib
 import gc
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..protocol.events import Progress, share
-from ..protocol.steps import Build, Source
+from ..protocol.steps import Build, ModuleToCompile
 from .compiler_log import CompilerLog
 from .layout import CPU_PART_NAME, ENGINE_NAME
 from .modules import loaded_module, pipeline_around
@@ -20,12 +20,20 @@ _TASK = "text-to-image"
 
 
 def compile_component(request: Build, folder: Path, progress: Progress) -> str:
-    assert request.source
-    source, scratch = request.source, folder.parent / "scratch"
-    scratch.mkdir()
+    (scratch := folder.parent / "scratch").mkdir()
+    usual = tempfile.gettempdir()
     # The compiler writes its log to the current folder, and gigabytes to the temporary one.
     os.chdir(scratch)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    try:
+        return _compile(request, folder, scratch, progress)
+    finally:  # the worker may go on to other steps
+        os.environ["TMPDIR"] = tempfile.tempdir = usual
+
+
+def _compile(request: Build, folder: Path, scratch: Path, progress: Progress) -> str:
+    source = request.source
+    assert source
     os.environ["NEURON_COMPILE_CACHE_URL"] = str(scratch / "compile-cache")  # the user's may be in the cloud
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = instance_type = request.target.architecture or "trn1"
     pipeline = pipeline_around(
@@ -62,7 +70,7 @@ def compile_component(request: Build, folder: Path, progress: Progress) -> str:
     return ENGINE_NAME
 
 
-def _prepared(pipeline: Any, source: Source, scratch: Path) -> tuple[Any, Any]:
+def _prepared(pipeline: Any, source: ModuleToCompile, scratch: Path) -> tuple[Any, Any]:
     from optimum.exporters.neuron import get_submodels_and_neuron_configs, normalize_diffusers_input_shapes
 
     size = next(sibling.size for sibling in source.siblings if sibling.size)

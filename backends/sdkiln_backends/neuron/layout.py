@@ -3,8 +3,10 @@
 from ..protocol.manifest import ModelFacts
 from ..protocol.model import Network, Size
 from ..protocol.records import Json
+from ..protocol.spec import specs
 
 ENGINE_NAME, CPU_PART_NAME = "model.neuron", "cpu-part.pt"
+PIPELINES = {"sd15": "StableDiffusionPipeline", "sdxl": "StableDiffusionXLPipeline"}
 
 
 def pipeline_roots(sizes: list[Size]) -> dict[Size, str]:
@@ -17,18 +19,15 @@ def component_folders(network: Network, sizes: list[Size]) -> list[str]:
 
 def pipeline_documents(model: ModelFacts, sizes: list[Size], tokenizer_files: list[str]) -> dict[str, Json]:
     index: Json = {
-        "_class_name": "StableDiffusionXLPipeline" if model.family == "sdxl" else "StableDiffusionPipeline",
+        "_class_name": PIPELINES[model.family],
         "scheduler": ["diffusers", model.scheduler["_class_name"]],
-        "text_encoder": ["transformers", "CLIPTextModel"],
-        "unet": ["diffusers", "UNet2DConditionModel"],
-        "vae": ["diffusers", "AutoencoderKL"],
+        **{spec.folder: spec.library_class for spec in specs().values() if model.family in spec.families},
     }
     for tokenizer in sorted({name.partition("/")[0] for name in tokenizer_files}):
         # Before transformers 5, only the fast class reads tokenizer.json.
         has_vocabulary = f"{tokenizer}/vocab.json" in tokenizer_files
         index[tokenizer] = ["transformers", "CLIPTokenizer" if has_vocabulary else "CLIPTokenizerFast"]
     if model.family == "sdxl":
-        index["text_encoder_2"] = ["transformers", "CLIPTextModelWithProjection"]
         index["force_zeros_for_empty_prompt"] = model.zero_negative_prompt
     # diffusers' SD pipeline mends these two in old configs, and optimum-neuron's does not.
     scheduler = model.scheduler | ({"steps_offset": 1, "clip_sample": False} if model.family == "sd15" else {})

@@ -6,41 +6,33 @@ from pathlib import Path
 from typing import Any
 
 import diffusers
-import numpy as np
 import torch
 from transformers import CLIPTokenizer
 
-from ..components._modules import empty_module, weight_name
 from ..protocol.events import Progress
 from ..protocol.model import Network, Weights
 from ..protocol.shapes import PROMPT_TOKENS
-from ..protocol.steps import Source
-from ..weights.reader import WeightReader
+from ..protocol.steps import ModuleToCompile
+from ..weights.modules import empty_module, load_weights
 
 
 def loaded_module(network: Network, weights: Weights, progress: Progress) -> Any:
     """In float32, straight from the user's file."""
-    module, reader = _whole_module(network), WeightReader(weights, network.title)
-    used = {weight_name(network, name) for name, _ in empty_module(network).named_parameters()}
-    parameters, state = dict(module.named_parameters()), {}
-    for index, (name, parameter) in enumerate(parameters.items()):
-        stored = weight_name(network, name)
-        if stored in used or stored in weights:
-            state[name] = torch.from_numpy(np.array(reader.read(stored, parameter.shape), np.float32, order="C"))
-        else:  # SDXL never reads the last layer of its first text encoder, and some files leave it out
-            state[name] = torch.zeros(parameter.shape)
-        progress(index / len(parameters), "Reading the weights")
-    module.load_state_dict(state, assign=True)
+    module, used = _whole_module(network), dict(empty_module(network).named_parameters())
+    # SDXL never reads the last layer of its first text encoder, and some files leave it out.
+    unused = {name: torch.zeros(each.shape) for name, each in module.named_parameters() if name not in used}
+    module.load_state_dict(unused, strict=False, assign=True)
+    load_weights(module, network, weights, progress, torch.float32)
     for layer in module.modules():
         if hasattr(layer, "position_ids"):  # it is in no file
             layer.position_ids = torch.arange(layer.position_ids.shape[-1])[None]
     return module.requires_grad_(False)
 
 
-def pipeline_around(module: Any, source: Source, scratch: Path) -> Any:
-    parts = {
-        sibling.role.removesuffix("_decoder"): module if sibling.role == source.network.role else _whole_module(sibling)
-        for sibling in source.siblings
+def pipeline_around(module: Any, source: ModuleToCompile, scratch: Path) -> Any:
+    own = source.network.spec.folder
+    parts = {each.spec.folder: _whole_module(each) for each in source.siblings if each.spec.folder != own} | {
+        own: module
     }
     tokenizer, scheduler = _token_counter(scratch), diffusers.DDIMScheduler(steps_offset=1, clip_sample=False)
     if source.network.family == "sdxl":

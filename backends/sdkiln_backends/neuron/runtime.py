@@ -77,7 +77,7 @@ class NeuronRuntime(Runtime):
             self._parts.pop(component.role, None)
             path, config = self._export / component.engine, {}
             part = torch.jit.load(path)  # type: ignore[no-untyped-call]
-            if component.role == "unet":  # each core takes one half of the guided batch
+            if component.spec.purpose == "denoise":  # each core takes one half of the guided batch
                 part = self._neuronx.DataParallel(part, [0, 1], set_dynamic_batching=False)
                 config = json.loads((path.parent / "config.json").read_bytes())
             if path.name == CPU_PART_NAME:
@@ -87,9 +87,9 @@ class NeuronRuntime(Runtime):
 
 
 def _call(component: Component, part: Any, config: dict[str, Any], inputs: dict[str, torch.Tensor]) -> list[Any]:
-    if component.role == "vae_decoder":
+    if component.spec.purpose == "decode":
         return [part(inputs["latent"])["sample"]]
-    if component.role != "unet":
+    if component.spec.purpose == "encode-text":
         outputs = part(inputs["tokens"].long())
         first, *_, last = outputs.values() if isinstance(outputs, dict) else outputs
         # SDXL's encoders end their outputs with every layer's hidden state, of which it reads the last but one.

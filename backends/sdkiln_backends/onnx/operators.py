@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .writer import ONNX_TYPES, Axis, GraphWriter, Value
+from .writer import ONNX_TYPES, Axis, GraphWriter, Value, varies
 
 _PLAIN = {
     "sin": "Sin",
@@ -21,7 +21,6 @@ _PLAIN = {
     "mish": "Mish",
 }
 _ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "matmul": "MatMul"}
-_UNCHANGED = ("contiguous", "clone", "detach", "dropout")
 _CASTS = ("to", "float", "type", "type_as")
 _RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
 SIZED = (*_RESHAPES, "expand", "interpolate")  # these go by their result's axes, and not by their arguments
@@ -39,9 +38,10 @@ class Operators:
 
     def translate(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> list[str]:
         x = arguments[0]
-        if name in _UNCHANGED or name in _CASTS:
+        if name in _CASTS:
             return [self._cast(x)]
         if name in _RESHAPES:
+            _require(x.dtype == self._result.dtype, "a view as another type")
             return [self._reshape(x.name, x.axes)]
         if name in _PLAIN:
             _require(not options.get("inplace"), f"{name} in place")
@@ -83,6 +83,7 @@ class Operators:
         self, query: Value, key: Value, value: Value, scale: float | None = None, **others: Any
     ) -> str:
         _require(not any(others.values()), "attention with a mask")
+        _require(not varies(query.axes[-1]), "attention whose width depends on the size")
         # Half of the scale on each side, so that fp16 does not overflow in the product.
         root = self._graph.constant((scale or query.axes[-1][0] ** -0.5) ** 0.5, query.dtype)
         keys = self._node("Transpose", key.name, perm=[0, 1, 3, 2])
@@ -107,6 +108,8 @@ class Operators:
         _require(mode == "nearest", f"{mode} resizing")
         as_pytorch = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         if size is None:
+            scaled = tuple(tuple(length * (scale_factor or 0) for length in axis) for axis in x.axes[2:])
+            _require(scaled == self._result.axes[2:], "resizing by a factor that depends on the size")
             scales = self._graph.constant([1, 1, scale_factor, scale_factor], torch.float32)
             return self._node("Resize", x.name, "", scales, **as_pytorch)
         return self._node("Resize", x.name, "", "", self._graph.lengths(self._result.axes), **as_pytorch)
@@ -128,10 +131,10 @@ class Operators:
         axes = list(x.axes)
         for axis, step in enumerate(each for each in steps if each is not None):
             if step != slice(None):
-                _require(isinstance(step, (int, slice)) and axes[axis][0] == axes[axis][1], f"the index {step}")
+                _require(isinstance(step, (int, slice)) and not varies(axes[axis]), f"the index {step}")
                 kept = range(axes[axis][0])[slice(step, step + 1 or None) if isinstance(step, int) else step]
                 bounds = (self._graph.constant([bound]) for bound in (kept.start, kept.stop, axis, kept.step))
-                name, axes[axis] = self._node("Slice", name, *bounds), (len(kept), len(kept))
+                name, axes[axis] = self._node("Slice", name, *bounds), (len(kept),) * len(axes[axis])
         return self._reshape(name, tuple(axes))
 
     def cat(self, tensors: Sequence[Value], dim: int = 0) -> str:
@@ -166,14 +169,12 @@ class Operators:
         after = list(self._result.axes)
         if tuple(after) == before:
             return name
-        moved = [
-            index for index, axis in enumerate(after) if axis[0] != axis[1] and (axis,) != before[index : index + 1]
-        ]
+        moved = [index for index, axis in enumerate(after) if varies(axis) and (axis,) != before[index : index + 1]]
         rest = [index for index in moved if len(moved) == 1 or not self._graph.knows(after[index])]
         _require(len(rest) <= 1, "a reshape to several new lengths")
         for index, axis in enumerate(after):
-            if axis[0] != axis[1] and (index in rest or index not in moved):
-                after[index] = (-1, -1) if index in rest else (0, 0)
+            if varies(axis) and (index in rest or index not in moved):
+                after[index] = (-1,) if index in rest else (0,)
         return self._node("Reshape", name, self._graph.lengths(after))
 
 

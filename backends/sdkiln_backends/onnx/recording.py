@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+_UNCHANGING = ("contiguous", "clone", "detach", "dropout")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -40,12 +42,16 @@ class Recording(TorchFunctionMode):
         if func.__name__ == "__get__":
             return func(*args, **kwargs)
         if not any(tensor.is_meta for tensor in tensors_in((args, kwargs))):
-            return func(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
+            return func(*args, **(kwargs | {"device": None} if "device" in kwargs else kwargs))
+        if func.__name__ in _UNCHANGING:  # left out, since diffusers calls some of them only at large shapes
+            if kwargs.get("training") and kwargs.get("p"):
+                raise NotImplementedError("random numbers")
+            return args[0]
         # A UNet repeats a few hundred calls thousands of times, and PyTorch is slow to work out their shapes.
-        key = repr((func.__name__, _each((args, kwargs), lambda tensor: (tensor.shape, tensor.dtype))))
+        key = repr((func.__name__, each_tensor((args, kwargs), lambda tensor: (tensor.shape, tensor.dtype))))
         if key not in self._known:
-            self._known[key] = func(*_each(args, _blank), **_each(kwargs, _blank))
-        result = _each(self._known[key], _blank)
+            self._known[key] = func(*each_tensor(args, _blank), **each_tensor(kwargs, _blank))
+        result = each_tensor(self._known[key], _blank)
         if results := list(tensors_in(result)):
             self.calls.append(Call(func.__name__.replace("__", ""), args, kwargs, results))
         elif result is None:
@@ -57,9 +63,9 @@ def _blank(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
-def _each(value: Any, change: Callable[[Tensor], Any]) -> Any:
+def each_tensor(value: Any, change: Callable[[Tensor], Any]) -> Any:
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, dict):
-        return {name: _each(item, change) for name, item in value.items()}
-    return type(value)(_each(item, change) for item in value) if type(value) in (list, tuple) else value
+        return {name: each_tensor(item, change) for name, item in value.items()}
+    return type(value)(each_tensor(item, change) for item in value) if type(value) in (list, tuple) else value

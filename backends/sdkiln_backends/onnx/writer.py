@@ -23,8 +23,11 @@ ONNX_TYPES = {
     torch.bool: TensorProto.BOOL,
 }
 
-# An axis's length in each of two runs at different shapes. It varies if they differ.
-Axis = tuple[int, int]
+Axis = tuple[int, ...]  # its length in each trial run
+
+
+def varies(axis: Axis) -> bool:
+    return len(set(axis)) > 1
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,12 @@ class GraphWriter:
             self._first_seen.setdefault(axis, (value.name, index))
 
     def knows(self, axis: Axis) -> bool:
-        return axis[0] == axis[1] or axis in self._first_seen
+        return not varies(axis) or axis in self._first_seen
 
     def lengths(self, axes: Sequence[Axis]) -> str:
         """One that varies is read, as the engine runs, from the first tensor that had it."""
-        if all(first == second for first, second in axes):
-            return self.constant([first for first, _ in axes])
+        if not any(map(varies, axes)):
+            return self.constant([axis[0] for axis in axes])
         return self.node("Concat", *map(self._length, axes), axis=0)
 
     def add_input(self, value: Value) -> None:
@@ -89,8 +92,10 @@ class GraphWriter:
         return helper.make_model(self._graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
 
     def _length(self, axis: Axis) -> str:
-        if axis[0] == axis[1]:
+        if not varies(axis):
             return self.constant([axis[0]])
+        if axis not in self._first_seen:
+            raise NotImplementedError("a length that is worked out from the size")
         if axis not in self._lengths:
             name, index = self._first_seen[axis]
             self._lengths[axis] = self.node("Shape", name, start=index, end=index + 1)
@@ -99,7 +104,7 @@ class GraphWriter:
     def _declared(self, name: str, value: Value) -> onnx.ValueInfoProto:
         """Axes that share a name are known to be equal, which lets TensorRT drop broadcasts."""
         shape = [
-            axis[0] if axis[0] == axis[1] else self._axis_names.setdefault(axis, f"{name}_{index}")
+            self._axis_names.setdefault(axis, f"{name}_{index}") if varies(axis) else axis[0]
             for index, axis in enumerate(value.axes)
         ]
         return helper.make_tensor_value_info(name, ONNX_TYPES[value.dtype], shape)

@@ -1,89 +1,65 @@
 """Runs engines in a worker, for a program whose own Python lacks their runtime or has another release of it."""
 
 import contextlib
-import io
-import json
-import os
-import struct
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..protocol.backend import Arrays, Runtime
+from ..protocol.drawing import RunEngine, Unload
 from ..protocol.events import Reporter
-from ..protocol.findings import Finding, KilnError, explain_exception, failure
+from ..protocol.findings import KilnError
 from ..protocol.manifest import Component
-from ..protocol.records import Json, from_json, to_json, write_record
-from ..protocol.steps import ServeEngines
-from .engines import open_runtime
-
-WorkerCommand = Callable[[Path, Path], list[str]]  # from the request's file and that of the events
-_LENGTHS = struct.Struct("<QQ")
-_NO_CONSOLE = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+from ..protocol.steps import Request
+from .engines import kept_engines
 
 
-def serve(request: ServeEngines, reporter: Reporter) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # vendors' libraries print freely
-    with contextlib.closing(open_runtime(request.backend, request.export)) as runtime:
-        while call := _receive(sys.stdin.buffer):
-            try:
-                outputs = runtime.run(from_json(Component, call[0]), call[1])
-                _send(answers, {"device": runtime.device}, outputs)
-            except Exception as error:
-                _send(answers, {"finding": to_json(explain_exception(error))}, {})
+class Worker(Protocol):
+    def call(self, request: Request) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+StartWorker = Callable[[Path], Worker]  # given a folder for its own files
+
+
+def run_engine(request: RunEngine, reporter: Reporter) -> str | None:
+    engines = kept_engines(request.export, request.backend)
+    component = next(part for part in engines.manifest.components if part.name == request.component)
+    _write(request.arrays, engines.run(component, _read(request.arrays)))
+    return engines.device
+
+
+def unload(request: Unload, reporter: Reporter) -> None:
+    kept_engines(request.export, request.backend).close()
 
 
 class BridgedRuntime(Runtime):
-    def __init__(self, backend: str, export: Path, command: WorkerCommand, environment: Mapping[str, str]) -> None:
+    def __init__(self, backend: str, export: Path, start_worker: StartWorker) -> None:
+        self._backend, self._export = backend, export
         self._folder = tempfile.TemporaryDirectory(prefix="sdkiln-", ignore_cleanup_errors=True)
-        folder, request = Path(self._folder.name), ServeEngines(backend, export)
-        write_record(folder / "request", {"action": request.action, "request": request})
-        self._log = folder / "log"
-        with self._log.open("wb") as log:
-            words = command(folder / "request", folder / "events")
-            pipe = subprocess.PIPE
-            self._worker = subprocess.Popen(
-                words, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=log, creationflags=_NO_CONSOLE
-            )
+        self._worker = start_worker(Path(self._folder.name))
 
     def run(self, component: Component, inputs: Arrays) -> Arrays:
-        assert self._worker.stdin
-        assert self._worker.stdout
-        with contextlib.suppress(OSError):  # a worker that has died is reported below
-            _send(self._worker.stdin, to_json(component), inputs)
-        if not (answer := _receive(self._worker.stdout)):
-            last_words = self._log.read_text("utf-8", "replace").strip()[-600:]
-            title, fix = "The process that runs the engines has ended", "`sdkiln check` on the export tells more."
-            raise failure("worker-failed", "unknown", title, last_words, fix)
-        if "finding" in answer[0]:
-            raise KilnError(from_json(Finding, answer[0]["finding"]))
-        self.device = answer[0]["device"]
-        return answer[1]
+        _write(arrays := Path(self._folder.name, "arrays.npz"), inputs)
+        self.device = self._worker.call(RunEngine(self._backend, self._export, component.name, arrays))
+        return _read(arrays)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            self._worker.communicate(timeout=10)
-        self._worker.kill()
+        with contextlib.suppress(KilnError):  # a worker that has died holds nothing
+            self._worker.call(Unload(self._backend, self._export))
+        self._worker.close()
         self._folder.cleanup()
 
 
-def _send(stream: IO[bytes], head: Json, arrays: Arrays) -> None:
-    text, body = json.dumps(head).encode(), io.BytesIO()
-    np.savez(body, **arrays)
-    stream.write(_LENGTHS.pack(len(text), body.tell()) + text + body.getvalue())
-    stream.flush()
+def _write(path: Path, arrays: Arrays) -> None:
+    path.unlink(missing_ok=True)  # ext4 flushes a file that is overwritten in place
+    np.savez(path, **arrays)
 
 
-def _receive(stream: IO[bytes]) -> tuple[Json, dict[str, Any]] | None:
-    """None once the other side has gone."""
-    if len(lengths := stream.read(_LENGTHS.size)) < _LENGTHS.size:
-        return None
-    text, body = (stream.read(length) for length in _LENGTHS.unpack(lengths))
-    with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
-        return json.loads(text), dict(arrays)
+def _read(path: Path) -> Arrays:
+    with np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)

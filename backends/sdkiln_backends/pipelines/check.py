@@ -1,4 +1,4 @@
-"""The check step: each engine against PyTorch's outputs and at its largest shape, then a picture at each size."""
+"""The check step: each engine against PyTorch's outputs and at the ends of its range, then a picture at each size."""
 
 import contextlib
 import time
@@ -12,20 +12,20 @@ from PIL import Image
 from ..files.hashing import record_file
 from ..protocol.backend import Arrays
 from ..protocol.check import Check, Comparison, Picture
+from ..protocol.drawing import PictureSettings, RunCheck
 from ..protocol.events import Progress, Reporter, share
 from ..protocol.findings import Finding, KilnError, most_important_first
 from ..protocol.interface import TensorSpec
 from ..protocol.manifest import Component, damaged_export
 from ..protocol.model import Size
 from ..protocol.shapes import Shape
-from ..protocol.steps import PictureSettings, RunCheck
-from .engines import Engines, NotFiniteError
+from .engines import Engines
 from .generate import draw
 from .verdicts import judge_error, judge_picture, relative_error
 
 _SEED = 1
 _SAMPLER = "dpmpp-2m-karras"  # gives a clear picture in few steps
-_NO_EVIDENCE = Finding(
+_NO_REFERENCE = Finding(
     "check-without-evidence",
     "configuration",
     "Only the picture was checked",
@@ -36,7 +36,7 @@ _NO_EVIDENCE = Finding(
 
 
 def run_check(request: RunCheck, reporter: Reporter) -> Check:
-    with contextlib.closing(Engines(request.export, request.backends)) as engines:
+    with contextlib.closing(Engines(request.export, request.backend)) as engines:
         return _Checker(engines, request).run(reporter.progress)
 
 
@@ -46,7 +46,6 @@ class _Checker:
         self._findings: list[Finding] = []
         self._comparisons: list[Comparison] = []
         self._pictures: list[Picture] = []
-        self._not_finite: list[str] = []
 
     def run(self, progress: Progress) -> Check:
         if self._request.verify_hashes:
@@ -69,8 +68,6 @@ class _Checker:
             yield
         except KilnError as error:
             self._findings.append(error.finding)
-            if isinstance(error, NotFiniteError) and error.component.name not in self._not_finite:
-                self._not_finite.append(error.component.name)
 
     def _verify_hashes(self, progress: Progress) -> None:
         export, files = self._request.export, self._manifest.files
@@ -79,17 +76,17 @@ class _Checker:
                 raise damaged_export(export, f"{name} has changed since it was built.")
 
     def _compare(self, component: Component) -> None:
-        if component.evidence is None:
-            self._findings.append(_NO_EVIDENCE)
+        if component.reference is None:
+            self._findings.append(_NO_REFERENCE)
             return
-        with np.load(self._request.export / component.evidence, allow_pickle=False) as stored:
-            evidence = dict(stored)
-        smallest, largest = component.shape_of(evidence), component.profile.max
-        # Repeating a row, or a whole prompt, leaves the answer as it was. A larger picture has no known answer.
-        fullest = replace(smallest, batch=largest.batch, tokens=largest.tokens)
-        for shape in dict.fromkeys([smallest, fullest, largest]):
-            inputs, outputs = (_repeated(evidence, specs) for specs in component.tensors_at(shape))
-            self._try(component, shape, inputs, outputs if shape.size == smallest.size else None)
+        with np.load(self._request.export / component.reference, allow_pickle=False) as stored:
+            reference = dict(stored)
+        known, profile = component.shape_of(reference), component.profile
+        # Repeating a row, or a whole prompt, leaves the answer as it was. Another size has no known answer.
+        fullest = replace(known, batch=profile.max.batch, tokens=profile.max.tokens)
+        for shape in dict.fromkeys([known, fullest, profile.min, profile.max]):
+            inputs, outputs = (_resized(reference, specs) for specs in component.tensors_at(shape))
+            self._try(component, shape, inputs, outputs if shape.size == known.size else None)
 
     def _try(self, component: Component, shape: Shape, inputs: Arrays, expected: Arrays | None) -> None:
         started, error = time.perf_counter(), None
@@ -100,12 +97,14 @@ class _Checker:
         finally:
             seconds = round(time.perf_counter() - started, 3)
             self._comparisons.append(Comparison(component.name, error, seconds, str(shape)))
-        if error is not None and (finding := judge_error(component, error)):
+        if error is not None and (
+            finding := judge_error(component, error, self._engines.backend.capabilities.exact_fp32)
+        ):
             self._findings.append(finding)
 
     def _draw(self, size: Size, progress: Progress) -> None:
         model = self._manifest.model
-        steps = model.steps or min(backend.check_steps for backend in self._engines.backends.values())
+        steps = model.steps or self._engines.backend.check_steps
         sampler = None if model.steps or model.zero_snr else _SAMPLER  # these need a schedule of their own
         settings = PictureSettings(model.check_prompt, None, _SEED, steps, model.guidance, size, sampler)
         picture = draw(self._engines, settings, self._request.pictures / f"{size}.png", progress, self._findings.append)
@@ -126,14 +125,15 @@ class _Checker:
             findings=findings,
             comparisons=self._comparisons,
             pictures=self._pictures,
-            not_finite=self._not_finite,
+            not_finite=list({str(each.component): None for each in findings if each.code == "engine-not-finite"}),
             device=device,
         )
 
 
-def _repeated(evidence: Arrays, specs: list[TensorSpec]) -> Arrays:
-    def grown(spec: TensorSpec) -> Any:
-        array = evidence[spec.name]
-        return np.pad(array, [(0, side - had) for side, had in zip(spec.shape, array.shape, strict=True)], "wrap")
+def _resized(reference: Arrays, specs: list[TensorSpec]) -> Arrays:
+    """Repeats or cuts each array along each axis, to the shape of its spec."""
 
-    return {spec.name: grown(spec) for spec in specs}
+    def resized(array: Any, shape: tuple[int, ...]) -> Any:
+        return array[np.ix_(*(np.arange(length) % had for length, had in zip(shape, array.shape, strict=True)))]
+
+    return {spec.name: resized(reference[spec.name], spec.shape) for spec in specs}

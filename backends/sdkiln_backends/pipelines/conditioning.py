@@ -14,10 +14,10 @@ def size_values(size: Size) -> list[int]:
     return [size.height, size.width, 0, 0, size.height, size.width]
 
 
-def embed_sizes(size: Size, unet_config: Json) -> NDArray[np.float32]:
-    half = unet_config["addition_time_embed_dim"] // 2
-    exponents = -math.log(10_000) * np.arange(half, dtype=np.float32) / (half - unet_config.get("freq_shift", 0))
+def embed_sizes(size: Size, config: Json) -> NDArray[np.float32]:
+    half = config["addition_time_embed_dim"] // 2
+    exponents = -math.log(10_000) * np.arange(half, dtype=np.float32) / (half - config.get("freq_shift", 0))
     angles = np.array(size_values(size), np.float32)[:, None] * np.exp(exponents)
-    waves = (np.cos, np.sin) if unet_config.get("flip_sin_to_cos", True) else (np.sin, np.cos)
+    waves = (np.cos, np.sin) if config.get("flip_sin_to_cos", True) else (np.sin, np.cos)
     embedded: NDArray[np.float32] = np.concatenate([wave(angles) for wave in waves], axis=1)
     return embedded.reshape(1, -1)

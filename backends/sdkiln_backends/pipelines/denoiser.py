@@ -11,9 +11,11 @@ from .prompts import Condition
 
 
 class Denoiser:
-    def __init__(self, engines: Engines, unet: Component, conditions: list[list[Condition]], guidance: float) -> None:
+    def __init__(
+        self, engines: Engines, component: Component, conditions: list[list[Condition]], guidance: float
+    ) -> None:
         """Each picture has its negative and its positive condition, or with no guidance only the second."""
-        self._engines, self._unet, self._guidance = engines, unet, np.float32(guidance)
+        self._engines, self._component, self._guidance = engines, component, np.float32(guidance)
         rows = _filled([condition for picture in conditions for condition in picture])
         self._rows, self._rows_per_picture = len(rows), len(conditions[0])
         # The conditions never change, so they are stacked once and not at every step.
@@ -26,7 +28,7 @@ class Denoiser:
         predicted = np.empty((self._rows, *x.shape[1:]), np.float32)
         for numbers, conditions in self._calls:
             inputs = {"x": x[numbers // self._rows_per_picture], "timesteps": [timestep] * len(numbers), **conditions}
-            predicted[numbers] = self._engines.run(self._unet, inputs)["h"]
+            predicted[numbers] = self._engines.run(self._component, inputs)["h"]
         if self._rows_per_picture == 1:
             return predicted
         negative, positive = predicted[::2], predicted[1::2]
@@ -35,7 +37,7 @@ class Denoiser:
 
     def _batches(self, rows: list[Condition]) -> list[list[int]]:
         """Rows go together only if their prompts are equally long. A batch that is too small repeats its last."""
-        least, most, batches = self._unet.profile.min.batch, self._unet.profile.max.batch, []
+        least, most, batches = self._component.profile.min.batch, self._component.profile.max.batch, []
         for length in dict.fromkeys(map(_length, rows)):
             alike = [number for number, row in enumerate(rows) if _length(row) == length]
             batches += [alike[start : start + most] for start in range(0, len(alike), most)]

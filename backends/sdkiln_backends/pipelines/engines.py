@@ -1,5 +1,6 @@
 """An export's engines behind one call, whichever backend runs them."""
 
+import functools
 import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,56 +10,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.backend import Arrays, Backend, Runtime
-from ..protocol.findings import Finding, KilnError, failure
+from ..protocol.findings import KilnError, failure
 from ..protocol.manifest import Component, read_manifest, require_files
-
-
-class NotFiniteError(KilnError):
-    def __init__(self, component: Component) -> None:
-        if component.precision == "fp32":
-            fix = "Lower the guidance, or try another sampler or another version of the model."
-        else:
-            fix = f"Export again with --{'vae-' if component.role == 'vae_decoder' else ''}precision fp32."
-        evidence = f"Its {component.precision} engine gave NaN or infinity, which would make a black picture."
-        super().__init__(Finding("engine-not-finite", "numerics", f"The {component.title} overflows", evidence, fix))
-        self.component = component
-
-
-def open_runtime(backend_path: str, export: Path) -> Runtime:
-    backend: Backend = pkgutil.resolve_name(backend_path)()
-    return backend.open(export)
+from ..protocol.remedies import Changes, Rebuild
 
 
 class Engines:
-    def __init__(
-        self, export: Path, backends: Mapping[str, str], opener: Callable[[str, Path], Runtime] = open_runtime
-    ) -> None:
-        self.export, self._paths, self._open = export, backends, opener
-        self.manifest = read_manifest(export)
+    def __init__(self, export: Path, backend: str, open_runtime: Callable[[], Runtime] | None = None) -> None:
+        """`backend` is "module:class". `open_runtime` gives another runtime than the backend's own."""
+        self.export, self.manifest = export, read_manifest(export)
         require_files(export, self.manifest)
-        names = dict.fromkeys(part.target.backend for part in self.manifest.components)
-        self.backends: dict[str, Backend] = {name: pkgutil.resolve_name(backends[name])() for name in names}
-        self._runtimes: dict[str, Runtime] = {}
+        self.backend: Backend = pkgutil.resolve_name(backend)()
+        self._open = open_runtime or functools.partial(self.backend.open, export)
+        self._runtime: Runtime | None = None
 
     @property
     def device(self) -> str | None:
-        return " and ".join(runtime.device for runtime in self._runtimes.values()) or None
+        return getattr(self._runtime, "device", None)
 
     def run(self, component: Component, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
         # A runtime hands on bare addresses, so this is the last place where a wrong array can be noticed.
         arrays = {spec.name: np.ascontiguousarray(inputs[spec.name], spec.dtype) for spec in component.inputs}
-        _require_in_range(component, arrays)
-        backend = component.target.backend
-        if backend not in self._runtimes:
-            self._runtimes[backend] = self._open(self._paths[backend], self.export)
-        outputs = self._runtimes[backend].run(component, arrays)
-        if not all(np.isfinite(array).all() for array in outputs.values()):
-            raise NotFiniteError(component)
+        self._runtime = self._runtime or self._open()
+        try:
+            _require_in_range(component, arrays)
+            outputs = self._runtime.run(component, arrays)
+            _require_finite(component, outputs)
+        except KilnError as error:
+            raise error.about(component.name) from error
         return outputs
 
     def close(self) -> None:
-        while self._runtimes:
-            self._runtimes.popitem()[1].close()
+        runtime, self._runtime = self._runtime, None
+        if runtime:
+            runtime.close()
+
+
+@functools.cache
+def kept_engines(export: Path, backend: str) -> Engines:
+    """The engines that this worker keeps loaded from one request to the next."""
+    return Engines(export, backend)
+
+
+def in_fp32(component: Component) -> Rebuild:
+    changes: dict[str, Any] = {component.spec.precision_option: "fp32"}
+    return Rebuild("Rebuild in fp32", Changes(**changes))
 
 
 def _require_in_range(component: Component, arrays: Arrays) -> None:
@@ -71,3 +67,14 @@ def _require_in_range(component: Component, arrays: Arrays) -> None:
     title = f"The engine of the {component.title} takes another shape"
     evidence = f"It takes from {component.profile.min} up to {component.profile.max}, and was given {given}."
     raise failure("engine-wrong-shape", "engine-mismatch", title, evidence, "Export the model again.")
+
+
+def _require_finite(component: Component, outputs: Arrays) -> None:
+    if all(np.isfinite(array).all() for array in outputs.values()):
+        return
+    title = f"The {component.title} overflows"
+    evidence = f"Its {component.precision} engine gave NaN or infinity, which would make a black picture."
+    if component.precision == "fp32":
+        fix = "Lower the guidance, or try another sampler or another version of the model."
+        raise failure("engine-not-finite", "numerics", title, evidence, fix)
+    raise failure("engine-not-finite", "numerics", title, evidence, "Build it in fp32.", in_fp32(component))

@@ -1,6 +1,5 @@
 """The generate step: one picture, saved with its parameters as A1111 writes them."""
 
-import contextlib
 import json
 import os
 import time
@@ -13,26 +12,51 @@ import torch
 from PIL import Image, PngImagePlugin
 
 from ..protocol.check import Picture, batch_paths
-from ..protocol.drawing import Drawn, PictureOrder
-from ..protocol.events import Progress, Reporter
+from ..protocol.drawing import Draw, Drawn, PictureSettings
+from ..protocol.events import Progress, Reporter, share
 from ..protocol.findings import Finding, failure
-from ..protocol.manifest import Manifest
-from ..protocol.model import GUIDANCE_BATCH
+from ..protocol.host import CPU_DEVICE
+from ..protocol.manifest import Manifest, read_manifest
+from ..protocol.remedies import Changes, Rebuild
 from ..protocol.sharing import when_free
-from ..protocol.steps import Generate, PictureSettings
-from .engines import Engines
+from .engines import Engines, kept_engines
 from .pipeline import Pipeline
 from .schedulers import sampler_title
+from .timing import timed_runs
+from .torch_runtime import TorchRuntime
 
 
-def generate(request: Generate, reporter: Reporter) -> Picture:
-    with contextlib.closing(Engines(request.export, request.backends)) as engines:
-        return draw(engines, request.settings, request.out, reporter.progress, reporter.finding)
+class _StoppedError(Exception):
+    pass
 
 
-def draw_order(engines: Engines, order: PictureOrder, progress: Progress, warn: Callable[[Finding], None]) -> Drawn:
-    picture = draw(engines, order.settings, order.out, progress, warn)
-    return Drawn(picture, engines.device or "", engines.manifest.component("unet", order.settings.size).precision)
+def serve_draw(request: Draw, reporter: Reporter) -> Drawn | None:
+    def progress(fraction: float, label: str) -> None:
+        if request.stop_file and request.stop_file.exists():
+            raise _StoppedError
+        reporter.progress(fraction, label)
+
+    def draw_one(settings: PictureSettings, own_progress: Progress) -> Picture:
+        return draw(engines, settings, request.out, own_progress, reporter.finding)
+
+    if request.pytorch:
+        runtime = TorchRuntime(request.pytorch, read_manifest(request.export), share(progress, 0, 0))
+        engines = Engines(request.export, request.backend, lambda: runtime)
+    else:
+        engines = kept_engines(request.export, request.backend)
+    try:
+        settings = request.settings
+        picture, runs = (
+            timed_runs(draw_one, settings, progress) if request.repeated else (draw_one(settings, progress), 1)
+        )
+        built_in = engines.manifest.component("denoise", settings.size).precision
+        in_pytorch_on_cpu = request.pytorch and engines.device == CPU_DEVICE
+        return Drawn(picture, engines.device or "", "fp32" if in_pytorch_on_cpu else built_in, runs)
+    except _StoppedError:
+        return None
+    finally:
+        if not request.keep_loaded:
+            engines.close()
 
 
 def draw(
@@ -52,7 +76,7 @@ def draw(
         done = len(times) - 1
         progress(done / (calls + 1), f"Denoising step {done} of {calls}" if done < calls else "Decoding the picture")
 
-    _warn_of_split_batch(settings, engines.manifest, warn)
+    _warn_of_split_batch(settings, engines, warn)
     progress(0, "Preparing the first step")
     seeds = [(settings.seed + number) % 2**64 for number in range(settings.batch)]
     images = pipeline(
@@ -85,14 +109,15 @@ def draw(
     )
 
 
-def _warn_of_split_batch(settings: PictureSettings, manifest: Manifest, warn: Callable[[Finding], None]) -> None:
-    rows = 1 if settings.guidance <= 1 or manifest.model.guidance_built_in else GUIDANCE_BATCH
-    unet = manifest.component("unet", settings.size, settings.batch * rows)
-    if settings.batch > (most := unet.profile.max.batch // rows):
+def _warn_of_split_batch(settings: PictureSettings, engines: Engines, warn: Callable[[Finding], None]) -> None:
+    rows = engines.manifest.model.rows_per_picture(settings.guidance)
+    denoiser = engines.manifest.component("denoise", settings.size, settings.batch * rows)
+    if settings.batch > (most := denoiser.profile.max.batch // rows):
         title = f"The {settings.batch} pictures are drawn {most} at a time"
         evidence = f"This export takes up to {most} at once."
-        fix = f"To draw them together, run `sdkiln rebuild` on it with --batch {settings.batch}"
-        warn(Finding("batch-split", "shape-out-of-range", title, evidence, fix * bool(unet.graph_sha256), "warning"))
+        split = Finding("batch-split", "shape-out-of-range", title, evidence, severity="warning")
+        together = Rebuild(f"Rebuild for {settings.batch} at once", Changes(batches=[str(settings.batch)]))
+        warn(split.offering(together) if engines.backend.capabilities.dynamic_shapes else split)
 
 
 def _parameters(settings: PictureSettings, sampler: str, manifest: Manifest) -> str:

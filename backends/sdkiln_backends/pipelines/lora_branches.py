@@ -15,16 +15,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..components._modules import weight_name
 from ..protocol.findings import failure
 from ..protocol.model import LoraFile, Network, Weights
+from ..protocol.spec import spec_for
 from ..weights.reader import WeightReader
 
-_KOHYA_PREFIXES = {
-    "unet": ("lora_unet_", "lycoris_"),
-    "text_encoder": ("lora_te_", "lora_te1_"),
-    "text_encoder_2": ("lora_te2_",),
-}
 _ENDINGS = (
     (".lora_down.weight", ".lora_up.weight"),
     (".lora_A.weight", ".lora_B.weight"),
@@ -37,14 +32,14 @@ _ENDINGS = (
 
 def attach_loras(module: Any, network: Network, loras: list[LoraFile], weights: Weights) -> None:
     """Raises KilnError if they reach other layers here than they are merged into in `weights`."""
-    if not loras or network.role not in _KOHYA_PREFIXES:
+    if not loras or not network.spec.kohya_prefixes:
         return
-    original = _original_names(module) if network.role == "unet" else {}
+    original = _original_names(module) if network.spec.purpose == "denoise" else {}
     readers = [WeightReader(lora.tensors, "LoRA") for lora in loras]
     for path, layer in module.named_modules():
         if not isinstance(layer, (torch.nn.Linear, torch.nn.Conv2d)):
             continue
-        name, branches = weight_name(network, f"{path}.weight"), 0
+        name, branches = network.spec.weight_name(f"{path}.weight"), 0
         stems = set(_stems(network, name.removesuffix(".weight"), original.get(layer)))
         for (lora, reader), stem, (down, up) in itertools.product(zip(loras, readers, strict=True), stems, _ENDINGS):
             if stem + down in lora.tensors:
@@ -86,28 +81,31 @@ def _stems(network: Network, path: str, original: str | None) -> Iterator[str]:
     paths = {path, path.removeprefix("text_model."), original or path}
     paths |= {re.sub(r"\.(to_[qkv]|to_out)(\.0)?$", r".processor.\1", path), path.removesuffix(".0")}
     paths |= {re.sub(r"\.([qkv]|out)_proj$", r".to_\1", each) for each in paths}
-    owners = [f"{network.role}."] + ["", "diffusion_model."] * (network.role == "unet")
+    owners = [f"{network.role}.", *(["", "diffusion_model."] if network.spec.purpose == "denoise" else [])]
     for each in paths:
-        yield from (prefix + each.replace(".", "_") for prefix in _KOHYA_PREFIXES[network.role])
-        bare = [""] * (network.role == "text_encoder" and each.startswith("text_model."))
+        yield from (prefix + each.replace(".", "_") for prefix in network.spec.kohya_prefixes)
+        bare = [""] if network.spec is spec_for("encode-text") and each.startswith("text_model.") else []
         for owner in owners + bare:
             yield from (owner + each, f"{owner}base_model.model.{each}")
 
 
-def _original_names(unet: Any) -> dict[Any, str]:
+def _original_names(module: Any) -> dict[Any, str]:
     """Each layer's name in Stability's UNet, which numbers its blocks in the order that they run."""
-    inputs, outputs = [[unet.conv_in]], []
-    for block in unet.down_blocks:
+    inputs, outputs = [[module.conv_in]], []
+    for block in module.down_blocks:
         inputs += _stages(block) + [[sampler] for sampler in block.downsamplers or ()]
-    for block in unet.up_blocks:
+    for block in module.up_blocks:
         outputs += _stages(block)
         outputs[-1] += block.upsamplers or ()
-    first, second = unet.mid_block.resnets
-    places = {"middle_block": [first, *unet.mid_block.attentions, second]}
+    first, second = module.mid_block.resnets
+    places = {"middle_block": [first, *module.mid_block.attentions, second]}
     for side, stages in (("input", inputs), ("output", outputs)):
         places |= {f"{side}_blocks.{number}": stage for number, stage in enumerate(stages)}
-    names = {unet.conv_out: "out.2"}
-    for name, embedding in (("time_embed", unet.time_embedding), ("label_emb.0", getattr(unet, "add_embedding", None))):
+    names = {module.conv_out: "out.2"}
+    for name, embedding in (
+        ("time_embed", module.time_embedding),
+        ("label_emb.0", getattr(module, "add_embedding", None)),
+    ):
         names |= {embedding.linear_1: f"{name}.0", embedding.linear_2: f"{name}.2"} if embedding else {}
     for place, stage in places.items():
         for slot, part in enumerate(stage):

@@ -15,7 +15,7 @@ from PIL import Image
 from ..protocol.findings import Finding, failure
 from ..protocol.model import Size
 from ..protocol.shapes import Shape
-from .bridge import BridgedRuntime, WorkerCommand
+from .bridge import BridgedRuntime, StartWorker
 from .denoiser import Denoiser
 from .engines import Engines
 from .prompts import PromptEncoder
@@ -71,13 +71,13 @@ class Pipeline:
         _require(output_type in ("pil", "np", "pt", "latent"), "output_type must be pil, np, pt or latent")
         size = self._size(width, height)
         guidance, count = self._guidance(guidance_scale), len(prompts) * num_images_per_prompt
-        guided = guidance > 1  # as in diffusers
-        unet = self._manifest.component("unet", size, count * (1 + guided))
+        rows = self._manifest.model.rows_per_picture(guidance)
+        component = self._manifest.component("denoise", size, count * rows)
         pairs = zip(prompts, negatives, strict=True)
-        encoded = [self._prompts.encode(text, negative, size, guided) for text, negative in pairs]
+        encoded = [self._prompts.encode(text, negative, size, rows > 1) for text, negative in pairs]
         conditions = [condition for condition in encoded for _ in range(num_images_per_prompt)]
-        denoise = Denoiser(self._engines, unet, conditions, guidance)
-        shape = unet.tensors_at(Shape(count, size.height, size.width, None))[0][0].shape
+        denoise = Denoiser(self._engines, component, conditions, guidance)
+        shape = component.outputs[0].at(Shape(count, size.height, size.width, None)).shape
         noise = randn_tensor(shape, generator, dtype=torch.float32) if latents is None else latents.float().cpu()
         _require(tuple(noise.shape) == shape, f"latents must have the shape {shape}")
 
@@ -104,13 +104,11 @@ class Pipeline:
 
     def _guidance(self, asked: float | None) -> float:
         model = self._manifest.model
-        if not model.guidance_built_in:
-            return model.guidance if asked is None else asked
-        if asked not in (None, model.guidance):
+        if model.guidance_built_in and asked not in (None, model.guidance):
             title = f"The guidance is {model.guidance:g}, not {asked:g}"
             evidence = "This model takes it as an input, which is built into the engine."
             self._warn(Finding("guidance-built-in", "configuration", title, evidence, "Leave it out.", "warning"))
-        return 1
+        return model.guidance if asked is None else asked
 
     def _size(self, width: int | None, height: int | None) -> Size:
         sizes = self._manifest.sizes
@@ -121,7 +119,7 @@ class Pipeline:
         return size
 
     def _decode(self, latents: NDArray[Any], size: Size, output_type: str) -> Any:
-        vae, decoder = self._manifest.model.vae, self._manifest.component("vae_decoder", size)
+        vae, decoder = self._manifest.model.vae, self._manifest.component("decode", size)
         latents = latents / vae.get("scaling_factor", _DEFAULT_LATENT_SCALE)
         if vae.get("latents_mean") and vae.get("latents_std"):
             mean, deviation = (np.reshape(vae[key], (1, -1, 1, 1)) for key in ("latents_mean", "latents_std"))
@@ -136,13 +134,11 @@ class Pipeline:
         return [Image.fromarray((image * 255).round().astype(np.uint8)) for image in images]
 
 
-def open_pipeline(
-    export: Path, backends: dict[str, str], worker: tuple[WorkerCommand, dict[str, str]] | None = None
-) -> Pipeline:
-    """With `worker`, a command and its variables, the engines run in that and not in this process."""
-    if worker is None:
-        return Pipeline(Engines(export, backends))
-    return Pipeline(Engines(export, backends, lambda backend, folder: BridgedRuntime(backend, folder, *worker)))
+def open_pipeline(export: Path, backend: str, start_worker: StartWorker | None = None) -> Pipeline:
+    """With `start_worker`, the engines run in a worker and not in this process."""
+    if start_worker is None:
+        return Pipeline(Engines(export, backend))
+    return Pipeline(Engines(export, backend, lambda: BridgedRuntime(backend, export, start_worker)))
 
 
 def _require(condition: bool, rule: str) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..protocol.findings import Finding
 from ..protocol.model import Size
+from ..protocol.remedies import Changes, Rebuild
 from ..protocol.shapes import CHUNK_ROOM, MOST_PROMPT_TOKENS, PROMPT_TOKENS
 from .chunks import split_prompt
 from .conditioning import embed_sizes
@@ -21,8 +22,8 @@ Condition = dict[str, NDArray[Any]]  # one row of `context`, and for SDXL of `y`
 class PromptEncoder:
     def __init__(self, engines: Engines, warn: Callable[[Finding], None]) -> None:
         self._engines, self._warn = engines, warn
-        self._encoders = [part for part in engines.manifest.components if part.role.startswith("text_encoder")]
-        folders = (engines.export / part.role.replace("text_encoder", "tokenizer") for part in self._encoders)
+        self._encoders = engines.manifest.components_for("encode-text")
+        folders = (engines.export / str(part.spec.tokenizer) for part in self._encoders)
         # Before transformers 5, only the fast class reads tokenizer.json.
         kind = transformers.CLIPTokenizerFast if transformers.__version__ < "5" else transformers.CLIPTokenizer
         self._tokenizers = [kind.from_pretrained(folder, local_files_only=True) for folder in folders]
@@ -42,7 +43,7 @@ class PromptEncoder:
 
     def _encode(self, text: str, size: Size) -> dict[str, NDArray[Any]]:
         """Each chunk is encoded alone. SDXL's pooled text is that of the first."""
-        room = self._engines.manifest.component("unet", size).profile.prompt_room
+        room = self._engines.manifest.component("denoise", size).profile.prompt_room
         splits = [split_prompt(text, functools.partial(_tokens, tokenizer)) for tokenizer in self._tokenizers]
         needed = max(map(len, splits))
         count = min(needed, room // CHUNK_ROOM)
@@ -63,11 +64,10 @@ class PromptEncoder:
             f"This export takes up to {kept * CHUNK_ROOM}, in chunks of {CHUNK_ROOM}. "
             f"Left out: {self._tokenizers[0].decode(left_out)[:300]}"
         )
-        fix = "Shorten it."
-        can_vary = bool(self._engines.manifest.unets[0].graph_sha256)  # only an engine that was built from a graph
-        if can_vary and needed <= MOST_PROMPT_TOKENS:
-            fix = f"Shorten it, or run `sdkiln rebuild` on the export with --tokens {needed}"
-        self._warn(Finding("prompt-cut", "shape-out-of-range", title, evidence, fix, "warning"))
+        cut = Finding("prompt-cut", "shape-out-of-range", title, evidence, "Shorten it.", "warning")
+        if self._engines.backend.capabilities.dynamic_shapes and needed <= MOST_PROMPT_TOKENS:
+            cut = cut.offering(Rebuild(f"Rebuild for {needed} tokens", Changes(tokens=needed)))
+        self._warn(cut)
 
 
 def _tokens(tokenizer: Any, text: str) -> list[int]:

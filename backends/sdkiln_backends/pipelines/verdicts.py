@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from ..protocol.findings import Finding
 from ..protocol.manifest import Component
 from ..protocol.model import Size
+from ..protocol.units import percent_text
+from .engines import in_fp32
 
-# Relative L2 difference from PyTorch: above the first a warning, above the second a failure.
-# They are loose because trained weights are noisier in half precision than random ones.
-TOLERANCES = {"fp32": (0.02, 0.15), "fp16": (0.02, 0.15), "bf16": (0.06, 0.25)}
+# Relative L2 difference from PyTorch: above the first a warning, above the second a failure. The limits for half
+# precision are loose, because trained weights are noisier there than random ones.
+TOLERANCES = {"fp32": (2e-5, 1e-4), "tf32": (0.005, 0.05), "fp16": (0.02, 0.15), "bf16": (0.06, 0.25)}
 _BLACK_BELOW = 8  # of 255, for the brightest pixel
 _FLAT_BELOW = 1.5  # of 255, for the standard deviation of the liveliest channel
 _REBUILD = "Export the model again. If that gives the same result, try --precision fp32 or another target."
@@ -24,16 +26,20 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-12))
 
 
-def judge_error(component: Component, error: float) -> Finding | None:
-    moderate, gross = TOLERANCES[component.precision]
-    evidence = f"Its output differs by {error:.1%}. Up to {moderate:.0%} is usual, and over {gross:.0%} fails."
+def judge_error(component: Component, error: float, exact_fp32: bool) -> Finding | None:
+    rounded_fp32 = component.precision == "fp32" and not exact_fp32
+    moderate, gross = TOLERANCES["tf32" if rounded_fp32 else component.precision]
+    if error <= moderate:
+        return None
+    found, usual, most = map(percent_text, (error, moderate, gross))
+    evidence = f"Its output differs by {found}. Up to {usual} is usual in {component.precision}, and over {most} fails."
     if error > gross:
-        return Finding("engine-wrong", "numerics", f"The {component.title} does not match PyTorch", evidence, _REBUILD)
-    if error > moderate:
-        title = f"The {component.title} drifts from PyTorch"
-        fix = "Look at the picture. If it is poor, export again with --precision fp32."
-        return Finding("engine-drifts", "numerics", title, evidence, fix, "warning")
-    return None
+        title, fix = f"The {component.title} does not match PyTorch", "Export the model again, or try another target."
+        finding = Finding("engine-wrong", "numerics", title, evidence, fix, "error", component.name)
+    else:
+        title, fix = f"The {component.title} drifts from PyTorch", "Look at the picture: it may well be fine."
+        finding = Finding("engine-drifts", "numerics", title, evidence, fix, "warning", component.name)
+    return finding if component.precision == "fp32" else finding.offering(in_fp32(component))
 
 
 def judge_picture(pixels: NDArray[np.uint8], size: Size) -> Finding | None:

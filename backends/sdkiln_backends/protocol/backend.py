@@ -2,29 +2,63 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from .costs import Cost, Load
 from .events import Progress
 from .findings import Finding
-from .host import Choice, Host, Target
-from .manifest import Component, ModelFacts
+from .host import Choice, DeviceKind, Host, Target
+from .manifest import Component, Manifest, ModelFacts
 from .model import Network, Precision, Size
 from .records import Json
+from .remedies import Use
 from .steps import Build
 
 Arrays = Mapping[str, Any]  # numpy arrays by tensor name
 
 
+_GRAPH_PACKAGES = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}
+
+
 @dataclass(frozen=True)
-class Rung:
+class Capabilities:
+    compiles: Literal["onnx", "module"] = "onnx"  # our graph, or the library's module, which it traces itself
+    dynamic_shapes: bool = True  # one engine can serve a range of sizes, batches and prompt lengths
+    swaps_weights: bool = False  # a built engine can take other weights
+    needs: Mapping[str, str] = field(default_factory=lambda: _GRAPH_PACKAGES)  # the oldest packages that can build
+    builds_on_device: bool = False  # it cannot build without the device
+    device: DeviceKind | None = None  # what its engines run on
+    exact_fp32: bool = False  # it computes fp32 in full, where a GPU may round it to TF32
+    uses: tuple[Use, ...] = ()  # other programs that can load its engines
+    packages: tuple[str, ...] = ()  # those whose releases shape its engines, its own first
+
+
+class DeviceMemory(NamedTuple):
+    total: int | None
+    free: int | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One way to use an export, with the command or program for it."""
+
+    title: str
+    note: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Fallback:
     """Another way to build a component, for when the compiler has failed on it."""
 
     name: str
     options: Json
     note: str  # what it did, for the user and the manifest
+
+
+Rung = Fallback  # its name in 0.1.0
 
 
 class Runtime(ABC):
@@ -45,32 +79,37 @@ class Backend(ABC):
     title: ClassVar[str]
     check_steps: ClassVar[int]
     speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
-    takes_graph: ClassVar[bool] = True  # or else a Source, and then each engine has one fixed shape
-    needs: ClassVar[dict[str, str]] = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}  # to build, at least
     revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
+    # A backend written against 0.1.0 sets these two in place of `capabilities`.
+    takes_graph: ClassVar[bool] = True
+    needs: ClassVar[dict[str, str]] = _GRAPH_PACKAGES
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities("onnx" if self.takes_graph else "module", self.takes_graph, needs=self.needs)
 
     @abstractmethod
     def preference(self, host: Host) -> int:
-        """How well it suits the hardware, installed or not. The highest is chosen, and 0 never is."""
+        """How well it suits this hardware, installed or not. `auto` takes the highest, and never one with 0."""
 
     @abstractmethod
     def choose(self, host: Host, architecture: str | None) -> Choice:
-        """What it would build for here. Raises KilnError if it cannot."""
+        """Picks the target that it would build for on this machine. Raises KilnError if it cannot build here."""
 
     @abstractmethod
     def precisions(self, target: Target) -> tuple[Precision, ...]:
-        """The default comes first."""
+        """The precisions that it can build in, the default first."""
 
     @abstractmethod
     def cannot_run(self, target: Target, host: Host) -> Finding | None:
-        """A version-mismatch or an engine-mismatch makes an export stale."""
+        """Why the target's engines cannot run here, or None. A version or engine mismatch makes an export stale."""
 
     @abstractmethod
     def build_cost(self, load: Load) -> Cost: ...
 
     @abstractmethod
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
-        """What running these engines takes: of the machine's memory beyond Python's own, and of the device's."""
+        """The bytes of host memory, beyond Python's own, and of device memory that running these engines takes."""
 
     @abstractmethod
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
@@ -80,7 +119,7 @@ class Backend(ABC):
     def open(self, export: Path) -> Runtime: ...
 
     def architectures(self) -> dict[str, str]:
-        """Those that it can build for without the device, each with the names that people know it by."""
+        """The GPU architectures that it can build for without having the card, each with its product names."""
         return {}
 
     def worker_environment(self, host: Host) -> dict[str, str]:
@@ -91,15 +130,26 @@ class Backend(ABC):
         return []
 
     def device_memory(self, host: Host) -> tuple[int | None, int | None]:
-        """In all, and free."""
-        return None, None
+        return DeviceMemory(None, None)
+
+    def installed_release(self, packages: Mapping[str, str]) -> tuple[str, int | None] | None:
+        """The release of its vendor's library among these packages, and the CUDA major that it was built for."""
+        return None
 
     def remarks(self, host: Host) -> list[Finding]:
-        """What someone should know about it on this hardware, installed or not."""
+        """Warnings about using it on this hardware, whether or not it is installed."""
         return []
 
-    def ladder(self, network: Network) -> list[Rung]:
-        """In the order to try them."""
+    def fallbacks(self, network: Network) -> list[Fallback]:
+        """Other ways to build this network if the compiler fails, best first."""
+        return self.ladder(network)
+
+    def ladder(self, network: Network) -> list[Fallback]:
+        """The name of `fallbacks` in 0.1.0."""
+        return []
+
+    def usage(self, export: Path, manifest: Manifest) -> list[Usage]:
+        """Ways to load the export with the vendor's own tools."""
         return []
 
     def folders(self, network: Network, sizes: list[Size]) -> list[str]:

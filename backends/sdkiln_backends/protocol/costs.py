@@ -34,14 +34,7 @@ class Load:
     @property
     def activation_values(self) -> int:
         """The values of the widest layer at the largest shape, which working memory grows with."""
-        network = self.network.largest
-        if network.size is None:
-            return 0
-        channels: list[int] = network.config.get("block_out_channels", [0])
-        if network.role == "vae_decoder":
-            return channels[:2][-1] * network.size.width * network.size.height
-        height, width = network.latent_sides
-        return network.batch * channels[0] * height * width
+        return self.network.spec.activation_values(self.network.largest)
 
     @property
     def spilled_bytes(self) -> int:

@@ -1,63 +1,81 @@
-"""Requests that draw besides `Generate`: engines that stay loaded, and the same picture from PyTorch."""
+"""The requests that run an export's engines."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from .check import Picture
-from .model import Network, Weights
-from .steps import PictureSettings, Request
-
-ORDER_NAME, STOP_NAME = "order.json", "stop"
+from .model import Network, Size, Weights
+from .steps import Request
 
 
 @dataclass(frozen=True)
-class StayLoaded(Request):
-    """Draws each PictureOrder that appears in `inbox`, until it is killed. A file named STOP_NAME ends a picture.
-
-    Each order ends in one event: `drawn` with a Drawn, `stopped`, or a finding that is an error.
-    """
-
-    action = "sdkiln_backends.pipelines.resident:stay_loaded"
-    backends: dict[str, str]
+class EngineRequest(Request):
+    imports_diffusers = holds_device = True
+    backend: str  # "module:class"
     export: Path
-    inbox: Path
 
 
 @dataclass(frozen=True)
-class PictureOrder:
+class RunCheck(EngineRequest):
+    action = "sdkiln_backends.pipelines.check:run_check"
+    pictures: Path
+    verify_hashes: bool
+
+
+@dataclass(frozen=True)
+class PictureSettings:
+    prompt: str
+    negative_prompt: str | None
+    seed: int
+    steps: int
+    guidance: float
+    size: Size
+    sampler: str | None
+    batch: int = 1
+
+
+@dataclass(frozen=True)
+class InPyTorch:
+    """The model's own networks, to run in place of the engines."""
+
+    networks: list[Network]
+    weights: dict[str, Weights]  # by role
+    use_cuda: bool  # if this PyTorch can
+
+
+@dataclass(frozen=True)
+class Draw(EngineRequest):
+    """Every picture is drawn through this request. Its answer is a Drawn, or None if it was stopped."""
+
+    action = "sdkiln_backends.pipelines.generate:serve_draw"
     settings: PictureSettings
     out: Path
+    repeated: bool = False  # warm up, and then time several runs
+    pytorch: InPyTorch | None = None
+    keep_loaded: bool = False  # for the worker's next request
+    stop_file: Path | None = None  # drawing stops once this exists
 
 
 @dataclass(frozen=True)
 class Drawn:
     picture: Picture
     device: str
-    precision: str  # the UNet's
-    runs: int = 1  # that its picture's times are the medians of
+    precision: str  # the denoiser's
+    runs: int = 1  # the picture's times are the medians of this many
     version: int = 1
 
 
 @dataclass(frozen=True)
-class TimeEngines(Request):
-    action = "sdkiln_backends.pipelines.timing:time_engines"
-    backends: dict[str, str]
-    export: Path
-    order: PictureOrder
-    repeated: bool = False  # after a warm-up
+class RunEngine(EngineRequest):
+    """Runs one engine on the arrays in a file, and writes the outputs over them. Its answer is the device's name."""
+
+    action = "sdkiln_backends.pipelines.bridge:run_engine"
+    imports_diffusers = False
+    component: str
+    arrays: Path
 
 
 @dataclass(frozen=True)
-class Source:
-    network: Network
-    weights: Weights
-
-
-@dataclass(frozen=True)
-class TimePyTorch(Request):
-    action = "sdkiln_backends.pipelines.timing:time_pytorch"
-    export: Path
-    sources: list[Source]
-    use_cuda: bool  # if this PyTorch can
-    order: PictureOrder
-    repeated: bool = False
+class Unload(EngineRequest):
+    action = "sdkiln_backends.pipelines.bridge:unload"
+    imports_diffusers = False

@@ -1,11 +1,10 @@
-"""A worker's events: JSON lines in a file of their own, since compilers write to stdout and stderr freely."""
+"""What a worker reports while it serves a request, as lines of JSON."""
 
 import json
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from .findings import Finding
 from .records import to_json
@@ -20,8 +19,8 @@ def share(progress: Progress, start: float, end: float) -> Progress:
 
 
 class Reporter:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("ab", buffering=0)
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
         self._lock = threading.Lock()  # TensorRT calls back from several threads
         self._last_time, self._last_fraction, self._last_label = 0.0, 0.0, ""
 
@@ -39,4 +38,5 @@ class Reporter:
     def send(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"type": kind, **to_json(fields)}) + "\n"
         with self._lock:
-            self._file.write(line.encode())
+            self._stream.write(f"\n{line}".encode())  # on a line of its own, whatever a start-up script has printed
+            self._stream.flush()

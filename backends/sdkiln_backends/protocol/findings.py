@@ -3,8 +3,10 @@
 import errno
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from .remedies import Remedy
 
 Category = Literal[
     "compiler-bug",
@@ -42,6 +44,20 @@ class Finding:
     evidence: str = ""
     fix: str = ""
     severity: Severity = "error"
+    component: str | None = None  # the name of the engine that it is about
+    remedies: list[Remedy] = field(default_factory=list, hash=False)
+
+    def offering(self, *remedies: Remedy) -> "Finding":
+        return replace(self, remedies=[*self.remedies, *(each for each in remedies if each not in self.remedies)])
+
+    def advice(self, export: str = "EXPORT") -> str:
+        """The fix, followed by a line with the command of each remedy."""
+        lines = [self.fix, *(f"{remedy.label}: {remedy.command(export)}" for remedy in self.remedies)]
+        return "\n".join(filter(None, lines))
+
+    def with_commands(self, export: str = "EXPORT") -> "Finding":
+        """For a reader that has no buttons: the remedies become commands in the fix."""
+        return replace(self, fix=self.advice(export), remedies=[])
 
 
 class KilnError(Exception):
@@ -52,11 +68,16 @@ class KilnError(Exception):
         self.finding, self.findings = finding, [finding, *others]
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (f"{self.finding.title}.", self.finding.evidence, self.finding.fix)))
+        return " ".join(filter(None, (f"{self.finding.title}.", self.finding.evidence, self.finding.advice())))
+
+    def about(self, component: str) -> "KilnError":
+        return KilnError(replace(self.finding, component=component), *self.findings[1:])
 
 
-def failure(code: str, category: Category, title: str, evidence: str = "", fix: str = "") -> KilnError:
-    return KilnError(Finding(code, category, title, evidence, fix))
+def failure(
+    code: str, category: Category, title: str, evidence: str = "", fix: str = "", remedy: Remedy | None = None
+) -> KilnError:
+    return KilnError(Finding(code, category, title, evidence, fix, remedies=[remedy] if remedy else []))
 
 
 def most_important_first(findings: Iterable[Finding]) -> list[Finding]:
@@ -94,5 +115,5 @@ def explain_exception(error: BaseException) -> Finding:
 
 
 def install_advice(target: str) -> str:
-    """A fix that holds this gets a set-up button."""
+    """For backends written against 0.1.0. Others give their finding an `Install`."""
     return f"Run: sdkiln env install {target}"

@@ -1,9 +1,13 @@
 """The machine, as a backend needs to know it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .findings import Finding
 from .packages import version_numbers
+
+DeviceKind = Literal["processor", "gpu", "chip"]  # a Computer's, a Gpu or a Chip
+CPU_DEVICE = "CPU"  # a Runtime's `device` where it runs on the processor
 
 
 def capability(architecture: str | None) -> int:

@@ -1,10 +1,30 @@
-"""The tensors that each component takes and gives."""
+"""The tensors that a network takes and gives, and how their axes follow the picture."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, get_args
 
-from .model import Network
-from .shapes import PROMPT_TOKENS, Shape
+from .shapes import Dimension, Shape
+
+if TYPE_CHECKING:
+    from .model import Network
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis that is named after a field of `Shape` follows that field. Any other has a fixed length."""
+
+    name: str
+    divisor: int = 1
+    rounds_up: bool = False
+
+    @property
+    def follows_shape(self) -> bool:
+        return self.name in get_args(Dimension)
+
+    def length_at(self, shape: Shape) -> int | None:
+        if not (self.follows_shape and (value := getattr(shape, self.name))):
+            return None
+        return int(-(-value // self.divisor) if self.rounds_up else value // self.divisor)
 
 
 @dataclass(frozen=True)
@@ -12,42 +32,24 @@ class TensorSpec:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    axes: tuple[Axis, ...] = ()
+
+    def at(self, shape: Shape) -> "TensorSpec":
+        lengths = (axis.length_at(shape) or length for axis, length in zip(self.axes, self.shape, strict=True))
+        return replace(self, shape=tuple(lengths))
 
 
-def interface_of(network: Network) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and the outputs, at the favourite shape. What a config leaves out is as in its class."""
-    config = network.config
-
-    def tensor(name: str, *shape: int, dtype: str = "float32") -> TensorSpec:
-        return TensorSpec(name, dtype, (network.batch, *shape))
-
-    if network.size is None:
-        outputs = [tensor("hidden", PROMPT_TOKENS, config.get("hidden_size", 512))]
-        outputs += [tensor("pooled", config.get("projection_dim", 512))] * (network.role == "text_encoder_2")
-        return [tensor("tokens", PROMPT_TOKENS, dtype="int32")], outputs
-    if network.role == "vae_decoder":
-        image = tensor("image", 3, network.size.height, network.size.width)
-        return [tensor("latent", config.get("latent_channels", 4), *network.latent_sides)], [image]
-    inputs = [
-        tensor("x", 4, *network.latent_sides),
-        tensor("timesteps"),
-        tensor("context", network.profile.opt.tokens or PROMPT_TOKENS, config.get("cross_attention_dim", 1280)),
-    ]
-    if network.family == "sdxl":
-        inputs.append(tensor("y", config["projection_class_embeddings_input_dim"]))
-    return inputs, [tensor("h", 4, *network.latent_sides)]
+def tensor(name: str, *axes: Axis | tuple[str, int], dtype: str = "float32") -> TensorSpec:
+    """A tensor whose first axis is the batch. Give a fixed axis as its name and length."""
+    described = [(axis, 0) if isinstance(axis, Axis) else (Axis(axis[0]), axis[1]) for axis in (Axis("batch"), *axes)]
+    return TensorSpec(name, dtype, tuple(length for _, length in described), tuple(axis for axis, _ in described))
 
 
-def reshaped(specs: Sequence[TensorSpec], known: Shape, wanted: Shape) -> list[TensorSpec]:
-    """Tensors that are given at the shape `known`, at another."""
+def picture_axes(channels: int, divisor: int = 1, rounds_up: bool = False) -> tuple[tuple[str, int], Axis, Axis]:
+    return ("channels", channels), Axis("height", divisor, rounds_up), Axis("width", divisor, rounds_up)
 
-    def sides(spec: TensorSpec) -> tuple[int, ...]:
-        rest = list(spec.shape[1:])
-        if len(rest) == 3 and known.size and wanted.size:
-            rest[1] = rest[1] * wanted.size.height // known.size.height
-            rest[2] = rest[2] * wanted.size.width // known.size.width
-        elif spec.name == "context":
-            rest[0] = wanted.tokens or rest[0]
-        return wanted.batch, *rest
 
-    return [TensorSpec(spec.name, spec.dtype, sides(spec)) for spec in specs]
+def interface_of(network: "Network") -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The network's inputs and outputs, at its favourite shape."""
+    spec, shape = network.spec, network.profile.opt
+    return [each.at(shape) for each in spec.inputs(network)], [each.at(shape) for each in spec.outputs(network)]

@@ -1,16 +1,18 @@
 """An export's manifest. It is written once, and only `benchmarks` is ever added to; docs/formats.md describes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .findings import KilnError, failure
 from .host import Target
-from .interface import TensorSpec, reshaped
-from .model import Family, Precision, Prediction, Role, Size, component_title
+from .interface import TensorSpec, interface_of
+from .model import GUIDANCE_BATCH, Family, Network, Precision, Prediction, Role, Size, component_title
 from .records import Json, RecordError, from_json, parse_json
+from .remedies import Changes, Rebuild
 from .shapes import Profile, Shape
+from .spec import ComponentSpec, Purpose, UnknownRoleError, spec_for, spec_of
 from .units import bytes_text
 
 MANIFEST_NAME = "manifest.json"
@@ -36,10 +38,14 @@ class Component:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     engine: str
-    evidence: str | None
+    reference: str | None = field(metadata={"key": "evidence"})  # the file of PyTorch's inputs and outputs
     notes: list[str] = field(default_factory=list)  # each way in which it was built other than first planned
     on_cpu: bool = False  # though its target is a device
     sizes: list[Size] = field(default_factory=list)  # those that were asked for by name, the favourite first
+
+    @property
+    def spec(self) -> ComponentSpec:
+        return spec_of(self.role)
 
     @property
     def size(self) -> Size | None:
@@ -50,17 +56,18 @@ class Component:
         return component_title(self.role, self.profile)
 
     def tensors_at(self, shape: Shape) -> tuple[list[TensorSpec], list[TensorSpec]]:
-        """`inputs` and `outputs` are at the favourite shape. These are at another."""
-        return reshaped(self.inputs, self.profile.opt, shape), reshaped(self.outputs, self.profile.opt, shape)
+        """Its inputs and outputs at this shape. The fields of those names are at the favourite one."""
+        return [each.at(shape) for each in self.inputs], [each.at(shape) for each in self.outputs]
 
     def shape_of(self, inputs: Mapping[str, Any]) -> Shape:
-        """What these arrays ask of the engine."""
-        first, known, usual = inputs[self.inputs[0].name].shape, self.inputs[0].shape, self.profile.opt
-        tokens = inputs["context"].shape[1] if "context" in inputs else usual.tokens
-        if not usual.size:
-            return Shape(first[0], None, None, tokens)
-        scale = usual.size.height // known[-2]
-        return Shape(first[0], first[-2] * scale, first[-1] * scale, tokens)
+        """The shape that these arrays ask for, read from the first axis that follows each dimension."""
+        lengths = {
+            axis.name: length * axis.divisor
+            for spec in reversed(self.inputs)
+            for axis, length in zip(spec.axes, inputs[spec.name].shape, strict=True)
+            if axis.follows_shape
+        }
+        return replace(self.profile.opt, **lengths)
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,10 @@ class ModelFacts:
     def zero_snr(self) -> bool:
         return bool(self.scheduler.get("rescale_betas_zero_snr"))
 
+    def rows_per_picture(self, guidance: float) -> int:
+        """With guidance, the denoiser runs for the negative prompt too."""
+        return GUIDANCE_BATCH if guidance > 1 and not self.guidance_built_in else 1
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -121,35 +132,52 @@ class Manifest:
     benchmarks: list[Json] = field(default_factory=list)
 
     @property
-    def unets(self) -> list[Component]:
-        return [part for part in self.components if part.role == "unet"]
+    def target(self) -> Target:
+        return self.components[0].target
+
+    @property
+    def weight_hashes(self) -> dict[str, str]:
+        return {part.role: part.weights_sha256 for part in self.components}
+
+    @property
+    def denoisers(self) -> list[Component]:
+        return self.components_for("denoise")
+
+    def components_for(self, purpose: Purpose) -> list[Component]:
+        return [part for part in self.components if part.spec.purpose == purpose]
 
     @property
     def sizes(self) -> list[Size]:
         """Those that were asked for by name, the favourite first."""
-        return list(dict.fromkeys(size for part in self.unets for size in (*part.sizes, part.size) if size))
+        return list(dict.fromkeys(size for part in self.denoisers for size in (*part.sizes, part.size) if size))
 
     @property
     def sizes_text(self) -> str:
         """All that it can draw."""
-        return ", ".join(dict.fromkeys(part.profile.sizes_text for part in self.unets))
+        return ", ".join(dict.fromkeys(part.profile.sizes_text for part in self.denoisers))
 
     def sizes_with(self, size: Size) -> list[str]:
         """The values of --size that would make it again, with one more."""
         texts = list(map(str, dict.fromkeys([*self.sizes, size])))
         return texts + [text.replace(" to ", "-") for text in [self.sizes_text] if self.recipe.get("size_range")]
 
-    def component(self, role: Role, size: Size, batch: int = 1) -> Component:
-        """The one that takes `batch` rows in the fewest calls, with the least to spare."""
-        fitting = [part for part in self.components if part.role == role and part.profile.holds_size(size)]
-        if fitting:
+    def component(self, purpose: Purpose, size: Size, batch: int = 1) -> Component:
+        """The engine that takes `batch` rows of this size in the fewest calls. Raises KilnError if there is none."""
+        if not (built := self.components_for(purpose)):
+            spec = spec_for(purpose)
+            title, evidence = f"This export was not built for {spec.feature}", f"It has no {spec.title}."
+            remedy = Rebuild(f"Rebuild with {spec.feature}", Changes(features=[str(spec.feature)]))
+            fix = "Rebuild it with that part. The engines in the cache are used again."
+            raise failure("feature-not-built", "configuration", title, evidence, fix, remedy)
+        if fitting := [part for part in built if part.profile.holds_size(size)]:
             return min(fitting, key=lambda part: (-(-batch // part.profile.max.batch), part.profile.max.batch))
         raise failure(
             "size-not-built",
             "shape-out-of-range",
             f"This export was not built for {size}",
             f"It makes {self.sizes_text}.",
-            f"Choose a size within that, or run `sdkiln rebuild` on it with --size {','.join(self.sizes_with(size))}",
+            "Choose a size within that, or rebuild the export.",
+            Rebuild("Rebuild with that size", Changes(sizes=self.sizes_with(size))),
         )
 
 
@@ -164,15 +192,12 @@ def read_manifest(folder: Path) -> Manifest:
         if not isinstance(stored, dict) or stored.get("format") != EXPORT_FORMAT:
             raise RecordError("it is not the manifest of an SD Kiln export")
         if isinstance(stored.get("version"), int) and stored["version"] > EXPORT_VERSION:
-            raise failure(
-                "export-too-new",
-                "version-mismatch",
-                f"The export {folder.name} was made by a newer SD Kiln",
-                f"Its format is version {stored['version']}; this release reads up to {EXPORT_VERSION}.",
-                "Update SD Kiln.",
-            )
+            raise _too_new(folder, f"Its format is version {stored['version']}; this release reads {EXPORT_VERSION}.")
         manifest = from_json(Manifest, stored)
+        manifest = replace(manifest, components=[_with_axes(part, manifest.model) for part in manifest.components])
         _require_self_contained(manifest)
+    except UnknownRoleError as error:
+        raise _too_new(folder, f"{error} in this release.") from error
     except RecordError as error:
         raise damaged_export(folder, f"{MANIFEST_NAME}: {error}.") from error
     return manifest
@@ -188,8 +213,26 @@ def require_files(folder: Path, manifest: Manifest) -> None:
             raise damaged_export(folder, f"{name} has {size} bytes and not {record.size} ({bytes_text(record.size)}).")
 
 
+def _too_new(folder: Path, evidence: str) -> KilnError:
+    title = f"The export {folder.name} was made by a newer SD Kiln"
+    return failure("export-too-new", "version-mismatch", title, evidence, "Update SD Kiln.")
+
+
+def _with_axes(part: Component, model: ModelFacts) -> Component:
+    """0.1.0 stored no axes, so its exports get them from the spec."""
+    inputs, outputs = interface_of(Network(model.family, part.role, {}, part.profile, model.pixels_per_latent))
+    usual = {each.name: each.axes for each in (*inputs, *outputs)}
+
+    def named(stored: TensorSpec) -> TensorSpec:
+        if len(axes := stored.axes or usual.get(stored.name, ())) != len(stored.shape):
+            raise RecordError(f"{stored.name!r} is not a tensor of the {part.spec.title}")
+        return replace(stored, axes=axes)
+
+    return replace(part, inputs=list(map(named, part.inputs)), outputs=list(map(named, part.outputs)))
+
+
 def _require_self_contained(manifest: Manifest) -> None:
-    used = [name for part in manifest.components for name in (part.engine, part.evidence) if name]
+    used = [name for part in manifest.components for name in (part.engine, part.reference) if name]
     if not manifest.sizes or not set(used) <= set(manifest.files):
         raise RecordError("its components and its files do not agree")
     for name in (*manifest.files, *(part.name for part in manifest.components)):

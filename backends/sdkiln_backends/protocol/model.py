@@ -7,20 +7,15 @@ from typing import Literal
 from .records import Json
 from .shapes import Profile, Shape
 from .shapes import Size as Size
+from .spec import GUIDANCE_BATCH as GUIDANCE_BATCH
+from .spec import ComponentSpec, spec_of
 
 Family = Literal["sd15", "sdxl"]
 Prediction = Literal["epsilon", "v_prediction"]
-Role = Literal["text_encoder", "text_encoder_2", "unet", "vae_decoder"]
+Role = str  # of a ComponentSpec
 Precision = Literal["fp16", "bf16", "fp32"]
 
 FAMILY_TITLES: dict[Family, str] = {"sd15": "SD 1.5", "sdxl": "SDXL"}
-ROLE_TITLES: dict[Role, str] = {
-    "text_encoder": "text encoder",
-    "text_encoder_2": "second text encoder",
-    "unet": "UNet",
-    "vae_decoder": "VAE decoder",
-}
-GUIDANCE_BATCH = 2
 FP16_LIMIT = 65504.0
 EMBEDDED_GUIDANCE = 8.0  # for an LCM whose UNet takes its guidance as an input
 
@@ -86,13 +81,17 @@ class Network:
     sizes: list[Size] = field(default_factory=list)  # those that were asked for by name
 
     @property
+    def spec(self) -> ComponentSpec:
+        return spec_of(self.role)
+
+    @property
     def size(self) -> Size | None:
         return self.profile.opt.size
 
     @property
     def name(self) -> str:
         sizes, pictures = self.profile.sizes_text.split(" to "), _pictures_at_once(self.profile)
-        return "-".join(filter(None, [self.role, *sizes, f"batch{pictures}" * (pictures > 1)]))
+        return "-".join(filter(None, [self.role, *sizes, f"batch{pictures}" if pictures > 1 else ""]))
 
     @property
     def title(self) -> str:
@@ -112,6 +111,11 @@ class Network:
         return replace(self, profile=Profile.fixed(shape), sizes=[])
 
     @property
+    def favourite(self) -> "Network":
+        """At its favourite size, with its smallest batch and its shortest prompt."""
+        return self.at(replace(self.profile.min, height=self.profile.opt.height, width=self.profile.opt.width))
+
+    @property
     def smallest(self) -> "Network":
         return self.at(self.profile.min)
 
@@ -121,7 +125,7 @@ class Network:
 
 
 def component_title(role: Role, profile: Profile) -> str:
-    title = " at ".join(filter(None, [ROLE_TITLES[role], profile.sizes_text]))
+    title = " at ".join(filter(None, [spec_of(role).title, profile.sizes_text]))
     pictures = _pictures_at_once(profile)
     return f"{title} for {pictures} pictures" if pictures > 1 else title
 

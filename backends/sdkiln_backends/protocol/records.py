@@ -1,5 +1,6 @@
 """Dataclasses to JSON and back, with their types checked on the way in."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -21,7 +22,7 @@ class RecordError(ValueError):
 
 def to_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {_key(field): to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -62,12 +63,23 @@ def read_record(kind: type[Record], path: Path) -> Record:
 _hints = functools.cache(typing.get_type_hints)
 
 
+def _key(field: "dataclasses.Field[Any]") -> str:
+    """A field that was renamed keeps its stored key, as `metadata={"key": ...}`."""
+    return str(field.metadata.get("key", field.name))
+
+
 def _decode(kind: Any, value: Any, where: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any or (type(value) is kind) or (origin is Literal and value in arguments):
         return value
-    if origin in (typing.Union, types.UnionType):  # only ever `X | None`
-        return None if value is None else _decode(arguments[0], value, where)
+    if origin in (typing.Union, types.UnionType):
+        if value is None and type(None) in arguments:
+            return None
+        *others, last = (member for member in arguments if member is not type(None))
+        for member in others:
+            with contextlib.suppress(RecordError):
+                return _decode(member, value, where)
+        return _decode(last, value, where)
     if (kind, type(value)) in ((float, int), (Path, str)):
         return kind(value)
     if origin in (list, tuple) and isinstance(value, list):
@@ -75,8 +87,8 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        known = _hints(kind).items()
-        fields = {name: _decode(hint, value[name], f"{where}.{name}") for name, hint in known if name in value}
+        hints, keys = _hints(kind), {each.name: _key(each) for each in dataclasses.fields(kind) if _key(each) in value}
+        fields = {name: _decode(hints[name], value[key], f"{where}.{key}") for name, key in keys.items()}
         try:
             return kind(**fields)
         except TypeError as error:

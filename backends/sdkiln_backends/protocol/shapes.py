@@ -1,6 +1,9 @@
 """The sizes, batches and prompt lengths that an engine serves."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Dimension = Literal["batch", "height", "width", "tokens"]  # the fields of a Shape
 
 PROMPT_TOKENS = 77  # one chunk, with its start and end tokens
 CHUNK_ROOM = PROMPT_TOKENS - 2

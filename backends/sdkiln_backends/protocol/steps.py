@@ -6,13 +6,13 @@ from typing import ClassVar
 
 from .host import Target
 from .manifest import FileRecord
-from .model import Family, LoraFile, Network, Precision, Role, Size, Weights
+from .model import Family, LoraFile, Network, Precision, Role, Weights
 from .records import Json
 
 # Raise these when a change alters what the step writes, so that cached results are made again.
 GRAPH_REVISION = 2
-EVIDENCE_REVISION = 1
-EVIDENCE_NAME = "evidence.npz"
+REFERENCE_REVISION = 1
+REFERENCE_NAME = "evidence.npz"
 STEP_LOG_VARIABLE = "SDKILN_STEP_LOG"  # a worker may keep further files beside that log
 # Below this a copy costs nothing, and shares no bytes with the cache or another export.
 LINK_FROM_BYTES = 64 << 20
@@ -21,6 +21,8 @@ LINK_FROM_BYTES = 64 << 20
 class Request:
     action: ClassVar[str]  # the function that serves it, as "module:name"
     online: ClassVar[bool] = False
+    imports_diffusers: ClassVar[bool] = False
+    holds_device: ClassVar[bool] = False  # only the end of its worker is sure to free the device
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,18 @@ class WeightHashes:
 
 
 @dataclass(frozen=True)
-class RecordEvidence(Request):
-    action = "sdkiln_backends.pipelines.reference:record_evidence"
+class RecordReference(Request):
+    action = "sdkiln_backends.pipelines.reference:record_reference"
+    imports_diffusers = True
     network: Network
     weights: Weights
     loras: list[LoraFile] = field(default_factory=list)  # PyTorch runs these, and not the changes in `weights`
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Reference:
+    """PyTorch's outputs for one network, which the check compares its engine with."""
+
     file: FileRecord
     peak_activation: float
 
@@ -80,9 +85,8 @@ class Blueprint:
 
 @dataclass(frozen=True)
 class Trace(Request):
-    """All of a model's parts at once, since the imports take longer than the tracing."""
-
     action = "sdkiln_backends.onnx.trace:trace"
+    imports_diffusers = True
     blueprints: list[Blueprint]
 
 
@@ -99,14 +103,17 @@ class InputRange:
 
 
 @dataclass(frozen=True)
-class Source:
+class ModuleToCompile:
     """For a backend that traces the libraries' modules itself, and takes no graph."""
 
     network: Network
     precision: Precision
     siblings: list[Network]  # every part of the model, at one size
-    options: Json  # of the rung that is being tried
+    options: Json  # of the fallback that is being tried
     expected_seconds: float
+
+
+Source = ModuleToCompile  # its name in 0.1.0
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,7 @@ class Build(Request):
     title: str
     graph: Path | None
     weights: Weights
-    source: Source | None = None
+    source: ModuleToCompile | None = None
     inputs: dict[str, InputRange] = field(default_factory=dict)
 
 
@@ -142,36 +149,6 @@ class Gathered:
 
 
 @dataclass(frozen=True)
-class RunCheck(Request):
-    action = "sdkiln_backends.pipelines.check:run_check"
-    backends: dict[str, str]
-    export: Path
-    pictures: Path
-    verify_hashes: bool
-
-
-@dataclass(frozen=True)
-class PictureSettings:
-    prompt: str
-    negative_prompt: str | None
-    seed: int
-    steps: int
-    guidance: float
-    size: Size
-    sampler: str | None
-    batch: int = 1
-
-
-@dataclass(frozen=True)
-class Generate(Request):
-    action = "sdkiln_backends.pipelines.generate:generate"
-    backends: dict[str, str]
-    export: Path
-    settings: PictureSettings
-    out: Path
-
-
-@dataclass(frozen=True)
 class ProveCudaTorch(Request):
     action = "sdkiln_backends.pipelines.cuda_torch:prove"
 
@@ -180,10 +157,3 @@ class ProveCudaTorch(Request):
 class CudaTorch:
     version: str
     device: str
-
-
-@dataclass(frozen=True)
-class ServeEngines(Request):
-    action = "sdkiln_backends.pipelines.bridge:serve"
-    backend: str
-    export: Path

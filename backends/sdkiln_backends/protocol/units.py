@@ -1,5 +1,7 @@
 """Amounts as people read them."""
 
+from decimal import Decimal
+
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -9,6 +11,11 @@ def bytes_text(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} bytes"
+
+
+def percent_text(share: float) -> str:
+    """With two significant digits, and never an exponent."""
+    return f"{Decimal(f'{100 * share:.2g}'):f}%"
 
 
 def duration_text(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""Runs one step: `python worker.py REQUEST EVENTS`, in the folder where its files go.
+"""Serves requests one after another: each is a line of JSON on stdin, and its events come back on stdout.
 
 It is started by its path, so that any Python can run it. Only `sdkiln_backends` is made
 importable, never the packages that lie beside it.
@@ -6,6 +6,7 @@ importable, never the packages that lie beside it.
 
 import faulthandler
 import gc
+import importlib
 import importlib.util
 import os
 import pkgutil
@@ -15,6 +16,7 @@ import typing
 from pathlib import Path
 
 OVERLAYS_VARIABLE = "SDKILN_OVERLAYS"
+_OPTIONAL_FOR_DIFFUSERS = ("accelerate", "kernels", "peft", "torch._dynamo")
 
 
 def _register_package() -> None:
@@ -31,22 +33,45 @@ def _add_overlays() -> None:
     sys.path[place:place] = filter(None, os.environ.get(OVERLAYS_VARIABLE, "").split(os.pathsep))
 
 
-def _serve(request_file: Path, events_file: Path) -> int:
+def _import_diffusers() -> None:
+    """Hides the optional packages that diffusers imports wherever it finds them, which take most of its time."""
+    importlib.import_module("torch")
+    hidden = [name for name in _OPTIONAL_FOR_DIFFUSERS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("diffusers")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def _serve() -> None:
     from sdkiln_backends.protocol.events import Reporter
     from sdkiln_backends.protocol.findings import explain_exception
     from sdkiln_backends.protocol.records import from_json, parse_json
 
-    reporter = Reporter(events_file)
-    try:
-        step = parse_json(request_file.read_bytes())
-        action = pkgutil.resolve_name(step["action"])
-        request = from_json(typing.get_type_hints(action)["request"], step["request"])
-        reporter.send("result", result=action(request, reporter))
-    except Exception as error:
-        traceback.print_exc()
-        reporter.finding(explain_exception(error))
-        return 1
-    return 0
+    # Compilers read and print freely, so the two pipes move out of their reach.
+    requests, events, start = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), Path.cwd()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for line in requests:
+        reporter = Reporter(events)
+        try:
+            call = parse_json(line)
+            os.chdir(call["folder"])
+            os.environ.update(call["variables"])
+            if call["imports_diffusers"]:
+                _import_diffusers()
+            action = pkgutil.resolve_name(call["action"])
+            request = from_json(typing.get_type_hints(action)["request"], call["request"])
+            outcome = {"result": action(request, reporter)}
+        except Exception as error:
+            traceback.print_exc()
+            outcome = {"error": explain_exception(error)}
+        os.chdir(start)  # Windows cannot delete a process's current folder
+        gc.collect()  # lets go of the step's memory and mapped files
+        gc.freeze()  # so that the next collection passes over all that was imported
+        reporter.send("ended", **outcome)
 
 
 if __name__ == "__main__":
@@ -55,8 +80,6 @@ if __name__ == "__main__":
     gc.set_threshold(100_000)  # importing torch makes a million objects, and searching them for garbage takes a second
     _add_overlays()
     _register_package()
-    status = _serve(Path(sys.argv[1]), Path(sys.argv[2]))
-    sys.stdout.flush()
-    sys.stderr.flush()
+    _serve()
     # Tearing down torch and vendor libraries is slow, and can crash or hang after the work is done.
-    os._exit(status)
+    os._exit(0)

@@ -3,17 +3,20 @@
 import math
 import re
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from ..protocol.backend import Backend, Runtime
+from ..protocol.backend import Backend, Capabilities, DeviceMemory, Runtime
 from ..protocol.costs import BYTES_PER_VALUE, Cost, Load
 from ..protocol.events import Progress
-from ..protocol.findings import Finding, KilnError, failure, install_advice
+from ..protocol.findings import Finding, KilnError, failure
 from ..protocol.host import Choice, Gpu, Host, Target, capability
 from ..protocol.model import Precision
 from ..protocol.packages import version_numbers
+from ..protocol.remedies import Install
+from ..protocol.spec import Purpose
 from ..protocol.steps import Build
 from ..protocol.units import GIB, MIB
 from .driver import driver_finding
@@ -31,11 +34,13 @@ _BF16_FROM_CAPABILITY = 80
 _OLDEST_CLASSIC = (10, 1)  # earlier releases have no strong typing or progress monitor
 _CONVERTED_PER_SECOND = 80e6  # values, with LoRAs merged in
 _CUDA_CONTEXT = 400 * MIB
+_USE_THE_CPU = "Leave out --target to run on the CPU."
 
 
 class TensorRtBackend(Backend):
     module: ClassVar[str]
-    activation_copies: ClassVar[dict[str, float]]  # working memory, in copies of the widest layer
+    # Working memory, in copies of the widest layer. For other networks, PyTorch's figure serves.
+    activation_copies: ClassVar[dict[Purpose, float]]
     check_steps = 20
     speed = 50
 
@@ -62,7 +67,7 @@ class TensorRtBackend(Backend):
             return Finding("tensorrt-different", "version-mismatch", release, "This machine has none.")
         if "cuda-bindings" not in host.packages:
             title = "The engines need the cuda-bindings package to run"
-            return Finding("cuda-bindings-missing", "missing-dependency", title, fix=self._install_advice)
+            return Finding("cuda-bindings-missing", "missing-dependency", title).offering(Install(self.name))
         return next((finding for finding in self._driver_findings(host) if finding.severity == "error"), None)
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
@@ -72,14 +77,21 @@ class TensorRtBackend(Backend):
     def remarks(self, host: Host) -> list[Finding]:
         if self._version(host) or not self.preference(host):
             return self._driver_findings(host) if host.gpu else []
-        finding = driver_finding(host, host.wheel_cuda, self.title, self._install_advice)
+        finding = driver_finding(host, host.wheel_cuda, self.title, Install(self.name))
         return [finding] if finding else []
 
-    def device_memory(self, host: Host) -> tuple[int | None, int | None]:
-        return (host.gpu.memory_total, host.gpu.memory_free) if host.gpu else (None, None)
+    def device_memory(self, host: Host) -> DeviceMemory:
+        return DeviceMemory(host.gpu.memory_total, host.gpu.memory_free) if host.gpu else DeviceMemory(None, None)
+
+    def installed_release(self, packages: Mapping[str, str]) -> tuple[str, int | None] | None:
+        for suffix in (r"-cu(\d+)-bindings", r"-cu(\d+)", "()"):  # the bindings are what is really imported
+            for name, version in sorted(packages.items(), reverse=True):
+                if found := re.fullmatch(self._package + suffix, name):
+                    return version, int(found[1]) if found[1] else None
+        return None
 
     def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
-        decoders = [load.network.largest for load in loads if load.network.role == "vae_decoder"]
+        decoders = [load.network.largest for load in loads if load.network.spec.purpose == "decode"]
         return [
             Finding(
                 "size-known-fault",
@@ -113,27 +125,24 @@ class TensorRtBackend(Backend):
         return self.module.replace("_", "-")
 
     def _device_bytes(self, load: Load) -> int:
-        values = self.activation_copies.get(load.network.role, 0) * load.activation_values
+        spec = load.network.spec
+        values = self.activation_copies.get(spec.purpose, spec.activation_copies) * load.activation_values
         return _CUDA_CONTEXT + load.weight_bytes + int(values * BYTES_PER_VALUE[load.precision])
 
     def _version(self, host: Host) -> str | None:
         names = (self._package + suffix for suffix in ("", "-cu13", "-cu12"))
         return next((host.packages[name] for name in names if name in host.packages), None)
 
-    @property
-    def _install_advice(self) -> str:
-        return install_advice(self.name)
-
     def _driver_findings(self, host: Host) -> list[Finding]:
         majors = (major for major in (13, 12) if f"{self._package}-cu{major}" in host.packages)
-        finding = driver_finding(host, next(majors, None), self.title, self._install_advice)
+        finding = driver_finding(host, next(majors, None), self.title, Install(self.name))
         return [finding] if finding else []
 
     def _require_version(self, host: Host) -> str:
         if version := self._version(host):
             return version
         title = f"{self.title} is not installed"
-        raise failure("tensorrt-missing", "missing-dependency", title, fix=self._install_advice)
+        raise failure("tensorrt-missing", "missing-dependency", title, remedy=Install(self.name))
 
     def _require_gpu(self, host: Host) -> Gpu:
         if not host.gpu and (problem := host.driver_problem("nvidia")):
@@ -144,13 +153,12 @@ class TensorRtBackend(Backend):
                 "unsupported-hardware",
                 f"{self.title} has no GPU to build for",
                 host.no_gpu_reason,
-                "To build for an RTX card in another machine, name it, as in --target tensorrt-rtx:sm_89. "
-                "To run here, use --target cpu.",
+                f"To build for an RTX card in another machine, name it: --target tensorrt-rtx:sm_89. {_USE_THE_CPU}",
             )
         if capability(host.gpu.architecture) < _OLDEST_CAPABILITY:
             evidence = f"It is {host.gpu.architecture}; Turing (sm_75, the RTX 20 series) or later is needed."
             title = f"{host.gpu.name} is too old for TensorRT"
-            raise failure("gpu-too-old", "unsupported-hardware", title, evidence, "Use --target cpu.")
+            raise failure("gpu-too-old", "unsupported-hardware", title, evidence, _USE_THE_CPU)
         return host.gpu
 
 
@@ -158,7 +166,8 @@ class RtxBackend(TensorRtBackend):
     name = "tensorrt-rtx"
     title = "TensorRT-RTX"
     module = "tensorrt_rtx"
-    activation_copies: ClassVar[dict[str, float]] = {"unet": 20, "vae_decoder": 3.1}  # from the builder's log
+    capabilities = Capabilities(device="gpu", uses=("comfyui",), packages=("tensorrt-rtx",))
+    activation_copies: ClassVar[dict[Purpose, float]] = {"denoise": 20, "decode": 3.1}  # from the builder's log
 
     def preference(self, host: Host) -> int:
         # NVIDIA lists RTX cards. It does not name the A100, or the T4, L4 and L40S that share their architectures.
@@ -211,8 +220,9 @@ class ClassicBackend(TensorRtBackend):
     name = "tensorrt-classic"
     title = "Classic TensorRT"
     module = "tensorrt"
+    capabilities = Capabilities(builds_on_device=True, device="gpu", uses=("comfyui-stock",), packages=("tensorrt",))
     # The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
-    activation_copies: ClassVar[dict[str, float]] = {"unet": 150, "vae_decoder": 4}
+    activation_copies: ClassVar[dict[Purpose, float]] = {"denoise": 150, "decode": 4}
 
     def preference(self, host: Host) -> int:
         return 2 if host.gpu and capability(host.gpu.architecture) >= _OLDEST_CAPABILITY else 0
@@ -224,8 +234,8 @@ class ClassicBackend(TensorRtBackend):
             raise failure("target-unknown", "configuration", title, "It times its kernels on the card.", fix)
         gpu, version = self._require_gpu(host), self._require_version(host)
         if version_numbers(version) < _OLDEST_CLASSIC:
-            title, fix = f"TensorRT {version} is too old", self._install_advice
-            raise failure("tensorrt-too-old", "version-mismatch", title, "10.1 or later is needed.", fix)
+            title, evidence = f"TensorRT {version} is too old", "10.1 or later is needed."
+            raise failure("tensorrt-too-old", "version-mismatch", title, evidence, remedy=Install(self.name))
         target = Target(self.name, version, gpu.architecture, gpu.name, host.system)
         return Choice(
             target, f"Classic TensorRT builds for {gpu.name} ({gpu.architecture}).", self._driver_findings(host)

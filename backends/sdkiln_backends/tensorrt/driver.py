@@ -1,14 +1,17 @@
 """Whether the NVIDIA driver is new enough for a TensorRT wheel."""
 
+from dataclasses import replace
+
 from ..protocol.findings import Finding
 from ..protocol.host import Host
 from ..protocol.packages import version_numbers
+from ..protocol.remedies import Install
 
 # As NVIDIA states them for classic TensorRT. It states none for TensorRT-RTX.
 _OLDEST_DRIVER = {(13, "Linux"): 580, (13, "Windows"): 580, (12, "Linux"): 535, (12, "Windows"): 537}
 
 
-def driver_finding(host: Host, wheel_cuda: int | None, product: str, install_advice: str) -> Finding | None:
+def driver_finding(host: Host, wheel_cuda: int | None, product: str, install: Install) -> Finding | None:
     """Only a missing major release of CUDA is sure to fail: within one, older drivers often work."""
     oldest = _OLDEST_DRIVER.get((wheel_cuda or 0, host.system))
     if not (oldest and host.driver):
@@ -17,8 +20,10 @@ def driver_finding(host: Host, wheel_cuda: int | None, product: str, install_adv
     update = f"Update the NVIDIA driver{where} to {oldest} or later."
     if not host.allows_cuda(wheel_cuda):
         title = f"Driver {host.driver} is too old for the CUDA {wheel_cuda} build of {product}"
-        other_build = f" Or add the CUDA 12 build. {install_advice}" if host.allows_cuda(12) else ""
-        return Finding("driver-too-old", "driver", title, f"It supports CUDA up to {host.cuda}.", update + other_build)
+        too_old = Finding("driver-too-old", "driver", title, f"It supports CUDA up to {host.cuda}.", update)
+        if host.allows_cuda(12):
+            return replace(too_old, fix=f"{update} Or add the CUDA 12 build.").offering(install)
+        return too_old
     if version_numbers(host.driver) < (oldest,):
         title = f"Driver {host.driver} is older than NVIDIA's stated minimum for {product}"
         evidence = (

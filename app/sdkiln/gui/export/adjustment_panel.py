@@ -10,10 +10,11 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from sdkiln.frontends.model_folders import companions_folder
 from sdkiln.gui.export.lora_list import LoraList
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
-from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.adjustments import Adjustments, parse_vae
 from sdkiln.models.inspection import Inspection
 from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path
+from sdkiln_backends.protocol.spec import spec_for
 
 _TITLE = "VAE, clip skip and prediction"
 _WEIGHTS = "Weights (*.safetensors *.ckpt *.pt *.bin);;All files (*)"
@@ -40,7 +41,7 @@ class AdjustmentPanel(QWidget):
         super().__init__()
         self._model = PRACTICE
         self.folders = {kind: remembered.get(kind, "") for kind in ("lora", "vae")}  # that were last browsed
-        self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own")
+        self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own; or a file or a Hugging Face id")
         self.clip_skip, self.prediction = combo("Clip skip", _CLIP_SKIPS), combo("Prediction", _PREDICTIONS)
         self.distilled = combo("Few-step model", _DISTILLATIONS)
         self._boxes = (self.clip_skip, self.prediction, self.distilled)
@@ -57,7 +58,7 @@ class AdjustmentPanel(QWidget):
     def chosen(self) -> Adjustments:
         return Adjustments(
             loras=self.loras.loras,
-            vae=str(typed_path(self.vae.text())) if self.vae.text().strip() else None,
+            vae=parse_vae(self.vae.text()),
             prediction=self.prediction.currentData(),
             clip_skip=self.clip_skip.currentData(),
             distilled=self.distilled.currentData(),
@@ -67,7 +68,7 @@ class AdjustmentPanel(QWidget):
         self._model = model
         usable = found is not None and found.usable
         self.loras.match(model if usable else None)
-        if found and usable and "vae_decoder" not in found.parts:
+        if found and usable and spec_for("decode").role not in found.parts:
             self.unfold(True)
 
     def take(self, path: Path, found: Inspection) -> bool:

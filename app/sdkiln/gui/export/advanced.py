@@ -6,7 +6,7 @@ from typing import get_args
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QWidget
 
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.limit_fields import LimitFields
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row

@@ -5,7 +5,7 @@ from dataclasses import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QWidget
 
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
 from sdkiln_backends.protocol.shapes import CHUNK_ROOM, MOST_PROMPT_TOKENS

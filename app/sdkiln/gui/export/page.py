@@ -1,7 +1,6 @@
 """The New export page: four choices, what they will take, and one button."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,11 @@ from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.build.cache_limit import clear_cache
-from sdkiln.build.preflight import PlanReport, Remedy
-from sdkiln.build.recipe import ExportOptions
-from sdkiln.build.uses import PRACTICE_NOT_FOR_COMFYUI, USE_BACKENDS
+from sdkiln.build.options import ExportOptions
+from sdkiln.build.preflight import PlanReport
 from sdkiln.environments.sets import split_request
+from sdkiln.environments.targets import backend_for_use
+from sdkiln.frontends.comfyui import PRACTICE_NOT_FOR_COMFYUI
 from sdkiln.gui.background import Background
 from sdkiln.gui.export.adjustment_panel import AdjustmentPanel
 from sdkiln.gui.export.advanced import Advanced
@@ -27,7 +27,7 @@ from sdkiln.gui.export.request import ExportRequest
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.export.use_tiles import UseTiles
-from sdkiln.gui.findings import FindingList, show_refusal, wanted_install
+from sdkiln.gui.findings import FindingList, show_refusal
 from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
@@ -37,6 +37,7 @@ from sdkiln.models.inspection import Inspection, inspect_model
 from sdkiln.models.opening import PRACTICE
 from sdkiln.models.sizes import parse_sizes, usual_sizes
 from sdkiln_backends.protocol.findings import Finding, KilnError
+from sdkiln_backends.protocol.remedies import ChangeOptions, ClearCache, Install
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
 _GUTTER = 104
@@ -76,8 +77,8 @@ class ExportPage(QWidget):
         self.sizes.offer(usual_sizes("sd15", practice=True))
         self.targets.picked = remembered.get("target", "")
         self.advanced.out.setText(remembered.get("out", ""))
-        self.targets.require(USE_BACKENDS.get(self.uses.chosen))
-        self.uses.changed.connect(lambda: self.targets.require(USE_BACKENDS.get(self.uses.chosen)))
+        self._use_changed()
+        self.uses.changed.connect(self._use_changed)
         self.model.files_chosen.connect(self.take_files)
         self.model.changed.connect(self._model_changed)
         for part in (self.adjustments, self.sizes, self.coverage, self.targets, self.advanced):
@@ -121,6 +122,10 @@ class ExportPage(QWidget):
                 self.model.choose(*models)
 
         self._sorting.run(lambda: [inspect_model(str(path)) for path in paths], place, self._shell.refused.emit)
+
+    def _use_changed(self) -> None:
+        backend = backend_for_use(self.uses.chosen)
+        self.targets.require(backend.name if backend else None)
 
     def _model_changed(self) -> None:
         self.adjustments.follow(self.model.text, self.model.inspection)
@@ -166,40 +171,27 @@ class ExportPage(QWidget):
         self.footer.show_plan(plan)
         self.footer.export.setEnabled(not (plan.blocked or self._submitting))
 
-        def buttons(finding: Finding) -> list[QWidget]:
-            own = [remedy for remedy in plan.remedies if remedy.code == finding.code]
-            own = [
-                remedy for remedy in own if not (self.place.address and remedy.action == "clear-cache")
-            ]  # it is not ours
-            offered: list[QWidget] = [button(each.label, functools.partial(self._apply, each)) for each in own]
-            if finding.severity == "error":
-                offered.append(button("Try it anyway", lambda: self.advanced.force.setChecked(True), look="quiet"))
-            return offered
-
-        findings = [
-            replace(finding, fix=finding.fix.partition("\nTo try it all the same")[0])
-            for finding in plan.findings
-            if finding.code not in _ALREADY_SHOWN
-        ]
+        findings = [finding for finding in plan.findings if finding.code not in _ALREADY_SHOWN]
         if plan.recipe.model == PRACTICE and plan.recipe.use != "sdkiln":
             findings.append(replace(PRACTICE_NOT_FOR_COMFYUI, severity="warning"))
-        self._show_findings(findings, buttons, plan.blocked)
+        self._show_findings(findings, plan.blocked)
 
     def _cannot_plan(self, finding: Finding) -> None:
         self.plan = None
         self.footer.explain(f"{finding.title}.", "error")
         self.footer.export.setEnabled(False)
-        if wanted := wanted_install(finding):
-            self._show_findings(
-                [replace(finding, fix="")], lambda _: [button("Set it up…", lambda: self._set_up(wanted))], True
-            )
-        else:
-            self._show_findings([finding], lambda _: [button("Try again", self._replan)], True)
+        self._show_findings([finding], True, lambda _: [] if finding.remedies else [button("Try again", self._replan)])
 
     def _show_findings(
-        self, findings: list[Finding], buttons: Callable[[Finding], list[QWidget]], blocked: bool
+        self, findings: list[Finding], blocked: bool, buttons: Callable[[Finding], list[QWidget]] = lambda _: []
     ) -> None:
-        self.findings.show_findings(findings, buttons)
+        actions: dict[type, Callable[..., None]] = {
+            ChangeOptions: self._change,
+            Install: lambda it: self._set_up(it.name),
+        }
+        if not self.place.address:  # another machine's cache is not ours to clear
+            actions[ClearCache] = self._clear_cache
+        self.findings.show_findings(findings, buttons, actions=actions)
         if blocked and not any(
             part.isAncestorOf(self.focusWidget() or self) for part in (self.advanced, self.adjustments, self.coverage)
         ):
@@ -208,20 +200,24 @@ class ExportPage(QWidget):
     def _bring_into_sight(self, widget: QWidget) -> None:
         QTimer.singleShot(_LAYOUT_MS, self, lambda: self._scroll.ensureWidgetVisible(widget, 0, PAGE_MARGIN))
 
-    def _apply(self, remedy: Remedy) -> None:
-        if remedy.install:
-            self._set_up(remedy.install)
-        elif remedy.action == "clear-cache":
-            self._starting.run(clear_cache, lambda _: self._machine_state.refresh(), self._shell.refused.emit)
-        if sizes := remedy.changes.get("sizes"):
+    def _clear_cache(self, _: ClearCache) -> None:
+        self._starting.run(clear_cache, lambda _: self._machine_state.refresh(), self._shell.refused.emit)
+
+    def _change(self, remedy: ChangeOptions) -> None:
+        changes = remedy.changes
+        if changes.sizes:
             self.coverage.size_range.clear()
-            self.sizes.choose(parse_sizes(sizes))
-        if batches := remedy.changes.get("batches"):
-            self.coverage.batches.setText(",".join(batches))
-        if remedy.changes.get("static"):
+            self.sizes.choose(parse_sizes(changes.sizes))
+        if changes.batches:
+            self.coverage.batches.setText(",".join(changes.batches))
+        if changes.static:
             self.coverage.static.setChecked(True)
-        if device := remedy.changes.get("device"):
-            self.place.choose_device(device)
+        if changes.device:
+            self.place.choose_device(changes.device)
+        if changes.vae_precision:
+            self.advanced.vae_precision.setCurrentText(changes.vae_precision)
+        if changes.force:
+            self.advanced.force.setChecked(True)
 
     def _set_up(self, target: str) -> None:
         self.targets.picked = split_request(target)[0]

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sdkiln.actions.exporting import start_export
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.preflight import PlanReport, preflight
-from sdkiln.build.recipe import ExportOptions
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import parse_limits
 from sdkiln.models.opening import PRACTICE
 from sdkiln.remote.asking import remote_preflight
 from sdkiln.system.paths import typed_path, unquoted
-from sdkiln.system.processes import command_line
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
+from sdkiln_backends.protocol.remedies import command_line
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class ExportRequest:
             "--size": ",".join(options.sizes),
             "--batch": ",".join(options.batches),
             "--tokens": options.tokens and str(options.tokens),
+            "--with": ",".join(options.features),
             "--for": options.use != "sdkiln" and options.use,
             "--comfyui": options.comfyui and str(options.comfyui),
             "--precision": options.precision,
@@ -66,6 +67,7 @@ class ExportRequest:
         }
         words = [word for flag, value in values.items() if value for word in (flag, str(value))]
         words += options.adjustments.as_options()
-        words += ["--static"] * options.static + ["--no-check"] * (not options.check) + ["--force"] * options.force
+        switches = {"--static": options.static, "--no-check": not options.check, "--force": options.force}
+        words += [flag for flag, is_set in switches.items() if is_set]
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *self.others, *words)

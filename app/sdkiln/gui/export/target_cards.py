@@ -33,7 +33,7 @@ class TargetCard(Tile):
         self.setToolTip(plain_tip(f"{report.reason}\n{report.fix}".strip()))
         self.setCursor(Qt.CursorShape.PointingHandCursor if usable else Qt.CursorShape.ArrowCursor)
         name, tone = report.title.partition(" (")[0], "" if usable else "muted"
-        heading = row(Glyph(icon_of(report.target), tone or "text"), Line(name, "heading", tone), stretched=1)
+        heading = row(Glyph(icon_of(report), tone or "text"), Line(name, "heading", tone), stretched=1)
         status = Pill("Best here" if report.best else _SHORT_STATUS[report.status], STATUS_TONES[report.status])
         device = Line(runs_on(report, survey), "small", "muted")
         self.reason = Text(_first_sentences(report.reason), "small", "muted")

@@ -6,13 +6,13 @@ from PySide6.QtCore import QRect, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.build.recipe import Use
 from sdkiln.frontends.comfyui import NO_WEBUI, STOCK_LOADER
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
 from sdkiln.gui.flow import Flow
 from sdkiln.gui.painting import line_height, paint_box, paint_choice, paint_line
 from sdkiln.gui.theme import font
 from sdkiln.gui.widgets import Tile, column, plain_tip, refill
+from sdkiln_backends.protocol.remedies import Use
 
 _TEXTS: dict[Use | None, tuple[str, str, str]] = {
     "sdkiln": ("SD Kiln or Python", "Any target", "Draw in this window, from a terminal or from your own program."),

@@ -7,11 +7,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.exports.benchmarks import Benchmark, benchmarks_of
-from sdkiln.frontends.usage import PartVerdict, Usage, how_to_use, part_verdicts
+from sdkiln.exports.verdicts import PartVerdict, part_verdicts
+from sdkiln.frontends.usage import how_to_use
 from sdkiln.gui.dialogs import copy_button
-from sdkiln.gui.findings import FindingList
+from sdkiln.gui.findings import FindingList, RemedyActions
 from sdkiln.gui.theme import fixed_font
 from sdkiln.gui.widgets import Glyph, Line, Text, button, column, refill, row, scrolling, stack
+from sdkiln_backends.protocol.backend import Usage
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import Manifest
 
@@ -41,12 +43,12 @@ class _Panel(QWidget):
 
 
 class CheckDetails(_Panel):
-    def __init__(self) -> None:
+    def __init__(self, actions: RemedyActions) -> None:
         super().__init__(Text(_METHOD, "small", "muted"), findings := FindingList())
-        self.findings = findings
+        self.findings, self._actions = findings, actions
 
     def show_check(self, manifest: Manifest, check: Check) -> None:
-        self.findings.show_findings(check.findings)
+        self.findings.show_findings(check.findings, beside=False, actions=self._actions)
         pictures = [
             PartVerdict(
                 f"Picture at {picture.size}", f"On the {check.device}: {picture.facts.partition(', ')[2]}.", "muted"

@@ -4,7 +4,7 @@ import unicodedata
 
 from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
-from sdkiln.exports.running import MOST_GUIDANCE, MOST_STEPS, PictureOptions
+from sdkiln.generate.request import MOST_GUIDANCE, MOST_STEPS, PictureOptions
 from sdkiln.gui.painting import line_height
 from sdkiln.gui.widgets import Line, column, combo, labelled, line_edit, row
 from sdkiln_backends.protocol.check import Picture
@@ -51,7 +51,7 @@ class DrawForm(QWidget):
         self.sizes.clear()
         self.sizes.addItems(list(map(str, manifest.sizes)))
         self.size_range.say(f"It takes any size from {manifest.sizes_text}.")
-        self.size_range.setVisible(any(part.profile.min.size != part.profile.max.size for part in manifest.unets))
+        self.size_range.setVisible(any(part.profile.min.size != part.profile.max.size for part in manifest.denoisers))
 
     def take_settings(self, picture: Picture) -> None:
         self.prompt.setPlainText(picture.prompt)

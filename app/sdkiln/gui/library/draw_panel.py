@@ -1,6 +1,5 @@
 """txt2img with an export: the form, the button, and each step as it happens."""
 
-import functools
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +7,11 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from sdkiln.actions.using import start_bench, start_compare, start_remote_run
-from sdkiln.build.recipe import ExportOptions
-from sdkiln.exports.running import PictureOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.generate.generator import Drawing, Generator
+from sdkiln.generate.request import PictureOptions
 from sdkiln.gui.background import Background
-from sdkiln.gui.findings import FindingList, rebuild_options
+from sdkiln.gui.findings import FindingList, RemedyActions
 from sdkiln.gui.library.draw_form import DrawForm
 from sdkiln.gui.machine.machine_choice import offer_machines
 from sdkiln.gui.machine.state import MachineState
@@ -28,10 +27,10 @@ _REFRESH_MS = 100
 
 class DrawPanel(QWidget):
     drawn = Signal(object)
-    rebuild_wanted = Signal(object)  # with these ExportOptions
 
-    def __init__(self, shell: Shell, machine_state: MachineState, generator: Generator) -> None:
+    def __init__(self, shell: Shell, machine_state: MachineState, generator: Generator, actions: RemedyActions) -> None:
         super().__init__()
+        self._actions = actions
         self._shell, self._generator, self._starting = shell, generator, Background(self)
         self._export, self._identity, self._runnable = Path(), "", False
         self._drawing: Drawing | None = None
@@ -64,7 +63,9 @@ class DrawPanel(QWidget):
         self.hint.say(f"This is the practice model. {PRACTICE_NOTE.evidence}" if manifest.model.practice else "")
         elsewhere = "It can draw on another machine that has the device."
         self.findings.show_findings(
-            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not told_above else []
+            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not told_above else [],
+            beside=False,
+            actions=self._actions,
         )
         self._timer.start()
         self._refresh()
@@ -122,15 +123,7 @@ class DrawPanel(QWidget):
             self._tell([finding])
 
     def _tell(self, findings: list[Finding]) -> None:
-        """What lies outside the engines' range gets a button in place of its command."""
-        offers = {each.code: offer for each in findings if (offer := rebuild_options(each))}
-
-        def buttons(finding: Finding) -> list[QWidget]:
-            label, options = offers.get(finding.code, ("", None))
-            return [button(label, functools.partial(self.rebuild_wanted.emit, options))] if options else []
-
-        shown = [replace(each, fix="") if each.code in offers else each for each in findings]
-        self.findings.show_findings(shown, buttons, beside=False)
+        self.findings.show_findings(findings, beside=False, actions=self._actions)
 
     def _find_model(self) -> None:
         if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:

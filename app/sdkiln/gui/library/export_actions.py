@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from sdkiln.actions.exporting import start_rebuild
 from sdkiln.actions.using import start_check, start_remote_run
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.exports.trash import trash_export
 from sdkiln.generate.generator import Generator
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Question
-from sdkiln.gui.findings import wanted_install
+from sdkiln.gui.findings import RemedyActions
 from sdkiln.gui.library.send_dialog import SendDialog
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.difference import DifferenceDialog
@@ -23,6 +23,7 @@ from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import Install, Rebuild, RecreateEnvironment
 
 _UNLOADING_PATIENCE = 15
 
@@ -70,8 +71,8 @@ class ExportActions(QObject):
         def refuse(finding: Finding) -> None:
             if finding.code == "model-not-found":
                 Question(self._page, finding.title, finding.evidence, "Find it…", find_model)
-            elif wanted := wanted_install(finding):
-                offer_install(self._page, self.shell, self._machine_state, wanted)
+            elif install := next((remedy for remedy in finding.remedies if isinstance(remedy, Install)), None):
+                self.install(install)
             else:
                 self.refused.emit(finding)
 
@@ -82,6 +83,16 @@ class ExportActions(QObject):
             self.shell.job_started.emit,
             refuse,
         )
+
+    def install(self, remedy: Install) -> None:
+        offer_install(self._page, self.shell, self._machine_state, remedy.name)
+
+    def for_remedies(self, export: Callable[[], Path]) -> RemedyActions:
+        return {
+            Install: self.install,
+            Rebuild: lambda remedy: self.rebuild(export(), ExportOptions(**remedy.changes.given)),
+            RecreateEnvironment: lambda _: self.recreate(export()),
+        }
 
     def send(self, export: Path) -> None:
         SendDialog(self._page, self.shell, self._machine_state, export, functools.partial(self.rebuild, export))

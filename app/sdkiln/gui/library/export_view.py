@@ -23,7 +23,6 @@ from sdkiln.gui.library.draw_panel import DrawPanel
 from sdkiln.gui.library.export_actions import ExportActions
 from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
-from sdkiln.gui.machine.setting_up import offer_install
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
@@ -31,6 +30,7 @@ from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
+from sdkiln_backends.protocol.remedies import Install, RecreateEnvironment
 
 _PANEL_WIDTH = 400
 _HEADLINES = {
@@ -77,8 +77,9 @@ class ExportView(QWidget):
             Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild),
             FindingList(),
         )
-        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, machine_state, generator)
-        self.details, self.speed, self.usage = CheckDetails(), SpeedDetails(self._bench), UsageGuide()
+        remedies = export_actions.for_remedies(lambda: self.export)
+        self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, machine_state, generator, remedies)
+        self.details, self.speed, self.usage = CheckDetails(remedies), SpeedDetails(self._bench), UsageGuide()
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.tabBar().setAccessibleName("Parts of the export")
         for panel, title in (
@@ -99,8 +100,7 @@ class ExportView(QWidget):
         layout.addStretch()
         layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
         self.draw_panel.drawn.connect(self.stage.add)
-        self.draw_panel.rebuild_wanted.connect(lambda changes: export_actions.rebuild(self.export, changes))
-        self.stage.cuda_wanted.connect(lambda: offer_install(self, shell, machine_state, CUDA_TORCH))
+        self.stage.cuda_wanted.connect(lambda: export_actions.install(Install(CUDA_TORCH)))
         self.stage.reuse_wanted.connect(self.draw_panel.form.take_settings)
         for keys, action in (
             ("Esc", self.left.emit),
@@ -133,7 +133,7 @@ class ExportView(QWidget):
         self.verdict.say(
             tone, _HEADLINES[entry.status], entry.reason, cause.fix if cause and entry.status != "stale" else ""
         )
-        self.recreate.setVisible(entry.problem is not None and entry.problem.category == "version-mismatch")
+        self.recreate.setVisible(entry.problem is not None and RecreateEnvironment() in entry.problem.remedies)
         self.check.setVisible(entry.status in ("not-run", "failed") and not (opened.obstacle or entry.problem))
         self.check_elsewhere.setVisible(entry.status == "not-run" and opened.obstacle is not None)
         self.rebuild.setVisible(entry.status in ("failed", "stale") and manifest is not None)

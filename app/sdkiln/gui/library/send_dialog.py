@@ -7,18 +7,19 @@ from pathlib import Path
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from sdkiln.actions.using import start_send
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.frontends.delivery import Delivery, plan_delivery
 from sdkiln.gui.background import Background
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
 from sdkiln.gui.dialogs import Dialog
-from sdkiln.gui.findings import FindingList, rebuild_options
+from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Line, Text, button, column, refill, row, scrolling
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import Rebuild
 
 _PROMISE = "It gets the UNet engine and a workflow that is ready to open. Its Python is left as it is."
 _WHAT_WIDTH = 300
@@ -74,17 +75,15 @@ class SendDialog(Dialog):
         self._tell([finding])
 
     def _tell(self, findings: list[Finding]) -> None:
-        offers: dict[str, QWidget] = {}
-        for finding in findings:
-            if finding.code in ("model-moved", "model-changed"):
-                offers[finding.code] = button("Find it…", self._find_model)
-            elif offer := rebuild_options(finding):
-                offers[finding.code] = button(offer[0], lambda options=offer[1]: self._rebuild_it(options))  # type: ignore[misc]
-        shown = [replace(each, fix="") if each.code in offers else each for each in findings]
-        self.findings.show_findings(shown, lambda each: [offers[each.code]] if each.code in offers else [])
+        lost = [each.code for each in findings if each.code in ("model-moved", "model-changed")]
+        self.findings.show_findings(
+            [replace(each, fix="") if each.code in lost else each for each in findings],
+            lambda each: [button("Find it…", self._find_model)] if each.code in lost else [],
+            actions={Rebuild: self._rebuild_it},
+        )
 
-    def _rebuild_it(self, options: ExportOptions) -> None:
-        self._rebuild(replace(options, comfyui=self.choice.chosen))
+    def _rebuild_it(self, remedy: Rebuild) -> None:
+        self._rebuild(ExportOptions(**remedy.changes.given, comfyui=self.choice.chosen))
         self.accept()
 
     def _find_model(self) -> None:

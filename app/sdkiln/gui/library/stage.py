@@ -131,7 +131,7 @@ class Stage(QWidget):
             self.gain.say(both.verdict)
             self.caveat.say(both.caveat)
             self.caveat.setVisible(bool(both.caveat))
-            self.add_cuda.setVisible(both.pytorch.device == "CPU" and "NVIDIA" in both.engines.device)
+            self.add_cuda.setVisible(both.pytorch_missed_the_gpu)
             self.engines.show_drawn(both.engines)
             self.pytorch.show_drawn(both.pytorch)
             self.facts.say(f"{picture.size}, seed {picture.seed}, {picture.steps} steps of {picture.sampler}")

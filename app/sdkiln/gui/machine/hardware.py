@@ -49,7 +49,7 @@ class HardwareView(QWidget):
         ends[-1].setAccessibleDescription(report.title)
         advice = report.fix if report.status in ("needs-setup", "runs-only") and not report.download_bytes else ""
         title = f"{report.title}, the best here" if report.best else report.title
-        return entry(icon_of(report.target), title, f"{report.reason} {advice}".strip(), *ends)
+        return entry(icon_of(report), title, f"{report.reason} {advice}".strip(), *ends)
 
 
 def _device_row(device: Device) -> QWidget:

@@ -3,7 +3,7 @@
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from sdkiln.actions.machines import start_selftest
-from sdkiln.build.recipe import ExportOptions
+from sdkiln.build.options import ExportOptions
 from sdkiln.gui.background import Background
 from sdkiln.gui.machine.environments import EnvironmentsView
 from sdkiln.gui.machine.hardware import HardwareView

@@ -12,16 +12,17 @@ STATUS_TONES: dict[Status, str] = {
 }
 
 
-def icon_of(target: str) -> str:
-    return "gpu" if target.startswith("tensorrt") else "chip" if target == "cpu" else "server"
+def icon_of(report: TargetReport) -> str:
+    return {"gpu": "gpu", "processor": "chip"}.get(report.device or "", "server")
 
 
 def runs_on(report: TargetReport, survey: Survey) -> str:
     """The hardware that the target would use here, if there is any."""
-    if report.target == "cpu":
+    if report.device == "processor":
         return cores_text(survey.computer.cores)
-    kind = "nvidia" if report.target.startswith("tensorrt") else "neuron"
-    names = (device.name for device in survey.devices if device.kind == kind and device.chosen)
+    names = (
+        each.name for each in survey.devices if each.chosen and (each.kind == "nvidia") == (report.device == "gpu")
+    )
     own = report.status in ("builds-and-runs", "runs-only", "needs-setup")
     return next(names, "").removeprefix("NVIDIA ").removeprefix("GeForce ") if own else ""
 

@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QPlainTextEdit, QWidget
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.theme import fixed_font, font
-from sdkiln.gui.widgets import EmptyState, Text, button, column, scrolling
+from sdkiln.gui.widgets import EmptyState, Text, column, scrolling
 from sdkiln.support.diagnosis.explain import Explanation, explain_text
-from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import Watch
 
 _LONGEST_SHOWN = 300_000
 _TYPING_PAUSE_MS = 200
@@ -79,16 +79,12 @@ class LogPane(QWidget):
 
     def show_explanation(self, explanation: Explanation, source: str = "") -> None:
         self._say_source(source)
-        self.findings.show_findings(explanation.findings, self._buttons)
+        self.findings.show_findings(explanation.findings, actions={Watch: lambda _: self.watch_asked.emit()})
         self.facts.say("\n".join(explanation.facts.lines))
 
     def hide_answer(self) -> None:
         self._work.forget()
         self._answer.hide()
-
-    def _buttons(self, finding: Finding) -> list[QWidget]:
-        offers_watch = "`sdkiln watch" in finding.fix
-        return [button("Watch a command…", self.watch_asked.emit, icon="terminal")] if offers_watch else []
 
     def _say_source(self, text: str) -> None:
         self.source.say(text)

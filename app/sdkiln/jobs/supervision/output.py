@@ -40,26 +40,31 @@ class OutputPump:
     """Drains a pipe into a log. While `is_being_read`, dropping old files is left to that reader."""
 
     def __init__(self, pipe: IO[bytes], log: Path, is_being_read: Callable[[], bool]) -> None:
-        self._log, self._is_being_read = log, is_being_read
+        self.log, self._is_being_read = log, is_being_read
         self.count, self.tail = 0, b""
         self._thread = threading.Thread(target=self._drain, args=[pipe], daemon=True)
         self._thread.start()
+
+    def switch_to(self, log: Path) -> None:
+        self.log, self.count, self.tail = log, 0, b""
 
     def finish(self) -> None:
         self._thread.join(10)  # the pipe has closed, unless a process that cannot be killed still holds it
 
     def _drain(self, pipe: IO[bytes]) -> None:
-        number, size, capacity = 1, 0, _SMALLEST_PIPE
+        log, number, size, capacity = self.log, 1, 0, _SMALLEST_PIPE
         with pipe:
             while data := os.read(pipe.fileno(), MIB):
+                if log != self.log:
+                    log, number, size = self.log, 1, 0
                 self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
                 self.count += len(data)
                 with contextlib.suppress(OSError):  # on a full disk the process must still not block on its pipe
                     if size >= SEGMENT_BYTES:
                         number, size = number + 1, 0
                         if not self._is_being_read():
-                            _drop_middle(self._log, number)
-                    with _segment(self._log, number).open("ab") as file:
+                            _drop_middle(log, number)
+                    with _segment(log, number).open("ab") as file:
                         size += file.write(data)
                 capacity = max(capacity, len(data))
                 if len(data) < capacity / 2:  # waking for every line would cost a tenth of a core

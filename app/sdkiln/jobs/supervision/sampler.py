@@ -35,19 +35,17 @@ class Sampler:
         self._volumes = list({place.stat().st_dev: place for place in map(nearest_existing, volumes)}.values())
         self._gauge = MemoryGauge()
         self._taken = now()
-        self._last, self._totals, self._gained = Sample(), Counters(), Counters()
+        self._last, self._gained = Sample(), Counters()
         self._machine_disk: int | None = None
         self._kills = [self._gauge.kills()] * 2
         self.processes: list[psutil.Process] = []
         self.fullest_volume = self._volumes[0]
+        self._totals = self._count()  # a worker may have served other steps already
 
     def take(self, output_bytes: int, progressed: bool) -> Sample:
         now, last = self._now(), self._last
         gap, self._taken = min(now - self._taken, _LONGEST_GAP), now
-        with contextlib.suppress(psutil.Error):
-            self.processes = self._root.children(recursive=True)
-        # Parents first: a child that is awaited meanwhile is then missed once, and never counted twice.
-        totals = sum(map(usage.counters, [self._root, *self.processes]), Counters())
+        totals = self._count()
         gain, self._totals = totals.gain_over(self._totals), totals
         self._gained += gain
         idle = gain.cpu < _PLAINLY_BUSY * gap
@@ -84,6 +82,12 @@ class Sampler:
         """Whether the kernel killed a process for memory in the last moments. None where it does not say."""
         before, now = self._kills[0], self._gauge.kills()
         return None if before is None or now is None else now > before
+
+    def _count(self) -> Counters:
+        with contextlib.suppress(psutil.Error):
+            self.processes = self._root.children(recursive=True)
+        # Parents first: a child that is awaited meanwhile is then missed once, and never counted twice.
+        return sum(map(usage.counters, [self._root, *self.processes]), Counters())
 
     def _memory(self) -> int:
         total = sum(map(usage.memory, self.processes))

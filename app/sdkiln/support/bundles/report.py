@@ -54,7 +54,7 @@ def report_html(bundle: Bundle) -> str:
 
 def _finding(finding: Finding) -> str:
     evidence = f"<pre>{escape(finding.evidence)}</pre>" if finding.evidence else ""
-    fix = f"<p>What to do: {escape(finding.fix)}</p>" if finding.fix else ""
+    fix = f"<p>What to do: {escape(finding.advice())}</p>" if finding.advice() else ""
     label = f"<small>{escape(finding.category)} · {escape(finding.code)}</small>"
     return (
         f'<section class="{escape(finding.severity)}"><h3>{escape(finding.title)}</h3>{label}{evidence}{fix}</section>'

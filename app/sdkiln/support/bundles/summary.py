@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from sdkiln.environments.targets import engine_packages
 from sdkiln.support.bundles import contents
 from sdkiln.support.bundles.contents import Bundle
 from sdkiln_backends.protocol.units import bytes_text
 
-_TELLING_PACKAGES = re.compile(
-    r"python|torch|diffusers|transformers|onnxruntime|tensorrt(-rtx)?|neuronx-cc|optimum-neuron"
-)
+_TELLING_PACKAGES = ("python", "torch", "diffusers", "transformers")
 _RECORDED_PACKAGE = re.compile(r"work\.(?:\w+\.)?environment\.(?:packages\.|(?=python$))(.+)")
 _LONGEST_EVIDENCE = 1500
 
@@ -44,7 +43,8 @@ def main_facts(bundle: Bundle) -> dict[str, str]:
     index, machine = bundle.index, dict(flattened(bundle.record(contents.HARDWARE)))
     devices = [text for name, text in machine.items() if re.fullmatch(r"(gpus|chips)\.\d+\.name", name)]
     devices += [f"driver {machine['driver']}"] if "driver" in machine else []
-    versions = [f"{name} {text}" for name, text in job_packages(bundle).items() if _TELLING_PACKAGES.fullmatch(name)]
+    telling = (*_TELLING_PACKAGES, *engine_packages())
+    versions = [f"{name} {text}" for name, text in job_packages(bundle).items() if name in telling]
     computer = (machine.get(name) for name in ("platform", "computer.processor", "computer.memory_total"))
     facts = {
         "Job": index.title,
@@ -64,7 +64,8 @@ def ticket_text(bundle: Bundle) -> str:
     blocks = []
     for verdict in bundle.index.findings[:1]:
         heading = re.sub(r"[^\w -]", "", f"{verdict.code} - {verdict.category}")
-        lines = (verdict.title, verdict.evidence[:_LONGEST_EVIDENCE], verdict.fix and f"What to do: {verdict.fix}")
+        advice = verdict.advice()
+        lines = (verdict.title, verdict.evidence[:_LONGEST_EVIDENCE], advice and f"What to do: {advice}")
         blocks += [f"### SD Kiln: {heading}", _code_block("\n\n".join(filter(None, lines)))]
     facts = "\n".join(f"{name + ':':<10}{text}" for name, text in main_facts(bundle).items())
     return "\n\n".join([*blocks, _code_block(facts)]) + "\n"

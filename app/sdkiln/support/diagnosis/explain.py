@@ -10,12 +10,14 @@ from sdkiln.support.diagnosis.rules import all_rules
 from sdkiln.support.diagnosis.scanner import Hit, Scanner
 from sdkiln.support.diagnosis.weighing import WEIGHING_PATTERNS, Sighting, Weight, weigh
 from sdkiln_backends.protocol.findings import Finding, Severity
+from sdkiln_backends.protocol.remedies import Watch
 
 _MOST_QUOTED, _MOST_OTHERS = 3, 4
 _HOW_TO_TELL = (
     "To tell which, look for the process in top or Task Manager, and in nvidia-smi. Busy is slow, idle for minutes is "
-    "stuck, and gone is killed, usually for memory. `sdkiln watch -- COMMAND` runs it again and tells you."
+    "stuck, and gone is killed, usually for memory. The watchdog can run it again and tell you."
 )
+_UNKNOWN_FIX = "Search the tool's issues for the quoted line. Watching it, then `sdkiln bundle`, gathers a report."
 _UNKNOWN_FIX = (
     "Search the tool's issues for the quoted line. `sdkiln watch -- COMMAND`, then `sdkiln bundle`, gathers a report."
 )
@@ -23,8 +25,9 @@ _NOTHING = Finding(
     "no-error-found",
     "unknown",
     "No error was found in this log",
-    fix="Give the whole output, with stderr (2>&1). If the program froze or vanished, run it under `sdkiln watch`.",
+    fix="Give the whole output, with stderr (2>&1). If the program froze or vanished, run it under the watchdog.",
     severity="info",
+    remedies=[Watch()],
 )
 
 
@@ -95,9 +98,10 @@ def _finding(each: Sighting, quoted: Sequence[Hit], severity: Severity) -> Findi
     evidence = "\n".join(f"line {hit.line}: {hit.text}" for hit in quoted)
     if rule := each.rule:
         fix = f"{_HOW_TO_TELL}\n{rule.fix}" if rule.role == "unfinished" else rule.fix
-        return Finding(rule.code, rule.category, rule.title, evidence, fix, severity)
+        finding = Finding(rule.code, rule.category, rule.title, evidence, fix, severity)
+        return finding.offering(Watch()) if rule.offers_watch or rule.role == "unfinished" else finding
     title = "No rule knows this failure; the most likely error line is quoted"
-    return Finding("unknown", "unknown", title, evidence, _UNKNOWN_FIX, severity)
+    return Finding("unknown", "unknown", title, evidence, _UNKNOWN_FIX, severity).offering(Watch())
 
 
 @functools.cache

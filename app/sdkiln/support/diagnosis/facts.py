@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkiln.support.diagnosis.scanner import Hit
+from sdkiln_backends.protocol.spec import specs
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
 _IS = r"""(?:[\x20_]?version)?["':=\x20-]+v?"""
@@ -24,16 +25,15 @@ _VERSIONS = {
     **{name: rf"\b{name.replace('-', '[-_]')}{_IS}{_NUMBER}" for name in (*_PACKAGES, *_NEURON_PACKAGES)},
 }
 _GPU = r"\b([RG]TX A?\d{3,4}( Ti)?( SUPER)?|(NVIDIA|Tesla) [AHLTVPB]\d{1,3}[GS]?\b|(inf|trn)[12]\.\d*xlarge)"
-_PART = r"(?:unet|vae|text_encoder|clip|controlnet)"
+_PART = f"(?:{'|'.join(dict.fromkeys(spec.folder for spec in specs().values()))}|clip|controlnet)"
 _STEP = rf"(?:Compiling|trying to trace|engine for|Exporting(?: model:)?|Tracing|produced in) \S*{_PART}\w*"
+# The first that fits counts: the longest name, and the denoiser last, since others have blocks named as its are.
+_SPECS = sorted(specs().values(), key=lambda spec: -len(spec.role))
 _PART_NAMES = {
-    r"text_encoder_2|clip_?(2|g)": "text_encoder_2",
-    r"text_?encoder|text_model|\bclip": "text_encoder",
-    r"vae_?enc": "vae_encoder",
-    r"vae_?dec": "vae_decoder",
+    **{spec.log_pattern: spec.role for spec in _SPECS if spec.purpose != "denoise"},
     r"\bvae": "vae",
     r"controlnet": "controlnet",
-    r"\bu-?net|(down|up|input|output)_blocks": "unet",
+    **{spec.log_pattern: spec.role for spec in _SPECS if spec.purpose == "denoise"},
 }
 _AMOUNT = re.compile(r"\b\d+(?:\.\d+)? ?[KMGT]i?B\b|\[\d+(?:, ?\d+){2,4}\]|\b\d{3,4}x\d{3,4}\b")
 _BYTES = re.compile(r"(?i)(?:size(?: of| was| of 2GB:)?|memory:|allocate) (\d{7,18})\b|\b(\d{7,18}) bytes")

@@ -25,6 +25,7 @@ class Rule:
     example: str
     role: Role
     warns: bool = False
+    offers_watch: bool = False
     needs: str | None = None
     follows: str | None = None
     cleared_by: str | None = None

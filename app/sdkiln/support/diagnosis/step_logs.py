@@ -10,7 +10,7 @@ from sdkiln_backends.protocol.units import MIB
 
 def explain_step(log: Path, last_output: str) -> Explanation:
     """The most telling of its output, its stderr and its compiler's own log. A full disk leaves only `last_output`."""
-    name = re.compile(rf"{re.escape(log.stem)}(-stderr|-log-neuron-cc|)(?:\.(\d+))?\.(?:log|txt)")
+    name = re.compile(rf"{re.escape(log.stem)}(-stderr|-log-[\w-]+|)(?:\.(\d+))?\.(?:log|txt)")
     streams: dict[str, dict[int, Path]] = {}
     for path in log.parent.glob("*"):
         if found := name.fullmatch(path.name):

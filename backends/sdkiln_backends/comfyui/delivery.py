@@ -5,10 +5,13 @@ from pathlib import Path
 NODE_VERSION = 1
 NODE_RECORD = "sdkiln-node.json"
 # All that the node imports, as patterns under this package.
-NODE_SOURCES = ("comfyui/*.py", "protocol/*.py", "tensorrt/__init__.py", "tensorrt/loading.py", "tensorrt/log.py")
+NODE_SOURCES = (
+    *("comfyui/*.py", "components/*.py", "protocol/*.py"),
+    *("tensorrt/__init__.py", "tensorrt/loading.py", "tensorrt/log.py"),
+)
 NODE_ENTRY = '''"""SD Kiln's loader node. Sending an engine from SD Kiln writes this folder anew."""
 
-from .comfyui.node import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
+from ..protocol.comfyui.node import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
 
 __all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]
 '''

@@ -1,0 +1,31 @@
+"""What the user asks of an export."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sdkiln.environments.targets import AUTO
+from sdkiln.models.adjustments import Adjustments
+from sdkiln_backends.protocol.model import Precision
+from sdkiln_backends.protocol.remedies import Use
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    target: str = AUTO
+    sizes: list[str] = field(default_factory=list)
+    precision: Precision | None = None
+    vae_precision: Precision | None = None
+    check: bool = True
+    out: Path | None = None
+    device: str | None = None
+    environment: str | None = None  # the name of one
+    python: str | None = None
+    force: bool = False
+    on: str | None = None  # the address of another machine, which `device`, `environment` and `python` then belong to
+    adjustments: Adjustments = field(default_factory=Adjustments)
+    static: bool = False
+    batches: list[str] = field(default_factory=list)
+    tokens: int | None = None
+    use: Use = "sdkiln"
+    comfyui: Path | None = None
+    features: list[str] = field(default_factory=list)

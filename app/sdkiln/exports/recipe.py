@@ -1,0 +1,41 @@
+"""What an export is made from, as its manifest records it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sdkiln.models.adjustments import Adjustments
+from sdkiln.models.sizes import SizeRange
+from sdkiln_backends.protocol.manifest import Manifest, damaged_export
+from sdkiln_backends.protocol.model import Precision, Size
+from sdkiln_backends.protocol.records import RecordError, from_json
+from sdkiln_backends.protocol.remedies import Use
+from sdkiln_backends.protocol.shapes import CHUNK_ROOM
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str
+    target: str
+    sizes: list[Size]
+    precision: Precision
+    vae_precision: Precision | None
+    check: bool
+    adjustments: Adjustments = field(default_factory=Adjustments)
+    size_range: SizeRange | None = None  # `sizes` are served too, and the first of them is the favourite
+    static: bool = False
+    batches: list[int] = field(default_factory=lambda: [1])  # pictures at once, the favourite first
+    tokens: int = CHUNK_ROOM
+    use: Use = "sdkiln"
+    features: list[str] = field(default_factory=list)  # the values of --with
+
+    @property
+    def size_texts(self) -> list[str]:
+        """The values of --size that give these sizes and this range."""
+        return [str(each) for each in (*self.sizes, self.size_range) if each]
+
+
+def recipe_of(folder: Path, manifest: Manifest) -> Recipe:
+    try:
+        return from_json(Recipe, manifest.recipe)
+    except RecordError as error:
+        raise damaged_export(folder, f"Its recipe cannot be read: {error}.") from error

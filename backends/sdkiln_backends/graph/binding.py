@@ -1,0 +1,1 @@
+from ..onnx.binding import *  # noqa: F403

@@ -1,0 +1,1 @@
+from ..weights.reader import *  # noqa: F403

@@ -1,0 +1,45 @@
+"""Runs the model's own modules in place of an export's engines, so that the two can be timed in one sampling loop."""
+
+import torch
+
+from ..protocol.backend import Arrays, Runtime
+from ..protocol.drawing import InPyTorch
+from ..protocol.events import Progress
+from ..protocol.findings import failure
+from ..protocol.host import CPU_DEVICE
+from ..protocol.manifest import Component, Manifest
+from ..weights.modules import TORCH_TYPES, empty_module, load_weights
+
+
+class TorchRuntime(Runtime):
+    """On a GPU it computes in the engines' own precisions, and on a CPU in fp32."""
+
+    def __init__(self, model: InPyTorch, manifest: Manifest, progress: Progress) -> None:
+        on_gpu = model.use_cuda and torch.cuda.is_available()
+        self._place = torch.device("cuda") if on_gpu else torch.get_default_device()
+        self.device = torch.cuda.get_device_name() if on_gpu else CPU_DEVICE
+        self._types = {part.role: TORCH_TYPES[part.precision if on_gpu else "fp32"] for part in manifest.components}
+        self._modules = {network.role: (network, empty_module(network)) for network in model.networks}
+        try:
+            for role, (network, module) in self._modules.items():
+                load_weights(module, network, model.weights[role], progress, self._place, self._types[role])
+        except torch.OutOfMemoryError as error:
+            raise _out_of_memory(error) from error
+
+    def run(self, component: Component, inputs: Arrays) -> Arrays:
+        network, module = self._modules[component.role]
+        try:
+            with torch.inference_mode():
+                tensors = {name: torch.from_numpy(array).to(self._place) for name, array in inputs.items()}
+                outputs = network.spec.forward(module, network, self._types[component.role], tensors)
+        except torch.OutOfMemoryError as error:
+            raise _out_of_memory(error) from error
+        return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+
+    def close(self) -> None:
+        self._modules.clear()
+
+
+def _out_of_memory(error: Exception) -> Exception:
+    fix = "Close other programs that use the GPU, or compare a smaller size."
+    return failure("device-out-of-memory", "device-memory", "PyTorch ran out of GPU memory", str(error)[:300], fix)

@@ -1,0 +1,115 @@
+"""What the app can do about a finding. The window makes a button of each remedy, and the terminal a command."""
+
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from .model import Precision
+
+Use = Literal["sdkiln", "comfyui", "comfyui-stock"]  # the program that will run the engines
+_FLAGS = {"sizes": "size", "batches": "batch", "use": "for", "features": "with", "vae_precision": "vae-precision"}
+
+
+def command_line(*words: str) -> str:
+    """Quotes the words for this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Export options to set. None leaves an option as it is."""
+
+    sizes: list[str] | None = None
+    batches: list[str] | None = None
+    tokens: int | None = None
+    static: bool | None = None
+    features: list[str] | None = None
+    precision: Precision | None = None
+    vae_precision: Precision | None = None
+    use: Use | None = None
+    device: str | None = None
+    force: bool | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not None}
+
+    @property
+    def words(self) -> list[str]:
+        words = []
+        for name, value in self.given.items():
+            words.append(f"--{_FLAGS.get(name, name)}")
+            if value is not True:
+                words.append(",".join(value) if isinstance(value, list) else str(value))
+        return words
+
+
+@dataclass(frozen=True)
+class Install:
+    name: str  # as `sdkiln env install` takes it
+    kind: Literal["install"] = "install"
+
+    @property
+    def label(self) -> str:
+        return f"Set up {self.name}"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "env", "install", self.name)
+
+
+@dataclass(frozen=True)
+class ChangeOptions:
+    """Asks for the same export again, with other options."""
+
+    label: str
+    changes: Changes
+    kind: Literal["change-options"] = "change-options"
+
+    def command(self, export: str) -> str:
+        return command_line(*self.changes.words)
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """Makes a finished export again from its recipe."""
+
+    label: str
+    changes: Changes = field(default_factory=Changes)
+    kind: Literal["rebuild"] = "rebuild"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "rebuild", export, *self.changes.words)
+
+
+@dataclass(frozen=True)
+class RecreateEnvironment:
+    label: str = "Bring back its environment"
+    kind: Literal["recreate-environment"] = "recreate-environment"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "env", "recreate", export)
+
+
+@dataclass(frozen=True)
+class ClearCache:
+    label: str
+    kind: Literal["clear-cache"] = "clear-cache"
+
+    def command(self, export: str) -> str:
+        return "sdkiln cache --clear"
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Runs the user's own command again, under the watchdog."""
+
+    label: str = "Watch a command"
+    kind: Literal["watch"] = "watch"
+
+    def command(self, export: str) -> str:
+        return "sdkiln watch -- COMMAND"
+
+
+Remedy = Install | ChangeOptions | Rebuild | RecreateEnvironment | ClearCache | Watch

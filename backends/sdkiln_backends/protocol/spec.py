@@ -1,0 +1,140 @@
+"""The description of one kind of network. Each file in `components` holds one, as `SPEC`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from .. import components
+from .shapes import PROMPT_TOKENS, Dimension, Shape, Size
+
+if TYPE_CHECKING:
+    from .interface import TensorSpec
+    from .model import Family, Network, Weights
+    from .records import Json
+
+Purpose = Literal["encode-text", "encode-picture", "denoise", "decode"]  # in the order that they run
+Tensors = dict[str, Any]  # torch's, by name
+GUIDANCE_BATCH = 2
+
+
+class UnknownRoleError(ValueError):
+    pass
+
+
+class ComponentSpec(ABC):
+    """A subclass must be light to import: it imports torch and the model libraries inside its methods."""
+
+    role: str  # its name in manifests, folders and step ids
+    title: str
+    purpose: Purpose
+    families: tuple[Family, ...] = ("sd15", "sdxl")
+    feature: str | None = None  # the value of --with that adds it; None is in every export
+    varies: tuple[Dimension, ...] = ()  # what may differ between two calls of one engine
+    log_pattern: str  # how other programs' logs name it
+
+    folder: str  # in a diffusers folder
+    library_class: tuple[str, str]  # as model_index.json names it
+    tokenizer: str | None = None  # the folder of the tokenizer that feeds it
+    required_weight: str  # a checkpoint that lacks this one lacks the network
+    weight_counts: Mapping[Family, int] = {}  # a single file with fewer has a smaller network than its config says
+    lora_pattern: str | None = None  # matches the start of a LoRA's names for its layers
+    kohya_prefixes: tuple[str, ...] = ()
+
+    precision_option: Literal["precision", "vae_precision"] = "precision"
+    overflow_margin = 1  # fp16 must hold this multiple of the largest activation that PyTorch saw
+
+    activation_copies: float = 0  # PyTorch's working memory, in copies of the widest layer
+
+    @abstractmethod
+    def inputs(self, network: Network) -> list[TensorSpec]:
+        """They are float32 or int32 whatever the precision inside, so that callers never convert."""
+
+    @abstractmethod
+    def outputs(self, network: Network) -> list[TensorSpec]: ...
+
+    @abstractmethod
+    def make_module(self, network: Network) -> Any:
+        """Builds the library's own module from the network's config."""
+
+    @abstractmethod
+    def forward(self, module: Any, network: Network, dtype: Any, inputs: Tensors) -> Tensors:
+        """Calls the module with `inputs`, and gives `outputs`. This is what is traced."""
+
+    @abstractmethod
+    def reference(self, module: Any, network: Network) -> tuple[Tensors, Tensors]:
+        """Makes random inputs, and gives them with the module's outputs for the check. It must not use `forward`."""
+
+    @abstractmethod
+    def weights_in_checkpoint(self, tensors: Weights, family: Family) -> Weights:
+        """Picks its tensors out of a single file, under diffusers' or transformers' names."""
+
+    @abstractmethod
+    def forward_seconds(self, network: Network, parameters: int) -> float:
+        """The time of one call in PyTorch, on two CPU cores."""
+
+    def weights_in_folder(self, tensors: Weights) -> Weights:
+        """Picks its tensors out of the file in its `folder`."""
+        return tensors
+
+    def config_for(self, usual: Json, weights: Weights) -> Json:
+        """Adapts the family's usual config to a single file's weights."""
+        return usual
+
+    def weight_name(self, parameter: str) -> str:
+        """The name in `Weights` of one of the module's parameters."""
+        return parameter
+
+    def lora_layer(self, path: str, config: Json) -> str:
+        """Translates a LoRA's name for a layer into the module's. Both have underscores for dots."""
+        return path
+
+    def never_runs(self, layer: str, family: Family, config: Json) -> bool:
+        """Whether a checkpoint may leave out this layer, which is named as `lora_layer` gives it."""
+        return False
+
+    def known_overflow(self, network: Network) -> str | None:
+        """Why fp16 cannot hold this network, where that is known without running it."""
+        return None
+
+    def activation_values(self, network: Network) -> int:
+        """The number of values in its widest layer."""
+        return 0
+
+    @property
+    def has_size(self) -> bool:
+        return "height" in self.varies
+
+    def shape_for(self, size: Size, rows: int = GUIDANCE_BATCH, tokens: int = PROMPT_TOKENS) -> Shape:
+        """The shape that it is called with while the denoiser runs at this size, batch and prompt length."""
+        height, width = (size.height, size.width) if self.has_size else (None, None)
+        length = tokens if "tokens" in self.varies else PROMPT_TOKENS if self.tokenizer else None
+        return Shape(rows if "batch" in self.varies else 1, height, width, length)
+
+
+@functools.cache
+def specs() -> dict[str, ComponentSpec]:
+    """Every spec by its role, in the order that the networks run."""
+    names = [module.name for module in pkgutil.iter_modules(components.__path__) if module.name[0] != "_"]
+    found = [importlib.import_module(f"{components.__name__}.{name}").SPEC for name in sorted(names)]
+    return {spec.role: spec for spec in sorted(found, key=lambda spec: get_args(Purpose).index(spec.purpose))}
+
+
+def spec_of(role: str) -> ComponentSpec:
+    if role not in specs():
+        raise UnknownRoleError(f"There is no network called {role!r:.60}")
+    return specs()[role]
+
+
+def spec_for(purpose: Purpose) -> ComponentSpec:
+    """The first network that does this."""
+    return next(spec for spec in specs().values() if spec.purpose == purpose)
+
+
+def features() -> list[str]:
+    """The values that --with takes."""
+    return list(dict.fromkeys(spec.feature for spec in specs().values() if spec.feature))

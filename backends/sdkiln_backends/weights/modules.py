@@ -1,0 +1,43 @@
+"""A network as a torch module: empty, or with its weights read in."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..protocol.events import Progress
+from ..protocol.findings import failure
+from ..protocol.model import Network, Precision, Weights
+from .reader import WeightReader
+
+TORCH_TYPES: dict[Precision, torch.dtype] = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+def empty_module(network: Network) -> Any:
+    """Builds it on torch's `meta` device, where parameters have shapes and no values."""
+    spec = network.spec
+    try:
+        with torch.device("meta"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            module = spec.make_module(network)
+    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+        raise failure(
+            "model-config-unusable",
+            "bad-model-file",
+            f"The config of the model's {network.title} cannot be used",
+            f"{type(error).__name__}: {error}",
+            "Download the model's folder again, or undo any edits to its config.json.",
+        ) from error
+    return module.eval().requires_grad_(False)
+
+
+def load_weights(module: Any, network: Network, weights: Weights, progress: Progress, *to: Any) -> None:
+    """Fills the parameters that are still empty. `to` is the device and type, as `Tensor.to` takes them."""
+    reader, state = WeightReader(weights, network.title), {}
+    empty = {name: parameter for name, parameter in module.named_parameters() if parameter.is_meta}
+    for index, (name, parameter) in enumerate(empty.items()):
+        values = reader.read(network.spec.weight_name(name), parameter.shape)
+        state[name] = torch.from_numpy(values.astype(np.float32, order="C")).to(*to)
+        progress(index / len(empty), f"Loading the {network.title}")
+    module.load_state_dict(state, strict=False, assign=True)
