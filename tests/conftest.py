@@ -75,6 +75,11 @@ def demo(app, network_log):
 
 
 @pytest.fixture(scope="session")
+def img2img_demo(app, demo):
+    return app("demo", "--with", "img2img", "--size", "128x192,64x64-192x192").ok()
+
+
+@pytest.fixture(scope="session")
 def tiny_sdxl(tmp_path_factory):
     """A pipeline and its folder."""
     pipeline, folder = tiny_pipeline("sdxl"), tmp_path_factory.mktemp("models") / "tiny-xl"

@@ -28,7 +28,7 @@ _COMPUTED = {
     "header.py": [
         Entry("model-KIND", "bad-model-file", "… is not a checkpoint, and `KIND` is what `inspect` calls it")
     ],
-    "ladder.py": [
+    "fallbacks.py": [
         Entry("part-on-cpu", "compiler-bug", "The … runs on the CPU"),
         Entry("part-rebuilt", "compiler-bug", "The … was built another way"),
         Entry("component-uncompilable", "", "The … cannot be compiled, and no fallback is left"),

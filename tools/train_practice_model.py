@@ -125,6 +125,7 @@ def train_vae(rng: random.Random, steps: int) -> Any:
         return error + 0.004 * latents.square().mean()
 
     fit("vae", vae.parameters(), steps, 2e-3, loss)
+    vae.quant_conv.bias.data[4:] -= 12  # the variance was not trained, and img2img samples from it
     return vae.eval().to(memory_format=torch.contiguous_format)
 
 

@@ -89,7 +89,7 @@ class Agent:
     ) -> Json:
         """Safe to repeat. `subject` is the model or export, inside the upload called `key` if there is one.
 
-        `companions` has the upload's key and the name in it for each LoRA and VAE, by the caller's path.
+        `companions` has the upload's key and the name in it for each LoRA, VAE and picture, by the caller's path.
         """
         bounds = from_json(Limits, limits)
         if not self.knows(job):
@@ -192,7 +192,8 @@ def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Lim
     if order.picture and order.errand == "bench":
         return start_bench(subject, order.picture, limits, options, order.far_model, keep=False)
     if order.picture:
-        return start_generate(subject, order.picture, limits, None, options.device, options.python)
+        picture = replace(order.picture, image=places.get(order.picture.image or ""))
+        return start_generate(subject, picture, limits, None, options.device, options.python)
     assert order.location
     plan = cleared_plan(subject, replace(options, adjustments=options.adjustments.moved(places)), limits, detect_host())
     # The recipe names the files as the caller knows them, so that the export can be made again there.

@@ -1,6 +1,7 @@
 """Tiny SD 1.5 and SDXL folders draw what diffusers draws, at sizes that the UNet cannot halve evenly."""
 
 import diffusers
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -10,9 +11,10 @@ from sdkiln.environments.targets import backend_path
 from sdkiln_backends.pipelines.engines import Engines
 from sdkiln_backends.pipelines.pipeline import Pipeline
 from tests.support.checkpoints import tiny_pipeline
-from tests.support.pictures import psnr
+from tests.support.pictures import diffusers_img2img, psnr, square_picture
 
 PROMPT = "a red circle, (bold!) and a square"
+IMG2IMG = ("--with", "img2img")
 SAMPLERS = {
     "euler": ("EulerDiscreteScheduler", {}),
     "euler-a": ("EulerAncestralDiscreteScheduler", {}),
@@ -43,12 +45,12 @@ def sd15(app, tmp_path_factory):
     pipeline, folder = tiny_pipeline("sd15"), tmp_path_factory.mktemp("models") / "tiny"
     save_as_old_repositories_are(pipeline, folder)
     pipeline.scheduler = diffusers.PNDMScheduler.from_pretrained(folder / "scheduler")  # saving pins its defaults
-    return pipeline, app("export", folder, "--target", "cpu", "--size", "72 x 104", "--size", "104×72").ok()
+    return pipeline, app("export", folder, "--target", "cpu", "--size", "72 x 104", "--size", "104×72", *IMG2IMG).ok()
 
 
 @pytest.fixture(scope="module")
 def sdxl(app, tiny_sdxl):
-    return tiny_sdxl[0], app("export", tiny_sdxl[1], "--target", "cpu", "--size", "72X104").ok()
+    return tiny_sdxl[0], app("export", tiny_sdxl[1], "--target", "cpu", "--size", "72X104", *IMG2IMG).ok()
 
 
 @pytest.fixture(params=["sd15", "sdxl"])
@@ -105,3 +107,35 @@ def test_one_export_serves_each_of_its_sizes(sd15):
     with sdkiln.load(reply.export) as ours:
         picture = ours(PROMPT, generator=seeded(), **arguments).images[0]
     assert psnr(picture, reference(PROMPT, generator=seeded(), **arguments).images[0]) >= 50
+
+
+@pytest.mark.parametrize("sampler", [None, *SAMPLERS])
+def test_img2img(pair, sampler):
+    (reference, export), picture = pair, square_picture(width=75, height=108)
+    if sampler:
+        kind, options = SAMPLERS[sampler]
+        reference.scheduler = getattr(diffusers, kind).from_config(reference.scheduler.config, **options)
+    with Pipeline(Engines(export, backend_path("cpu")), sampler) as ours:
+        (drawn,) = ours("a red circle", picture, strength=0.6, num_inference_steps=6, generator=seeded(3)).images
+    assert psnr(drawn, diffusers_img2img(reference, picture)[0]) > 50
+
+
+@pytest.mark.parametrize("form", ["array", "tensor", "latents", "two seeds", "one seed for two", "default strength"])
+def test_img2img_takes_what_diffusers_takes(pair, form):
+    (reference, export), picture = pair, square_picture(width=72, height=104)
+    array = np.asarray(picture, np.float32) / 255
+    forms = {
+        "array": array,
+        "tensor": torch.from_numpy(array).permute(2, 0, 1)[None],
+        "latents": torch.ones(1, 4, 26, 18),
+    }
+
+    def options():
+        given = {"num_inference_steps": 6, "num_images_per_prompt": 2 if "seed" in form else 1}
+        given["generator"] = [seeded(1), seeded(2)] if form == "two seeds" else seeded()
+        return given | ({} if form == "default strength" else {"strength": 0.5}) | {"image": forms.get(form, picture)}
+
+    theirs = diffusers.AutoPipelineForImage2Image.from_pipe(reference)("a red circle", **options()).images
+    with sdkiln.load(export) as ours:
+        for pair_of_pictures in zip(ours("a red circle", **options()).images, theirs, strict=True):
+            assert psnr(*pair_of_pictures) > 50

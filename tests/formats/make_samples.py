@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import tempfile
 import zipfile
@@ -18,16 +19,18 @@ import diffusers
 from sdkiln import __version__
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.store import keep_toolchain
+from sdkiln.frontends.loader_node import write_node
 from sdkiln.generate.generator import Generator
 from sdkiln.generate.request import PictureOptions
 from sdkiln.remote.machines import keep_machine, parse_machine
+from sdkiln.system.locks import holding
 from sdkiln.system.settings import change_settings
-from tests.support.app import ROOT, App
+from tests.support.app import ROOT, App, wait_until
 from tests.support.checkpoints import tiny_pipeline
 from tests.support.loras import ATTENTION, write_lora
 
 SAMPLES, STAND_IN = Path(__file__).with_name("samples"), "/samples"
-_LEFT_OUT = ("*lock", "runner.log", "support", "queue", "graph-*", "engine-*", "evidence-*", "model", "*.safetensors")
+_LEFT_OUT = ("*lock", "runner.log", "support", "graph-*", "engine-*", "evidence-*", "model", "*.safetensors")
 
 
 def use_the_app(folder):
@@ -52,6 +55,21 @@ def use_the_app(folder):
     keep_toolchain(external_toolchain(sys.executable))
 
 
+def leave_a_job_waiting(folder):
+    """In a home of its own, whose runner is kept from starting."""
+    (home := folder / "queued").mkdir()
+    variables = {"SDKILN_HOME": str(home), "PATH": os.defpath}
+    command = [sys.executable, "-m", "sdkiln", "generate", folder / "export", "--prompt", "a red circle", "--seed", "1"]
+    with holding(home / "runner.lock"):
+        terminal = subprocess.Popen([*command, "--steps", "2", "--out", folder / "queued.png"], env=variables)
+        wait_until(lambda: list(home.glob("queue/[!.]*.json")))
+        terminal.kill()
+        terminal.wait()
+    write_node(node := folder / "comfyui" / "custom_nodes" / "sdkiln")
+    for code in node.rglob("*.py"):
+        code.unlink()
+
+
 def without_this_machine(text, folder):
     names = {folder: STAND_IN, sys.prefix: "/venv", sys.base_prefix: "/python", ROOT: "/sdkiln"}
     for name, stand_in in {**names, platform.release(): "6.1.0"}.items():
@@ -64,6 +82,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         os.chdir(folder := Path(name))
         use_the_app(folder)
+        leave_a_job_waiting(folder)
         shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*_LEFT_OUT))
         for path in [*out.rglob("*.json*"), *out.rglob("*.log"), *out.rglob("stacks.txt")]:
             path.write_bytes(without_this_machine(path.read_bytes().decode(), folder).encode())

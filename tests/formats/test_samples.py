@@ -5,6 +5,7 @@ import json
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,11 +16,13 @@ from sdkiln.exports.benchmarks import benchmarks_of
 from sdkiln.exports.checks import stored_check
 from sdkiln.exports.known import remembered_exports
 from sdkiln.exports.recipe import Recipe
+from sdkiln.frontends.loader_node import node_folder, outdated_sources, write_node
 from sdkiln.generate.compare import stored_comparison
 from sdkiln.generate.history import kept_pictures
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.history import read_history
 from sdkiln.jobs.job import Job
+from sdkiln.jobs.queue import Ticket
 from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.remote.machines import list_machines
 from sdkiln.support.bundles.reading import read_bundle
@@ -79,6 +82,21 @@ def test_an_export_passes_its_check_and_draws_the_same_picture(sample):
     check = App(sample / "home")("check", sample / "export").ok().json["check"]
     assert check["status"] == "passed"
     assert psnr(check["pictures"][0]["path"], before) >= 50
+
+
+def test_a_job_that_was_left_in_the_queue_draws_the_same_picture(sample):
+    (job,) = map(Job, sample.glob("queued/jobs/*"))
+    kept = stored(sample, "queued/queue/*.json")
+    assert_whole(from_json(Ticket, kept), kept)
+    assert App(sample / "queued")("resume").ok().json["jobs"] == [{"id": job.id, "state": "finished"}]
+    (drawn_then,) = sample.glob("home/pictures/*/[0-9]*.png")
+    assert psnr(sample / "queued.png", drawn_then) >= 50
+
+
+def test_a_comfyui_node_is_known_as_ours_and_brought_up_to_date(sample):
+    folder = node_folder(SimpleNamespace(folder=sample / "comfyui"))
+    write_node(folder)
+    assert (stored(folder, "sdkiln-node.json"), outdated_sources(folder)) == ({"version": 1}, {})
 
 
 def test_jobs(sample):

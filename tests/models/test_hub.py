@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
+from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.hub import HubName, hub_name
+from sdkiln.models.opening import find_model
+from sdkiln_backends.protocol.manifest import read_manifest
 from tests.support.checkpoints import UNET_FILE, altered_practice_model, write_header
 from tests.support.hub import Hub
 
@@ -42,6 +45,22 @@ def test_only_the_needed_files_are_downloaded_with_progress_and_then_work_offlin
     assert " of 3." in progress[-1]["label"]
     hub.stop()
     assert (online(*arguments, tmp_path / "second").ok().export / "manifest.json").exists()
+
+
+def test_a_vae_is_fetched_by_its_id_and_keeps_its_name_in_the_cache(online, hub, demo, tmp_path):
+    hub.repositories["kiln/better-vae"] = tmp_path / "shapes" / "vae"
+    assert online("plan", "practice", "--vae", "kiln/better-vae").ok().json["steps"][0]["id"] == "download"
+    assert hub.downloads == []
+    export = online("demo", "--vae", "kiln/better-vae", "--no-check", "--out", tmp_path / "export").ok().export
+    assert sorted(hub.downloads) == ["config.json", "diffusion_pytorch_model.safetensors"]
+    manifest = read_manifest(export)
+    assert (manifest.model.vae_name, manifest.recipe["adjustments"]["vae"]) == ("better-vae", "kiln/better-vae")
+    (snapshot,) = tmp_path.glob("hf/hub/models--kiln--better-vae/snapshots/*")
+    for place in (snapshot, snapshot.parents[1], snapshot / "diffusion_pytorch_model.safetensors"):
+        assert find_model("practice", Adjustments(vae=str(place)))[1].facts.vae_name == "better-vae"
+    inside = online("plan", "practice", "--vae", "https://huggingface.co/kiln/shapes/tree/main/vae").ok()
+    assert "The VAE is shapes" in [finding["title"] for finding in inside.json["findings"]]
+    assert online("plan", "practice", "--vae", "kiln/loras").codes == ["vae-not-found"]
 
 
 def test_a_mirror_that_lists_no_sizes(online, hub):

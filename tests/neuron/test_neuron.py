@@ -16,8 +16,10 @@ from tests.doubles.system_files import instance, write_files
 from tests.support.app import manifest_of
 from tests.support.checkpoints import needs_real_layouts, real_layout, write_header
 from tests.support.neuron import compiler_runs, load_with_optimum, with_compiler
-from tests.support.pictures import diffusers_picture, psnr, subject_colour
+from tests.support.pictures import diffusers_picture, psnr, square_picture, subject_colour
 from tests.support.wheels import add_wheel
+
+IMG2IMG = ("--with", "img2img")
 
 
 def test_a_portrait_export_never_meets_the_encoder_that_would_fail(inf2, portrait):
@@ -59,6 +61,27 @@ def test_a_failing_decoder_climbs_to_the_cpu_and_still_draws(inf2, portrait, pyt
     assert subject_colour(tmp_path / "p.png") == "blue"
 
 
+def test_an_encoder_that_fails_runs_on_the_cpu(inf2, portrait, python, runs):
+    app = with_compiler(inf2, runs, {"component": "vae_encoder", "portrait": True, "does": "fail"})
+    reply = app("demo", "--python", python, "--size", "64x96", *IMG2IMG).ok()
+    assert [(run["component"], run["optlevel"]) for run in compiler_runs(runs)] == [
+        ("vae_encoder", "2"),
+        ("vae_encoder", "1"),
+    ]
+    named = {each["code"]: each["component"] for each in reply.json["findings"]}
+    assert named["size-known-fault"] == named["neuron-compiler-error"] == named["part-on-cpu"] == "vae_encoder-64x96"
+    assert reply.json["check"]["status"] == "passed"
+
+
+@pytest.mark.slow
+def test_img2img_at_512x768_where_the_encoder_fails(inf2, python, runs, tmp_path):
+    app = with_compiler(inf2, runs, {"component": "vae_encoder", "portrait": True, "does": "fail"})
+    reply = app("demo", "--python", python, "--size", "512x768", *IMG2IMG).ok()
+    square_picture("blue", 512, 768).save(tmp_path / "in.png")
+    app("generate", reply.export, "--image", tmp_path / "in.png", "--strength", 0.1, "--out", tmp_path / "p.png").ok()
+    assert (subject_colour(tmp_path / "p.png"), "part-on-cpu" in reply.codes) == ("blue", True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("failing", [["vae_encoder"], ["vae_encoder", "vae_decoder"]])
 def test_at_512x768_a_failing_vae_costs_no_export(inf2, python, runs, failing):
@@ -72,7 +95,7 @@ def test_at_512x768_a_failing_vae_costs_no_export(inf2, python, runs, failing):
 
 def test_sdxl_matches_diffusers_here_and_in_optimum_neurons_own_pipeline(inf2, python, tiny_sdxl, tmp_path):
     pipeline, folder = tiny_sdxl
-    export = inf2("export", folder, "--python", python, "--size", "72x104", "--precision", "fp32").ok().export
+    export = inf2("export", folder, "--python", python, "--size", "72x104", "--precision", "fp32", *IMG2IMG).ok().export
     expected = diffusers_picture(pipeline, 72, 104)
     inf2("generate", export, "--prompt", "a red circle", "--seed", 3, "--steps", 4, "--out", tmp_path / "ours.png").ok()
     assert psnr(tmp_path / "ours.png", expected) > 50

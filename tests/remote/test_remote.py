@@ -14,7 +14,7 @@ from sdkiln.jobs.view import JobView
 from tests.doubles.gpu import Settings
 from tests.support.app import App, kill_all, manifest_of, wait_until
 from tests.support.checkpoints import UNET_FILE, altered_practice_model
-from tests.support.pictures import subject_colour
+from tests.support.pictures import square_picture, subject_colour
 from tests.support.sshd import NAME, Server, free_port, make_key
 
 ON = ("--on", NAME)
@@ -49,7 +49,9 @@ def through_cuts(server, near, model):
     relay, before = server.relay, server.relay.sent
     size = sum(path.stat().st_size for path in model.rglob("*") if path.is_file())
     relay.cut_after = before + size * 7 // 10
-    process = near.start("export", *ON, "--target", "cpu", "--size", "128x192", "--", AWKWARD, cwd=model.parent)
+    process = near.start(
+        "export", *ON, "--target", "cpu", "--size", "128x192", "--with", "img2img", "--", AWKWARD, cwd=model.parent
+    )
     far_job = wait_until(lambda: server.app("jobs").json["jobs"], 300)[0]["id"]
     sent = relay.sent - before
     wait_until(lambda: len(server.app.steps_begun(far_job)) > 1, 300)
@@ -126,9 +128,10 @@ def test_the_export_is_here_before_its_check_has_ended(near, through_cuts):
 
 
 def test_it_draws_there_without_sending_the_export_back(server, near, through_cuts, tmp_path):
-    before, options = server.relay.sent, ("--prompt", "a green square", "--seed", 1, "--guidance", 3)
-    near("generate", through_cuts[0].export, *ON, *options, "--out", tmp_path / "p.png").ok()
-    assert subject_colour(tmp_path / "p.png") == "green"
+    before, options = server.relay.sent, ("--prompt", "a square", "--seed", 1, "--guidance", 3, "--strength", 0.2)
+    square_picture("green").save(photo := tmp_path / f"{AWKWARD}.jpg")
+    reply = near("generate", through_cuts[0].export, *ON, *options, "--image", photo, "--out", tmp_path / "p.png").ok()
+    assert (subject_colour(tmp_path / "p.png"), reply.json["picture"]["image"]) == ("green", str(photo))
     assert server.relay.sent - before < 1_000_000
 
 

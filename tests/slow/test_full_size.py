@@ -43,7 +43,12 @@ def outputs_to_compare_with_comfyui(export):
             "h"
         ]
         alphas = pipeline.scheduler.alphas_cumprod.numpy()
-        return {**condition, "h": h, "image": pipeline._decode(x[:1], SMALL, "np"), "sigmas": np.sqrt(1 / alphas - 1)}
+        return {
+            **condition,
+            "h": h,
+            "image": pipeline._latents.decode(torch.from_numpy(x[:1]), SMALL, "np"),
+            "sigmas": np.sqrt(1 / alphas - 1),
+        }
 
 
 def assert_matches_comfyui(export, family):
@@ -125,13 +130,13 @@ def test_sdxl_on_the_cpu_matches_comfyui(fresh_app, checkpoint):
 def test_every_sdxl_tensor_equals_the_one_that_diffusers_loads(checkpoint, tmp_path):
     theirs = from_single_file(diffusers.StableDiffusionXLPipeline, checkpoint("sdxl"), "sdxl", tmp_path, torch.float16)
     model, compared = find_model(str(checkpoint("sdxl")))[1], 0
-    for network in model.networks(SMALL):
+    for network in model.networks(SMALL, ["img2img"]):
         reader = WeightReader(model.parts[network.role].weights, network.title)
-        for name, tensor in getattr(theirs, network.role.removesuffix("_decoder")).named_parameters():
-            if not (network.role == "vae_decoder" and name.startswith(("encoder.", "quant_conv."))):
+        for name, tensor in getattr(theirs, network.spec.folder).named_parameters():
+            if network.spec.folder != "vae" or name.startswith(network.spec.own_modules):
                 assert np.array_equal(reader.read(network.spec.weight_name(name), tensor.shape), tensor.detach()), name
                 compared += 1
-    assert compared == 196 + 517 + 1680 + 140
+    assert compared == 196 + 517 + 1680 + 248
 
 
 def test_sd15_goes_through_optimum_neuron(fresh_app, checkpoint, tmp_path):

@@ -1,7 +1,7 @@
 """Judges pictures."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 COLOURS = {"red": (220, 40, 40), "green": (40, 165, 70), "blue": (40, 85, 220), "yellow": (245, 205, 30)}
 BACKGROUND = (240, 236, 228)
@@ -24,6 +24,21 @@ def subject_colour(picture):
     subject = values[np.linalg.norm(values - BACKGROUND, axis=1) > 80]
     assert 0.08 < len(subject) / len(values) < 0.6
     return min(COLOURS, key=lambda name: np.linalg.norm(np.median(subject, axis=0) - COLOURS[name]))
+
+
+def square_picture(colour="green", width=128, height=192):
+    """One that the practice model might have drawn, with its square in the upper half."""
+    picture = Image.new("RGB", (width, height), BACKGROUND)
+    ImageDraw.Draw(picture).rectangle((width // 5, height // 8, width * 4 // 5, height // 2), COLOURS[colour])
+    return picture
+
+
+def diffusers_img2img(pipeline, image, **options):
+    import diffusers
+    import torch
+
+    options = {"num_inference_steps": 6, "strength": 0.6, "generator": torch.Generator("cpu").manual_seed(3)} | options
+    return diffusers.AutoPipelineForImage2Image.from_pipe(pipeline)("a red circle", image=image, **options).images
 
 
 def diffusers_picture(pipeline, width, height):

@@ -86,7 +86,14 @@ def start_bench(
     """PyTorch is timed too where it can run on the engines' own device, and has the model."""
     folder, manifest, settings = _to_time(export, options)
     if place.on:
-        order = RemoteOrder(parse_machine(place.on), "bench", place, export=folder, picture=options, far_model=model)
+        order = RemoteOrder(
+            parse_machine(place.on),
+            "bench",
+            place,
+            export=folder,
+            picture=replace(options, image=None, strength=None),
+            far_model=model,
+        )
         return start_remote(f"Time {folder.name}", limits, order)
     runnable = runnable_export(folder, host := detect_host(place.device), named_toolchain(None, place.python))
     host, location, findings = _on_its_card(host, runnable), None, []
@@ -109,7 +116,7 @@ def start_send(delivery: Delivery, limits: Limits) -> Job:
 def _to_time(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
     folder = find_export(export)
     require_files(folder, manifest := read_manifest(folder))
-    settings = picture_settings(options, manifest)
+    settings = picture_settings(replace(options, image=None, strength=None), manifest)  # speeds are of txt2img
     if settings.steps < _FEWEST_TIMED_STEPS:
         if options.steps is None:  # the model's own number
             return folder, manifest, replace(settings, steps=_FEWEST_TIMED_STEPS)

@@ -61,7 +61,8 @@ def device_shortage(tasks: Tasks, expected: Forecast) -> Finding | None:
     (total, free), needed = tasks.backend.device_memory(host), step.device_memory_bytes
     if not (needed and total):
         return None
-    name, need = (host.gpu or host.chips[0]).name, f'"{step.title}" needs {_about(step, needed)} of its memory'
+    name = device.name if (device := host.gpu or host.chip) else tasks.backend.title
+    need = f'"{step.title}" needs {_about(step, needed)} of its memory'
     if needed > total:
         # Working memory is a rough figure, but the weights have to fit.
         weights = max(tasks.load(planned).weight_bytes for planned in expected.components)

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.export_options import export_options, place_options
@@ -10,7 +11,7 @@ from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.check import Check
-from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.records import to_json
 
 if TYPE_CHECKING:
@@ -104,7 +105,10 @@ def generate(arguments: Namespace) -> Answer:
     from sdkiln.actions.using import start_generate, start_remote_run
     from sdkiln.cli.waiting import wait_for
 
-    options = picture_options(arguments, arguments.prompt)
+    if arguments.prompt is None and arguments.image is None:
+        raise failure("usage", "configuration", "A picture needs a --prompt", fix="See `sdkiln generate --help`.")
+    image = None if arguments.image is None else str(typed_path(arguments.image))
+    options = replace(picture_options(arguments, arguments.prompt or ""), image=image, strength=arguments.strength)
     limits, out = limits_from(arguments), typed_path(arguments.out)
     if arguments.on:
         job = start_remote_run(arguments.export, place_options(arguments, out), limits, options)

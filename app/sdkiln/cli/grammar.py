@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from sdkiln.cli.output import Answer
 from sdkiln_backends.protocol.findings import failure
-from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, DEFAULT_STRENGTH, SAMPLERS
 
 if TYPE_CHECKING:
     from sdkiln.generate.request import PictureOptions
@@ -67,9 +67,16 @@ def add_picture_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="by default a random one")
     add("--steps", type=int, help=f"by default {DEFAULT_STEPS}, or fewer for Turbo, Lightning and LCM")
     add("--guidance", type=_decimal, help="by default the model's own")
-    add("--size", metavar="WxH", help="any that the export was built for; by default its favourite")
+    add("--size", metavar="WxH", help="any that the export was built for; by default its favourite, or to suit --image")
     add("--batch", type=int, default=1, metavar="N", help="pictures at once, with the seeds that follow the first")
     add("--sampler", "--scheduler", help=f"{', '.join(SAMPLERS)}; by default the model's own")
+
+
+def add_img2img_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("img2img").add_argument
+    add("--image", metavar="FILE", help="a picture to start from; the export must have been built --with img2img")
+    strength_help = f"how much to redraw, from 0 (only encode and decode) to 1; by default {DEFAULT_STRENGTH}"
+    add("--strength", type=_decimal, metavar="S", help=strength_help)
 
 
 def picture_options(arguments: argparse.Namespace, prompt: str) -> "PictureOptions":

@@ -20,6 +20,7 @@ from sdkiln.cli.grammar import (
     MODEL_HELP,
     Commands,
     Parser,
+    add_img2img_options,
     add_json,
     add_limits,
     add_picture_options,
@@ -52,7 +53,8 @@ def build_parser() -> Parser:
     check.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
     generate = command("generate", commands.generate, "Draw a picture with an export")
     add_picture_options(generate)
-    generate.add_argument("--prompt", required=True, help="what to draw")
+    generate.add_argument("--prompt", help="what to draw; needed unless there is an --image")
+    add_img2img_options(generate)
     generate.add_argument("--out", required=True, metavar="FILE.png", help="where to save the picture")
     for running in (check, generate):
         add_place_options(running)

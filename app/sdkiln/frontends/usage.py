@@ -24,6 +24,9 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         ),
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
     ]
+    if manifest.components_for("encode-picture"):
+        from_picture = command_line(*drawing, "--image", "photo.jpg", "--strength", "0.6", "--out", "picture.png")
+        ways.append(Usage("From a picture", "The higher the strength, the more of it is redrawn.", from_picture))
     if suits_comfyui(manifest):
         note = f"This puts the UNet engine there, with a workflow. {NO_WEBUI}"
         ways.append(Usage("In ComfyUI", note, command_line("sdkiln", "send", folder)))

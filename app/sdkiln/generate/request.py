@@ -4,11 +4,12 @@ import secrets
 from dataclasses import dataclass
 
 from sdkiln.models.sizes import parse_size
+from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest
-from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, sampler_named
-from sdkiln_backends.protocol.shapes import MOST_PICTURES
+from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, DEFAULT_STRENGTH, sampler_named
+from sdkiln_backends.protocol.shapes import MOST_PICTURES, Size
 
 MOST_STEPS, MOST_GUIDANCE, LONGEST_PROMPT = 500, 100, 20_000
 
@@ -25,11 +26,23 @@ class PictureOptions:
     size: str | None = None
     sampler: str | None = None
     batch: int = 1
+    image: str | None = None  # the path of a picture to start from
+    strength: float | None = None
 
 
 def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSettings:
     """Fills in the defaults. Raises KilnError for what the export cannot draw."""
+    image, strength = typed_path(options.image) if options.image else None, options.strength
     size = parse_size(options.size) if options.size else manifest.sizes[0]
+    if image:
+        from sdkiln_backends.pictures import read_picture, size_to_draw  # Pillow is slow to import
+
+        manifest.component("encode-picture", size)
+        own_size = Size(*read_picture(image).size)
+        size = size if options.size else size_to_draw(own_size, manifest)
+        strength = DEFAULT_STRENGTH if strength is None else strength
+    elif strength is not None:
+        raise failure("argument-invalid", "configuration", "A strength needs a picture", fix="Give one with --image.")
     manifest.component("denoise", size)
     guidance = manifest.model.guidance if options.guidance is None else options.guidance
     steps = (manifest.model.steps or DEFAULT_STEPS) if options.steps is None else options.steps
@@ -39,6 +52,7 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     for name, value, lowest, highest in (
         ("The number of steps", steps, 1, MOST_STEPS),
         ("The guidance", guidance, 0, MOST_GUIDANCE),
+        ("The strength", strength or 0, 0, 1),
         ("The number of pictures", options.batch, 1, MOST_PICTURES),
         ("The seed", seed, 0, 2**64 - 1),
         ("A prompt's length", max(map(len, prompts)), 0, LONGEST_PROMPT),
@@ -50,4 +64,4 @@ def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSett
     prompt, negative = (text.encode(errors="replace").decode() for text in prompts)
     sampler = sampler_named(options.sampler) if options.sampler else None
     given_negative = None if options.negative_prompt is None else negative
-    return PictureSettings(prompt, given_negative, seed, steps, guidance, size, sampler, options.batch)
+    return PictureSettings(prompt, given_negative, seed, steps, guidance, size, sampler, options.batch, image, strength)

@@ -15,6 +15,7 @@ from sdkiln.gui.findings import show_refusal
 from sdkiln.gui.jobs.page import JobsPage
 from sdkiln.gui.jobs.queue_watch import QueueWatch
 from sdkiln.gui.library.page import LibraryPage
+from sdkiln.gui.library.picture_field import PICTURE_SUFFIXES
 from sdkiln.gui.machine.page import MachinePage
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.menus import add_menus
@@ -154,6 +155,8 @@ class MainWindow(QMainWindow):
             self.support.open_paths([Path(each.toLocalFile()) for each in event.mimeData().urls()])
         elif path and is_export(folder := path.parent if path.name == "manifest.json" else path):
             self.show_export(folder)
+        elif path and path.suffix.lower() in PICTURE_SUFFIXES:
+            self._start_from(path)
         else:
             self.show_page("export")
             if path:
@@ -162,6 +165,14 @@ class MainWindow(QMainWindow):
                 )
             else:
                 self.export.model.choose(url.toString() if url else event.mimeData().text())
+
+    def _start_from(self, picture: Path) -> None:
+        view = self.library.view
+        if view.isVisible():
+            view.tabs.setCurrentWidget(view.draw_panel)
+            view.draw_panel.form.picture.path.setText(str(picture))
+        else:
+            self.toast.tell("To draw from a picture, open an export in the Library and drop it there.")
 
     def _connect(self) -> None:
         self.sidebar.page_chosen.connect(self.show_page)

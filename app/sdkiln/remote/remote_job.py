@@ -121,8 +121,10 @@ class _RemoteJob:
         return {f"{location.name}/{name}": location.root / name for name in open_model(location).files}
 
     def _companions(self) -> dict[str, dict[str, Path]]:
-        """Each LoRA and VAE is an upload of its own, so that trying another does not send the model again."""
+        """Each LoRA, VAE and picture is an upload of its own, so that trying another does not send the rest again."""
         named = companion_files(self._order.options.adjustments)
+        if self._order.picture and (image := self._order.picture.image):
+            named[image] = [Path(image)]
         return {
             place: {path.relative_to(Path(place).parent).as_posix(): path for path in paths}
             for place, paths in named.items()
@@ -136,8 +138,11 @@ class _RemoteJob:
             return named_there, {}
         manifest = as_built(order.export) if order.export else None
         if manifest and (there := self._connection.do(lambda link: link.ask("export_with", manifest=manifest))):
-            self._session.reuse(step)
-            return there, {}
+            named_there, uploads = there, {place: files for place, files in uploads.items() if place != _SUBJECT}
+            total = sum(path.stat().st_size for files in uploads.values() for path in files.values())
+            if not uploads:
+                self._session.reuse(step)
+                return there, {}
         keys, before = {}, 0
         with self._doing(step):
             for place, sources in uploads.items():
@@ -224,7 +229,8 @@ class _RemoteJob:
         usual = self._job.folder / "pictures" / f"{parse_size(picture.size)}.png"
         far = [picture.path, *picture.others]
         first, *others = map(self._file, far, batch_paths(out or usual, len(far)))
-        return replace(picture, path=first, others=others)
+        image = self._order.picture and self._order.picture.image
+        return replace(picture, path=first, others=others, image=Path(image) if image else None)
 
     def _file(self, far: Path, here: Path) -> Path:
         here.parent.mkdir(parents=True, exist_ok=True)

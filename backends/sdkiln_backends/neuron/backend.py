@@ -25,6 +25,7 @@ _NEEDS = {
     "diffusers": "0.31",
     "transformers": "4.51",
 }
+_FAIL_UNLESS_SQUARE = (("sdxl", "decode"), ("sd15", "encode-picture"))
 _COMPILES_WITHOUT_DEVICE = (0, 4)
 _LEAST_MEMORY_TO_COMPILE = 30 * GIB
 _SD15_UNET, _VAE_DECODER = 860e6, 49e6  # parameters
@@ -132,13 +133,15 @@ class NeuronBackend(Backend):
             title = f"neuronx-cc {target.version} fails on every graph with islpy {islpy}"
             evidence, fix = "It ends in NCC_ISMP902.", "Put islpy 2026.1 in that environment, or use a pinned one."
             faults.append(Finding("version-known-fault", "version-mismatch", title, evidence, fix).offering(_INSTALL))
-        decoders = [load.network for load in loads if load.network.spec.purpose == "decode"]
-        for network in decoders:
-            if network.family == "sdxl" and network.size and network.size.width != network.size.height:
-                title = f"The Neuron compiler has been seen to fail on SDXL's VAE decoder at sizes like {network.size}"
-                evidence = "If it does, the decoder runs on the CPU, which adds seconds to each picture."
-                fix = "Go ahead, or choose a square size such as 1024x1024."
-                faults.append(Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning"))
+        for network in (load.network for load in loads):
+            reported = (network.family, network.spec.purpose) in _FAIL_UNLESS_SQUARE
+            if reported and network.size and network.size.width != network.size.height:
+                title = f"The Neuron compiler has failed on the {network.spec.title} at sizes like {network.size}"
+                evidence = "If it does, that part runs on the CPU, which adds seconds to each picture."
+                fix = "Go ahead, or choose a square size."
+                faults.append(
+                    Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning", network.name)
+                )
         return faults
 
     def fallbacks(self, network: Network) -> list[Fallback]:

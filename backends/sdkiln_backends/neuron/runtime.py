@@ -89,6 +89,8 @@ class NeuronRuntime(Runtime):
 def _call(component: Component, part: Any, config: dict[str, Any], inputs: dict[str, torch.Tensor]) -> list[Any]:
     if component.spec.purpose == "decode":
         return [part(inputs["latent"])["sample"]]
+    if component.spec.purpose == "encode-picture":
+        return list(part(inputs["image"])["latent_parameters"].chunk(2, dim=1))
     if component.spec.purpose == "encode-text":
         outputs = part(inputs["tokens"].long())
         first, *_, last = outputs.values() if isinstance(outputs, dict) else outputs

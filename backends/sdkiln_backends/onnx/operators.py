@@ -114,6 +114,12 @@ class Operators:
             return self._node("Resize", x.name, "", scales, **as_pytorch)
         return self._node("Resize", x.name, "", "", self._graph.lengths(self._result.axes), **as_pytorch)
 
+    def pad(self, x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> str:
+        _require(mode == "constant" and not value, "padding with anything but zeros")
+        # PyTorch gives a pair for each axis, from the last. ONNX takes all the starts, and then all the ends.
+        pairs = [*pad, *[0] * (2 * len(x.axes) - len(pad))]
+        return self._node("Pad", x.name, self._graph.constant([*pairs[-2::-2], *pairs[::-2]]))
+
     def transpose(self, x: Value, first: int, second: int) -> str:
         order = list(range(len(x.axes)))
         order[first], order[second] = order[second], order[first]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from PIL import Image, PngImagePlugin
 
+from ..pictures import read_picture
 from ..protocol.check import Picture, batch_paths
 from ..protocol.drawing import Draw, Drawn, PictureSettings
 from ..protocol.events import Progress, Reporter, share
@@ -69,11 +70,12 @@ def draw(
     except ValueError as error:
         title = f"The sampler {sampler} cannot take {settings.steps} steps"
         raise failure("argument-invalid", "configuration", title, str(error), "Choose fewer steps.") from error
-    calls, times = len(pipeline.scheduler.timesteps), [time.perf_counter()]
+    image = read_picture(settings.image) if settings.image else None
+    times = [time.perf_counter()]
 
     def after_step(*_: Any) -> None:
         times.append(time.perf_counter())
-        done = len(times) - 1
+        done, calls = len(times) - 1, pipeline.num_timesteps
         progress(done / (calls + 1), f"Denoising step {done} of {calls}" if done < calls else "Decoding the picture")
 
     _warn_of_split_batch(settings, engines, warn)
@@ -81,6 +83,8 @@ def draw(
     seeds = [(settings.seed + number) % 2**64 for number in range(settings.batch)]
     images = pipeline(
         settings.prompt,
+        image,
+        strength=settings.strength,
         negative_prompt=settings.negative_prompt,
         width=settings.size.width,
         height=settings.size.height,
@@ -91,10 +95,10 @@ def draw(
         callback_on_step_end=after_step,
     ).images
     seconds = time.perf_counter() - times[0]
-    warm = times[1:] if calls > 1 else times  # the first step also loads the engines
+    warm = times[1:] if len(times) > 2 else times  # the first step also loads the engines
     paths = batch_paths(out, settings.batch)
-    for image, path, seed in zip(images, paths, seeds, strict=True):
-        _save(image, path, _parameters(replace(settings, seed=seed), sampler, engines.manifest))
+    for drawn, path, seed in zip(images, paths, seeds, strict=True):
+        _save(drawn, path, _parameters(replace(settings, seed=seed), sampler, engines.manifest))
     return Picture(
         path=out,
         prompt=settings.prompt,
@@ -104,8 +108,10 @@ def draw(
         sampler=sampler,
         size=str(settings.size),
         seconds=round(seconds, 3),
-        steps_per_second=round((len(warm) - 1) / (warm[-1] - warm[0]), 3),
+        steps_per_second=round((len(warm) - 1) / (warm[-1] - warm[0]), 3) if warm[1:] else 0,
         others=paths[1:],
+        image=settings.image,
+        strength=settings.strength,
     )
 
 
@@ -128,6 +134,7 @@ def _parameters(settings: PictureSettings, sampler: str, manifest: Manifest) -> 
         "Seed": settings.seed,
         "Size": settings.size,
         "Model": manifest.model.name,
+        **({} if settings.strength is None else {"Denoising strength": f"{settings.strength:g}"}),
         "RNG": "CPU",
         "Version": f"SD Kiln {manifest.environment.packages.get('sdkiln', '')}".strip(),
     }

@@ -1,4 +1,4 @@
-"""txt2img over an export's engines. This is the object that `sdkiln.load` returns."""
+"""txt2img and img2img over an export's engines. This is the object that `sdkiln.load` returns."""
 
 import inspect
 import warnings
@@ -6,24 +6,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from diffusers.utils.torch_utils import randn_tensor
-from numpy.typing import NDArray
-from PIL import Image
 
+from ..pictures import size_to_draw
 from ..protocol.findings import Finding, failure
 from ..protocol.model import Size
 from ..protocol.shapes import Shape
 from .bridge import BridgedRuntime, StartWorker
 from .denoiser import Denoiser
 from .engines import Engines
+from .latents import Latents, as_pictures
 from .prompts import PromptEncoder
 from .schedulers import make_scheduler
 
 StepCallback = Callable[["Pipeline", int, Any, dict[str, Any]], dict[str, Any] | None]
 _DIFFUSERS_STEPS = 50
-_DEFAULT_LATENT_SCALE = 0.18215  # AutoencoderKL's own, for configs that leave it out
+_DIFFUSERS_STRENGTHS = {"sd15": 0.8, "sdxl": 0.3}
 
 
 class Output(NamedTuple):
@@ -41,13 +40,16 @@ class Pipeline:
         self, engines: Engines, sampler: str | None = None, warn: Callable[[Finding], None] = _warn_in_python
     ) -> None:
         self._engines, self._manifest, self._warn = engines, engines.manifest, warn
-        self._prompts = PromptEncoder(engines, warn)
+        self._prompts, self._latents = PromptEncoder(engines, warn), Latents(engines, warn)
+        self.num_timesteps = 0  # of the latest call
         self.scheduler = make_scheduler(self._manifest.model, sampler, warn)
 
     def __call__(
         self,
         prompt: str | Sequence[str],
+        image: Any = None,
         *,
+        strength: float | None = None,
         negative_prompt: str | Sequence[str] | None = None,
         height: int | None = None,
         width: int | None = None,
@@ -69,8 +71,16 @@ class Pipeline:
         _require(len(negatives) == len(prompts) > 0, "Give at least one prompt, and one negative prompt or as many")
         _require(min(num_inference_steps, num_images_per_prompt) >= 1, "Steps and pictures must be at least 1")
         _require(output_type in ("pil", "np", "pt", "latent"), "output_type must be pil, np, pt or latent")
-        size = self._size(width, height)
         guidance, count = self._guidance(guidance_scale), len(prompts) * num_images_per_prompt
+        pictures = [] if image is None else as_pictures(image)
+        _require(bool(pictures) or strength is None, "strength needs an image")
+        strength = _DIFFUSERS_STRENGTHS[self._manifest.model.family] if strength is None else strength
+        _require(0 <= strength <= 1, "strength must be from 0 to 1")
+        _require(not pictures or count % len(pictures) == 0, "Give one image, or one for each prompt")
+        size = self._size(width, height, pictures)
+        start = self._latents.encode(pictures, size, count, generator, sample=strength > 0) if pictures else None
+        if start is not None and not strength:
+            return self._output(start, size, output_type)
         rows = self._manifest.model.rows_per_picture(guidance)
         component = self._manifest.component("denoise", size, count * rows)
         pairs = zip(prompts, negatives, strict=True)
@@ -84,13 +94,19 @@ class Pipeline:
         self.scheduler.set_timesteps(num_inference_steps)
         takes_generator = "generator" in inspect.signature(self.scheduler.step).parameters
         step_options = {"generator": generator} if takes_generator else {}
-        sample = noise * self.scheduler.init_noise_sigma
-        for index, timestep in enumerate(self.scheduler.timesteps):
+        if start is None:
+            timesteps, sample = self.scheduler.timesteps, noise * self.scheduler.init_noise_sigma
+        else:
+            _require(start.shape == noise.shape, f"Latents that are given as image must have the shape {shape}")
+            timesteps = self._last_timesteps(num_inference_steps, strength)
+            sample = self.scheduler.add_noise(start, noise, timesteps[:1].repeat(count))
+        self.num_timesteps = len(timesteps)
+        for index, timestep in enumerate(timesteps):
             predicted = denoise(self.scheduler.scale_model_input(sample, timestep).numpy(), float(timestep))
             sample = self.scheduler.step(torch.from_numpy(predicted), timestep, sample, **step_options).prev_sample
             if callback_on_step_end:
                 sample = (callback_on_step_end(self, index, timestep, {"latents": sample}) or {}).get("latents", sample)
-        return Output(sample if output_type == "latent" else self._decode(sample.numpy(), size, output_type))
+        return self._output(sample, size, output_type)
 
     def close(self) -> None:
         """Gives back the engines' memory. They load again if the pipeline is called again."""
@@ -110,28 +126,24 @@ class Pipeline:
             self._warn(Finding("guidance-built-in", "configuration", title, evidence, "Leave it out.", "warning"))
         return model.guidance if asked is None else asked
 
-    def _size(self, width: int | None, height: int | None) -> Size:
-        sizes = self._manifest.sizes
+    def _last_timesteps(self, steps: int, strength: float) -> Any:
+        """The share of the steps that img2img takes. Where diffusers would be left with none, this takes one."""
+        skipped = (steps - max(1, int(steps * strength))) * self.scheduler.order
+        if hasattr(self.scheduler, "set_begin_index"):
+            self.scheduler.set_begin_index(skipped)
+        return self.scheduler.timesteps[skipped:]
+
+    def _size(self, width: int | None, height: int | None, pictures: list[Any]) -> Size:
+        sizes = [size_to_draw(self._latents.size_of(each), self._manifest) for each in pictures[:1]]
+        sizes += self._manifest.sizes
         fitting = (size for size in sizes if width in (None, size.width) and height in (None, size.height))
         size = next(fitting, Size(width or sizes[0].width, height or sizes[0].height))
         step = self._manifest.model.pixels_per_latent
         _require(size.width % step == size.height % step == 0, f"The width and the height must be multiples of {step}")
         return size
 
-    def _decode(self, latents: NDArray[Any], size: Size, output_type: str) -> Any:
-        vae, decoder = self._manifest.model.vae, self._manifest.component("decode", size)
-        latents = latents / vae.get("scaling_factor", _DEFAULT_LATENT_SCALE)
-        if vae.get("latents_mean") and vae.get("latents_std"):
-            mean, deviation = (np.reshape(vae[key], (1, -1, 1, 1)) for key in ("latents_mean", "latents_std"))
-            latents = latents * deviation + mean
-        decoded = np.concatenate([self._engines.run(decoder, {"latent": latent[None]})["image"] for latent in latents])
-        images = np.clip(decoded / 2 + 0.5, 0, 1)
-        if output_type == "pt":
-            return torch.from_numpy(images)
-        images = images.transpose(0, 2, 3, 1)
-        if output_type == "np":
-            return images
-        return [Image.fromarray((image * 255).round().astype(np.uint8)) for image in images]
+    def _output(self, latents: torch.Tensor, size: Size, output_type: str) -> Output:
+        return Output(latents if output_type == "latent" else self._latents.decode(latents, size, output_type))
 
 
 def open_pipeline(export: Path, backend: str, start_worker: StartWorker | None = None) -> Pipeline:

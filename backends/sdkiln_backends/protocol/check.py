@@ -35,11 +35,16 @@ class Picture:
     seconds: float
     steps_per_second: float
     others: list[Path] = field(default_factory=list)  # of the same batch, with the seeds that follow
+    image: Path | None = None  # that img2img started from
+    strength: float | None = None
 
     @property
     def facts(self) -> str:
+        if self.strength == 0:
+            return f"{self.size}, encoded and decoded in {duration_text(self.seconds)}"
         speed = f"{duration_text(self.seconds)} at {self.steps_per_second:.3g} steps a second"
-        return f"{self.size}, seed {self.seed}, {self.steps} steps of {self.sampler}, {speed}"
+        strength = "" if self.strength is None else f" at strength {self.strength:g}"
+        return f"{self.size}, seed {self.seed}, {self.steps} steps of {self.sampler}{strength}, {speed}"
 
 
 @dataclass(frozen=True)

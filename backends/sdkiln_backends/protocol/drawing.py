@@ -32,6 +32,8 @@ class PictureSettings:
     size: Size
     sampler: str | None
     batch: int = 1
+    image: Path | None = None  # that img2img starts from
+    strength: float | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Sampler:
 
 
 DEFAULT_STEPS = 25
+DEFAULT_STRENGTH = 0.75  # of img2img, as in A1111
 _DPM_2M = {"algorithm_type": "dpmsolver++", "solver_order": 2, "use_karras_sigmas": True}
 SAMPLERS = {
     "euler": Sampler("Euler", "EulerDiscreteScheduler", {"use_karras_sigmas": False}),

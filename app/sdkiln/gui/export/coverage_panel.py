@@ -9,6 +9,7 @@ from sdkiln.build.options import ExportOptions
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
 from sdkiln_backends.protocol.shapes import CHUNK_ROOM, MOST_PROMPT_TOKENS
+from sdkiln_backends.protocol.spec import features
 
 _TITLE = "Range, batch and prompt length"
 _LENGTHS: dict[str, object] = {
@@ -31,9 +32,14 @@ class CoveragePanel(QWidget):
         fields = (self.favourite, self.size_range, self.batches, self.tokens)
         self._fields = card(row(*map(labelled, fields), even=True, spacing=12), self.static, spacing=10)
         self._fields.hide()
-        self.setLayout(column(row(self.toggle), self._fields, spacing=4))
+        self.features = {name: QCheckBox(f"Also build for {name}") for name in features()}
+        self.setLayout(column(row(*self.features.values(), self.toggle, spacing=12), self._fields, spacing=4))
         texts = (self.size_range.textChanged, self.batches.textChanged)
-        for signal in (*texts, self.tokens.currentIndexChanged, self.static.toggled):
+        for signal in (
+            *texts,
+            self.tokens.currentIndexChanged,
+            *(box.toggled for box in (self.static, *self.features.values())),
+        ):
             signal.connect(self._changed)
         sizes.changed.connect(self._offer_favourites)
         self.favourite.activated.connect(lambda index: sizes.prefer(sizes.chosen[index]))
@@ -54,6 +60,7 @@ class CoveragePanel(QWidget):
             batches=[*filter(None, [batches])],
             tokens=self.tokens.currentData(),
             static=self.static.isChecked(),
+            features=[name for name, box in self.features.items() if box.isChecked()],
         )
 
     def _offer_favourites(self) -> None:

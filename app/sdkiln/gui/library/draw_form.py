@@ -1,10 +1,11 @@
-"""The settings of one txt2img picture."""
+"""The settings of one picture."""
 
 import unicodedata
 
 from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
 from sdkiln.generate.request import MOST_GUIDANCE, MOST_STEPS, PictureOptions
+from sdkiln.gui.library.picture_field import PictureField
 from sdkiln.gui.painting import line_height
 from sdkiln.gui.widgets import Line, column, combo, labelled, line_edit, row
 from sdkiln_backends.protocol.check import Picture
@@ -12,6 +13,8 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 from sdkiln_backends.protocol.shapes import MOST_PICTURES
+
+_AS_THE_PICTURE = "As the picture"
 
 
 class DrawForm(QWidget):
@@ -42,12 +45,16 @@ class DrawForm(QWidget):
             number.setFixedWidth(68)
         choices = row(labelled(self.sampler), labelled(self.sizes), even=True)
         numbers = row(*map(labelled, (self.seed, self.steps, self.guidance, self.batch)), stretched=0)
-        self.setLayout(column(labelled(self.prompt), labelled(self.negative), choices, self.size_range, numbers))
+        self.picture = PictureField()
+        self.picture.toggled.connect(self._offer_the_pictures_size)
+        prompts = (labelled(self.prompt), labelled(self.negative))
+        self.setLayout(column(*prompts, self.picture, choices, self.size_range, numbers))
 
     def prepare(self, manifest: Manifest) -> None:
         self.prompt.setPlainText(manifest.model.check_prompt)
         self.steps.setValue(manifest.model.steps or DEFAULT_STEPS)
         self.guidance.setValue(manifest.model.guidance)
+        self.picture.path.clear()
         self.sizes.clear()
         self.sizes.addItems(list(map(str, manifest.sizes)))
         self.size_range.say(f"It takes any size from {manifest.sizes_text}.")
@@ -55,6 +62,9 @@ class DrawForm(QWidget):
 
     def take_settings(self, picture: Picture) -> None:
         self.prompt.setPlainText(picture.prompt)
+        self.picture.path.setText(str(picture.image or ""))
+        if picture.strength is not None:
+            self.picture.strength.setValue(picture.strength)
         self.seed.setText(str(picture.seed))
         self.steps.setValue(picture.steps)
         self.guidance.setValue(picture.guidance)
@@ -75,7 +85,16 @@ class DrawForm(QWidget):
             seed=seed,
             steps=self.steps.value(),
             guidance=self.guidance.value(),
-            size=self.sizes.currentText(),
+            size=None if self.sizes.currentText() == _AS_THE_PICTURE else self.sizes.currentText(),
             sampler=self.sampler.currentData(),
             batch=self.batch.value(),
+            image=self.picture.chosen,
+            strength=self.picture.strength.value() if self.picture.chosen else None,
         )
+
+    def _offer_the_pictures_size(self, offered: bool) -> None:
+        if offered:
+            self.sizes.insertItem(0, _AS_THE_PICTURE)
+            self.sizes.setCurrentIndex(0)
+        else:
+            self.sizes.removeItem(0)

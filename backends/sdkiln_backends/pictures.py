@@ -1,0 +1,81 @@
+"""The picture that img2img starts from: reading it as people have it, and fitting it to a size that an export draws."""
+
+import math
+from pathlib import Path
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .protocol.findings import Finding, failure
+from .protocol.manifest import Manifest
+from .protocol.shapes import Size
+
+MOST_PIXELS = 100_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")  # Pillow starts other programs for some of the rest
+_LARGEST_USEFUL = (4096, 4096)  # a JPEG far larger than this is decoded at a fraction of its size
+_UNSEEN_STRETCH = 0.03
+_MULTIPLE = 8
+
+
+def read_picture(path: Path) -> Image.Image:
+    """Gives it upright and in RGB. Raises KilnError if it is not a picture that can be used."""
+    Image.MAX_IMAGE_PIXELS = None  # our own limit applies to what is really decoded
+    if not path.is_file():
+        raise failure("picture-not-found", "configuration", f"There is no picture at {path}", fix="Check the path.")
+    try:
+        with Image.open(path, formats=FORMATS) as picture:
+            picture.draft(None, _LARGEST_USEFUL)
+            if picture.width * picture.height > MOST_PIXELS:
+                title = f"{path.name} has more than {MOST_PIXELS // 10**6} megapixels"
+                evidence = f"It is {picture.width}x{picture.height}."
+                raise failure("picture-too-large", "configuration", title, evidence, "Scale it down first.")
+            return upright_rgb(picture)
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow's decoders raise all of these
+        unknown = isinstance(error, UnidentifiedImageError)
+        evidence = f"It is none of {', '.join(FORMATS)}." if unknown else f"{error}."
+        title, fix = f"{path.name} cannot be read as a picture", "Save it again as a JPEG or PNG file."
+        raise failure("picture-unreadable", "configuration", title, evidence, fix) from error
+
+
+def upright_rgb(picture: Image.Image) -> Image.Image:
+    """Turns it as its EXIF data says, brings it to 8 bits, and lays it on white where it is transparent."""
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I"):  # converting would clip 16 bits, not scale them
+        picture = picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    elif picture.mode == "F":
+        picture = picture.point(lambda value: value * 255 + 0.5).convert("L")
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def size_to_draw(picture: Size, manifest: Manifest) -> Size:
+    """The picture's own size if the export draws that, and otherwise the one whose proportions are nearest."""
+    own = Size(*(side - side % _MULTIPLE for side in (picture.width, picture.height)))
+    if min(own.width, own.height) and any(part.profile.holds_size(own) for part in manifest.denoisers):
+        return own
+    favourite, sizes = manifest.sizes[0], list(manifest.sizes)
+    scale = math.sqrt(favourite.width * favourite.height / (picture.width * picture.height))
+
+    def within(side: int, least: int | None, most: int | None) -> int:
+        return min(max(round(side * scale / _MULTIPLE) * _MULTIPLE, least or 0), most or 0)
+
+    for least, most in ((part.profile.min, part.profile.max) for part in manifest.denoisers):
+        sizes.append(
+            Size(within(picture.width, least.width, most.width), within(picture.height, least.height, most.height))
+        )
+    return min(sizes, key=lambda size: max(_UNSEEN_STRETCH, _share_cut(picture, size)))
+
+
+def fitted(picture: Image.Image, size: Size) -> tuple[Image.Image, Finding | None]:
+    """Scales it to the size. Where that would distort it, its middle is taken, and the finding says so."""
+    own, sides = Size(*picture.size), (size.width, size.height)
+    if (cut := _share_cut(own, size)) <= _UNSEEN_STRETCH:
+        return picture.resize(sides, Image.Resampling.LANCZOS), None
+    title, evidence = f"The picture was cropped to fit {size}", f"It is {own}, so {cut:.0%} of it was left out."
+    cropped = Finding("picture-cropped", "harmless", title, evidence, severity="info")
+    return ImageOps.fit(picture, sides, Image.Resampling.LANCZOS), cropped
+
+
+def _share_cut(picture: Size, size: Size) -> float:
+    ratio = picture.width * size.height / (picture.height * size.width)
+    return 1 - min(ratio, 1 / ratio)

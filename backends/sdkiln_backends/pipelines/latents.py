@@ -1,0 +1,86 @@
+"""Between pictures and the latents that the denoiser works on, through the VAE's engines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers.image_processor import VaeImageProcessor
+from diffusers.utils.torch_utils import randn_tensor
+from PIL import Image
+
+from ..pictures import fitted, upright_rgb
+from ..protocol.findings import Finding, failure
+from ..protocol.model import Size
+from .engines import Engines
+
+_DEFAULT_SCALE = 0.18215  # AutoencoderKL's own, for configs that leave it out
+
+
+def as_pictures(image: Any) -> list[Any]:
+    """Takes what diffusers takes as `image`. Each item is a Pillow picture, or a tensor with its channels first."""
+    items = list(image) if isinstance(image, (list, tuple)) else [image]
+    if not items or not all(isinstance(item, (Image.Image, np.ndarray, torch.Tensor)) for item in items):
+        title = "image must be a Pillow picture, an array, a tensor or a list of them"
+        raise failure("argument-invalid", "configuration", title)
+    pictures: list[Any] = []
+    for item in items:
+        if isinstance(item, Image.Image):
+            pictures.append(upright_rgb(item))
+        elif isinstance(item, np.ndarray):
+            pictures += torch.from_numpy(np.array(item, np.float32, ndmin=4)).permute(0, 3, 1, 2)
+        else:
+            pictures += item.detach().float().cpu().reshape(-1, *item.shape[-3:])
+    return pictures
+
+
+class Latents:
+    def __init__(self, engines: Engines, warn: Callable[[Finding], None]) -> None:
+        self._engines, self._warn, model = engines, warn, engines.manifest.model
+        self._processor = VaeImageProcessor(vae_scale_factor=model.pixels_per_latent)
+        self._scale: float = model.vae.get("scaling_factor", _DEFAULT_SCALE)
+        normalised = model.vae.get("latents_mean") and model.vae.get("latents_std")
+        self._mean, self._deviation = (
+            torch.tensor(model.vae[key] if normalised else usual).view(1, -1, 1, 1)
+            for key, usual in (("latents_mean", 0.0), ("latents_std", 1.0))
+        )
+
+    def size_of(self, picture: Any) -> Size:
+        if isinstance(picture, Image.Image):
+            return Size(*picture.size)
+        scale = self._engines.manifest.model.pixels_per_latent if _is_latent(picture) else 1
+        return Size(picture.shape[2] * scale, picture.shape[1] * scale)
+
+    def encode(self, pictures: list[Any], size: Size, count: int, generator: Any, sample: bool) -> torch.Tensor:
+        """Gives `count` rows. Random numbers are drawn in diffusers' order, so that a seed means the same there."""
+        if _is_latent(pictures[0]):
+            return torch.stack(pictures).repeat(count // len(pictures), 1, 1, 1)
+        encoder = self._engines.manifest.component("encode-picture", size)
+        results = [self._engines.run(encoder, {"image": self._pixels(picture, size)}) for picture in pictures]
+        results *= count // len(pictures) if isinstance(generator, list) else 1
+        latents, logvar = (
+            torch.from_numpy(np.concatenate([each[name] for each in results])) for name in ("mean", "logvar")
+        )
+        if sample:
+            noise = randn_tensor(latents.shape, generator, dtype=torch.float32)
+            latents = latents + torch.exp(logvar.clamp(-30, 20) / 2) * noise
+        return ((latents - self._mean) * self._scale / self._deviation).repeat(count // len(latents), 1, 1, 1)
+
+    def decode(self, latents: torch.Tensor, size: Size, output_type: str) -> Any:
+        decoder, rows = (
+            self._engines.manifest.component("decode", size),
+            latents * self._deviation / self._scale + self._mean,
+        )
+        decoded = np.concatenate([self._engines.run(decoder, {"latent": row[None]})["image"] for row in rows.numpy()])
+        return self._processor.postprocess(torch.from_numpy(decoded), output_type)
+
+    def _pixels(self, picture: Any, size: Size) -> Any:
+        if isinstance(picture, Image.Image):
+            picture, cropped = fitted(picture, size)
+            if cropped:
+                self._warn(cropped)
+        return self._processor.preprocess(picture, size.height, size.width).numpy()
+
+
+def _is_latent(picture: Any) -> bool:
+    return isinstance(picture, torch.Tensor) and len(picture) == 4
