@@ -33,7 +33,7 @@ OTHER_MEANINGS = {
         "support/bundles/masking.py": "a word that is never a host's name",
         "support/bundles/private_text.py": "a word before a version number",
     },
-    "unet": {"support/bundles/private_text.py": "a line of A1111's log"},
+    "unet": {"support/bundles/private_text.py": "a line in A1111's log"},
 }
 
 

@@ -87,7 +87,7 @@ def test_the_stock_loader_gets_the_release_that_comfyui_has(tmp_path, monkeypatc
     options = ExportOptions(use="comfyui-stock", comfyui=folder)
     host = replace(RTX, packages={"tensorrt-cu13": "11.4.0.106"})
 
-    wanted = find_version_set(*split_request(refusal(options_for_use, options, host).fix.split()[-1]))
+    wanted = find_version_set(*split_request(refusal(options_for_use, options, host).remedies[0].name))
     assert f"tensorrt-cu12-libs=={release}" in wanted.packages
     installed = Toolchain(wanted.name, "overlay", target=wanted.target, packages={"tensorrt-cu12": release})
     installed.contents.mkdir(parents=True)

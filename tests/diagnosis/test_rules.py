@@ -124,7 +124,7 @@ def test_a_log_that_ends_inside_a_build_says_how_to_tell_and_offers_watch():
     found = lead("[I] Building engine with configuration:\nFlags | [FP16]")
     assert found.category == "hang"
     assert "slow, stuck or was killed" in found.title
-    assert "sdkiln watch" in found.fix
+    assert "sdkiln watch" in found.advice()
 
 
 def test_versions_sizes_and_the_component_are_pulled_out():

@@ -163,7 +163,7 @@ def test_generate_draws_the_prompt_and_writes_its_parameters_as_a1111_does(app, 
 def test_generate_refuses_before_starting(app, demo, tmp_path, options, code):
     reply = app("generate", demo.export, "--prompt", "x", "--out", "p.png", *options, cwd=tmp_path)
     assert (reply.status, reply.codes, list(tmp_path.iterdir())) == (2, [code], [])
-    assert set(reply.finding) == {"code", "category", "severity", "title", "evidence", "fix"}
+    assert set(reply.finding) == {"code", "category", "severity", "title", "evidence", "fix", "component", "remedies"}
 
 
 def test_load_gives_a_callable_that_never_cuts_a_prompt_silently(demo):

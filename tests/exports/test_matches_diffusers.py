@@ -111,7 +111,7 @@ def test_one_export_serves_each_of_its_sizes(sd15):
 
 @pytest.mark.parametrize("sampler", [None, *SAMPLERS])
 def test_img2img(pair, sampler):
-    (reference, export), picture = pair, square_picture(width=75, height=108)
+    (reference, export), picture = pair, square_picture(width=75, height=107)
     if sampler:
         kind, options = SAMPLERS[sampler]
         reference.scheduler = getattr(diffusers, kind).from_config(reference.scheduler.config, **options)

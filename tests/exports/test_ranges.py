@@ -34,11 +34,12 @@ def words(count, word="red"):
     return " ".join([word] * count)
 
 
-def test_the_check_tries_the_smallest_and_the_largest_shapes(ranged):
+def test_the_check_compares_at_the_favourite_size_and_tries_the_smallest_and_the_largest_shapes(ranged):
     tried = [each for each in ranged.json["check"]["comparisons"] if each["component"].startswith("unet")]
     assert [(each["shape"], each["error"] is not None) for each in tried] == [
-        ("64x64, batch 1, 77 tokens", True),
-        ("64x64, batch 4, 231 tokens", True),
+        ("72x104, batch 1, 77 tokens", True),
+        ("72x104, batch 4, 231 tokens", True),
+        ("64x64, batch 1, 77 tokens", False),
         ("136x120, batch 4, 231 tokens", False),
     ]
     assert len(read_manifest(ranged.export).denoisers) == 1

@@ -16,7 +16,7 @@ def test_the_tick_reaches_the_plan_and_the_command(window, click, until):
 
 def test_a_dropped_picture_is_drawn_from(demo, img2img_demo, own_home, window, click, until, tmp_path):
     view, panel = window.library.view, window.library.view.draw_panel
-    square_picture("blue", 400, 300).save(photo := tmp_path / "photo.JPG")
+    square_picture("green", 400, 300).save(photo := tmp_path / "photo.JPG")
     drop(window, demo.export)
     until(panel.isVisible)
     drop(window, photo)
@@ -32,4 +32,4 @@ def test_a_dropped_picture_is_drawn_from(demo, img2img_demo, own_home, window, c
     click(panel.draw)
     until(lambda: view.stage.strip.current.picture.image == photo)
     drawn = view.stage.strip.current.picture
-    assert (drawn.size, drawn.strength, subject_colour(drawn.path)) == ("184x136", 0.1, "blue")
+    assert (drawn.size, drawn.strength, subject_colour(drawn.path)) == ("184x136", 0.1, "green")

@@ -47,8 +47,8 @@ def test_the_stock_loader_offers_the_release_that_comfyui_has(
     with_cards(monkeypatch, Gpu("NVIDIA GeForce RTX 4090", "GPU-a", "sm_89", "0", "", 24 * GIB, 23 * GIB))
     page = open_window().export
     click(page.uses.tiles["comfyui-stock"])
-    until(lambda: page.uses.comfyui.chosen == user_home / "ComfyUI" and named(page.findings, "Set it up"))
-    click(named(page.findings, "Set it up"))
+    until(lambda: page.uses.comfyui.chosen == user_home / "ComfyUI" and named(page.findings, "Set up tensorrt-classic"))
+    click(named(page.findings, "Set up tensorrt-classic"))
     assert "Classic TensorRT 10.8.0.43 (CUDA 12)" in words(dialog())
     click(dialog().no)
 

@@ -54,7 +54,10 @@ def test_an_a100_in_a_container_on_driver_525_is_warned_and_not_blocked(machine)
     assert computer["cores"] == min(1.5, os.cpu_count())
     assert (reply.json["devices"][0]["architecture"], reply.json["devices"][0]["cuda"]) == ("sm_80", "12.0")
     classic = targets(reply)["tensorrt-classic"]
-    assert (classic["status"], classic["fix"]) == ("needs-setup", "Run: sdkiln env install tensorrt-classic")
+    assert (classic["status"], classic["fix"]) == (
+        "needs-setup",
+        "Set up tensorrt-classic: sdkiln env install tensorrt-classic",
+    )
     warning = next(each for each in reply.json["findings"] if each["code"] == "driver-below-minimum")
     assert (warning["severity"], "535" in warning["evidence"], "host" in warning["fix"]) == ("warning", True, True)
     install = app("env", "install", "tensorrt", "--dry-run").ok()
@@ -142,7 +145,7 @@ def test_a_driver_without_cuda_13_needs_the_other_wheel(machine):
     assert app("plan", "practice").ok().json["target"] == "cpu"
     refused = app("plan", "practice", "--target", "tensorrt-rtx")
     assert (refused.status, refused.codes[0]) == (2, "driver-too-old")
-    assert refused.finding["remedies"][0] == {"kind": "install", "name": "tensorrt-rtx"}
+    assert refused.finding["remedies"][0] == {"kind": "install", "name": "tensorrt-rtx", "on": None}
     assert "sdkiln env install tensorrt-rtx" in refused.finding["fix"]
     assert app("env", "install", "tensorrt-rtx", "--dry-run").ok().json["environment"].endswith("-cu12")
 

@@ -63,7 +63,7 @@ def test_refusals(text, machine, code):
     with pytest.raises(KilnError) as refusal:
         choose_target(text, machine)
     assert refusal.value.finding.code == code
-    assert refusal.value.finding.fix
+    assert refusal.value.finding.advice()
 
 
 @pytest.mark.parametrize(

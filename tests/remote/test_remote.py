@@ -81,7 +81,9 @@ def test_a_plan_is_made_there_without_sending_the_model(server, near, model):
     assert (reply.json["target"], reply.json["estimate"]["memory_bytes"] > 0) == ("tensorrt-rtx:sm_86", True)
     assert server.relay.sent - before < 1_000_000
     assert near("export", model, *ON, "--target", "tensorrt-classic").codes == ["gpu-missing"]
-    assert near("plan", model, *ON, "--target", "neuron").finding["fix"] == "Run: sdkiln env install neuron --on far"
+    assert (
+        near("plan", model, *ON, "--target", "neuron").finding["fix"].endswith(": sdkiln env install neuron --on far")
+    )
 
 
 def test_a_checked_export_comes_back_whole_through_two_cuts(server, near, model, through_cuts):

@@ -79,6 +79,7 @@ def tiny_pipeline(family):
         "block_out_channels": (16, 32),
         "down_block_types": ("DownBlock2D", "CrossAttnDownBlock2D"),
         "up_block_types": ("CrossAttnUpBlock2D", "UpBlock2D"),
+        "sample_size": 64,
         "layers_per_block": 1,
         "norm_num_groups": 4,
         "attention_head_dim": 2,

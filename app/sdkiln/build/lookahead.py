@@ -5,9 +5,11 @@ attempt is the one that the user hears of.
 """
 
 import contextlib
+import tempfile
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any
 
 from sdkiln.build.cache import Cache
@@ -75,7 +77,8 @@ class Lookahead:
         with (
             contextlib.suppress(OSError, KilnError, RecordError),
             self._cache.making(task.key) as folder,
-            contextlib.closing(Worker(task.launch, self._session.environment, job.folder)) as worker,
+            tempfile.TemporaryDirectory(dir=job.folder, ignore_cleanup_errors=True) as scratch,
+            contextlib.closing(Worker(task.launch, self._session.environment, Path(scratch))) as worker,
         ):
             worker.send(task.request, folder, job.log(task.step.id))
             while status is None and not self._stop.is_set():

@@ -14,6 +14,7 @@ from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import version_numbers
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+from sdkiln_backends.protocol.remedies import Install
 
 _RECORD = "environment.json"
 
@@ -57,8 +58,8 @@ def usable(toolchain: Toolchain) -> Toolchain:
     if toolchain.external_python:
         return _refreshed(toolchain) or external_toolchain(toolchain.external_python)
     if problem := toolchain.problem:
-        fix = f"Install it again: sdkiln env install {toolchain.name}"
-        raise failure("environment-broken", "missing-dependency", f"{toolchain.title} cannot be used", problem, fix)
+        title, again = f"{toolchain.title} cannot be used", Install(toolchain.name)
+        raise failure("environment-broken", "missing-dependency", title, problem, remedy=again)
     return toolchain
 
 

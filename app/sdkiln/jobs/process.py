@@ -1,6 +1,5 @@
 """A command that has been started, with all that a supervisor needs of it."""
 
-import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ from sdkiln.jobs.supervision.output import OutputPump
 from sdkiln.jobs.supervision.stacks import allowing_stacks
 from sdkiln.system.tree import ProcessTree
 from sdkiln_backends.protocol.sharing import when_free
+
+STACK_DUMP_NAME = "stack-dump.txt"
 
 
 class Process:
@@ -25,9 +26,10 @@ class Process:
     ) -> None:
         """`logs` has one file for all its output, or one each for stdout and stderr.
 
-        None for stdout leaves that pipe to the caller, who may then also write to its stdin.
+        None for stdout leaves that pipe to the caller, who may then also write to its stdin. `scratch` is a folder
+        that no other running process has.
         """
-        self.stack_dump = scratch / f"stack-dump-{secrets.token_hex(4)}.txt"
+        self.stack_dump = scratch / STACK_DUMP_NAME
         environment = allowing_stacks(environment, self.stack_dump)
         self.tree = ProcessTree(words, folder, environment, merged=len(logs) == 1, takes_input=logs[0] is None)
         streams = zip(self.tree.pipes, logs, strict=True)

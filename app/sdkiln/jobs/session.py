@@ -109,6 +109,7 @@ class Session:
         merged: bool = True,
     ) -> Ending:
         """Runs another program as the supervisor's step."""
+        self.end_worker()
         logs = [self.job.log(supervisor.step.id, stream) for stream in range(1 if merged else 2)]
         process = Process(words, folder, environment, logs, self.job.folder, lambda: is_held(self.job.terminal_lock))
         with contextlib.closing(process):

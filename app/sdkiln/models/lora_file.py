@@ -12,7 +12,7 @@ from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
 from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH
 from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
-from sdkiln_backends.protocol.spec import specs
+from sdkiln_backends.protocol.spec import spec_for, specs
 
 _KEY = re.compile(
     r"(?P<stem>.+?)(?:\.(?P<alpha>alpha)|\.lora_(?P<kohya>down|up|mid|A|B)(?:\.default)?\.weight"
@@ -35,9 +35,12 @@ _OTHER_FAMILIES = (
     (r"^(transformer\.|lora_transformer_|(lora_unet_|diffusion_model\.)(blocks|layers)[._])", "a transformer model"),
     (r"motion_modules|temporal_transformer", "AnimateDiff"),
 )
+_SDXL_ONLY = "|".join(
+    spec.lora_pattern for spec in specs().values() if spec.lora_pattern and spec.families == ("sdxl",)
+)
 # Layers that only one of the families has.
 _SIGNS: dict[Family, str] = {
-    "sdxl": r"^lora_te[12]_|^text_encoder_2\.|transformer_blocks[._][1-9]|add_embedding|label_emb",
+    "sdxl": rf"^(lora_te1_|{_SDXL_ONLY})|transformer_blocks[._][1-9]|add_embedding|label_emb",
     "sd15": r"^lora_te_|down_blocks[._]0[._]attentions|(up|down)_blocks[._]3|input_blocks[._][12][._]1[._]",
 }
 _NUMBER_FORMATS = {"F64": "<d", "F32": "<f", "F16": "<e", "I64": "<q", "I32": "<i"}
@@ -144,7 +147,8 @@ def _family(name: str, header: Header) -> Family | None:
         if marker := next(filter(re.compile(pattern).search, tensors), None):
             raise _other_family(name, what, f"It holds {marker}.")
     # The UNet's conditioning tells the families apart. A first text encoder is 768 wide in both of ours.
-    for pattern, known in ((r"attn2.*to_[kv]", FAMILY_BY_CONTEXT_WIDTH), (r"^(lora_te_|text_encoder\.).*k_proj", {})):
+    first_encoder = rf"^({spec_for('encode-text').lora_pattern}).*k_proj"
+    for pattern, known in ((r"attn2.*to_[kv]", FAMILY_BY_CONTEXT_WIDTH), (first_encoder, {})):
         reads_text = re.compile(rf"{pattern}.*(down|lora_A)\b").search
         width = next((t.shape[1] for key, t in tensors.items() if reads_text(key) and len(t.shape) > 1), 0)
         if width == 1024:

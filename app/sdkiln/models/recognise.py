@@ -11,7 +11,7 @@ from sdkiln.models.model import (
     require_txt2img_channels,
 )
 from sdkiln_backends.protocol.model import Family, Weights
-from sdkiln_backends.protocol.spec import spec_for
+from sdkiln_backends.protocol.spec import spec_for, specs
 
 FAMILY_BY_CONTEXT_WIDTH: dict[int, Family] = {768: "sd15", 2048: "sdxl"}
 _OTHER_FAMILIES = (
@@ -27,7 +27,8 @@ _OTHER_VARIANTS = (
 )
 UNET_PREFIX = "model.diffusion_model."
 _FIRST_LAYER = f"{UNET_PREFIX}input_blocks.0.0.weight"
-_LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1|^lora_(unet|te)|^lycoris_"
+_LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1"
+_LORA += "".join(f"|^{prefix}" for spec in specs().values() for prefix in spec.kohya_prefixes)
 _LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for, and add this with --lora."
 # Pattern in a tensor's name, kind, what it is. The first that fits counts.
 _OTHER_KINDS = (

@@ -16,6 +16,7 @@ from sdkiln.system.deadline import in_background
 from sdkiln.system.processes import apart
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import Json, from_json, to_json
+from sdkiln_backends.protocol.remedies import Install
 
 SENDING = "Sending SD Kiln"  # which takes seconds; any other news is of an install, which takes minutes
 NOT_SET_UP = "machine-not-set-up"
@@ -83,7 +84,9 @@ class Link:
         if not isinstance(value, dict):
             return value
         if isinstance(fix := value.get("fix"), str):
-            return value | {"fix": _ADVISED_COMMAND.sub(lambda found: f"{found[0]} --on {self.machine.address}", fix)}
+            value = value | {"fix": _ADVISED_COMMAND.sub(lambda found: f"{found[0]} --on {self.machine.address}", fix)}
+        if value.get("kind") == Install.kind and "on" in value:
+            return value | {"on": self.machine.address}
         return {key: self._advised(item) for key, item in value.items()}
 
     def _exchange(self, message: Json | None, data: bytes, patience: float = _PATIENCE) -> tuple[Json, bytes]:

@@ -49,6 +49,7 @@ class Changes:
 @dataclass(frozen=True)
 class Install:
     name: str  # as `sdkiln env install` takes it
+    on: str | None = None  # the address of another machine
     kind: Literal["install"] = "install"
 
     @property
@@ -56,7 +57,7 @@ class Install:
         return f"Set up {self.name}"
 
     def command(self, export: str) -> str:
-        return command_line("sdkiln", "env", "install", self.name)
+        return command_line("sdkiln", "env", "install", self.name, *(["--on", self.on] if self.on else []))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from sdkiln.gui.findings import RemedyActions
 from sdkiln.gui.library.send_dialog import SendDialog
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.difference import DifferenceDialog
-from sdkiln.gui.machine.setting_up import offer_install, offer_recreation
+from sdkiln.gui.machine.setting_up import offer_install, offer_install_on, offer_recreation
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.jobs.supervision.limits import Limits
@@ -85,7 +85,10 @@ class ExportActions(QObject):
         )
 
     def install(self, remedy: Install) -> None:
-        offer_install(self._page, self.shell, self._machine_state, remedy.name)
+        if remedy.on:
+            offer_install_on(self._page, self.shell, remedy.on, remedy.name)
+        else:
+            offer_install(self._page, self.shell, self._machine_state, remedy.name)
 
     def for_remedies(self, export: Callable[[], Path]) -> RemedyActions:
         return {

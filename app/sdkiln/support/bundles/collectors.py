@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from sdkiln.jobs.job import Job, jobs_folder
+from sdkiln.jobs.process import STACK_DUMP_NAME
 from sdkiln.jobs.supervision.stacks import take_stacks
 from sdkiln.support.bundles.contents import ENVIRONMENT, HARDWARE, JOB_FOLDER, MODEL, PACKAGES
 from sdkiln.support.bundles.crashes import crash_log
@@ -123,4 +124,4 @@ def model(work: Json) -> Files:
 
 
 def _dump_file(job: Job) -> Path:
-    return job.folder / "stack-dump.txt"
+    return job.folder / STACK_DUMP_NAME

@@ -13,6 +13,7 @@ from typing import Any
 from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
 from sdkiln.support.bundles.private_text import SECRET_NAME, Kind, Span, private_spans
 from sdkiln.system.paths import home
+from sdkiln_backends.protocol.spec import specs
 
 # They tell nothing of anyone, and masking them everywhere would ruin the log.
 _COMMON_NAMES = re.compile(
@@ -21,7 +22,7 @@ _COMMON_NAMES = re.compile(
 )
 _COMMON_MODELS = re.compile(
     r"(?i)(?:model|models|practice|engine|graph|weights|export|exports|checkpoints?|out|output|sd15|sdxl|torch|optimum"
-    r"|unet(?:xl)?|vae(?:_(?:en|de)coder)?|text_encoder(?:_2)?|clip2?|(?:diffusion_)?pytorch_model)(?:\.(?:opt|fp16))?"
+    rf"|(?:{'|'.join(specs())})(?:xl)?|vae|clip2?|(?:diffusion_)?pytorch_model)(?:\.(?:opt|fp16))?"
 )
 _MODEL_SUFFIX = re.compile(r"(?i)\.(?:safetensors|ckpt|gguf|pth?|bin|onnx|engine|trt|plan)$")
 _REMEMBERED: tuple[Kind, ...] = ("USER", "HOST", "MODEL", "SECRET", "PROMPT")
