@@ -82,6 +82,8 @@ def install(group: str) -> None:
     if not installed:
         fix = "pip's message above says why. Check the connection and start again: what was installed is kept."
         raise SetupError("SD Kiln's packages could not be installed", fix)
+    # pip compiles all but an editable install. Where PYTHONDONTWRITEBYTECODE is set, every process would do it anew.
+    subprocess.call([str(PYTHON), "-m", "compileall", "-qq", "app", "backends"], cwd=ROOT)
     stamp(group).write_text(fingerprint(group))
 
 

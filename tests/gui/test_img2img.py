@@ -29,6 +29,7 @@ def test_a_dropped_picture_is_drawn_from(demo, img2img_demo, own_home, window, c
     assert panel.form.sizes.currentText() == "128x192"
     drop(window, photo)
     panel.form.picture.strength.setValue(0.1)
+    panel.form.prompt.setPlainText("a square")
     click(panel.draw)
     until(lambda: view.stage.strip.current.picture.image == photo)
     drawn = view.stage.strip.current.picture

@@ -23,7 +23,9 @@ AWKWARD = """-rf it's "mine" $(touch owned) `touch owned`"""
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("server"))
+    """Its first check waits until it is let go."""
+    folder = tmp_path_factory.mktemp("server")
+    server = Server(folder, **App(folder).pausing_at("check", folder / "paused").variables)
     yield server
     server.close()
 
@@ -58,7 +60,9 @@ def through_cuts(server, near, model):
     relay.down, steps = True, len(server.app.steps_begun(far_job))
     relay.cut()
     wait_until(lambda: len(server.app.steps_begun(far_job)) > steps + 1, 300)
-    relay.down = False
+    relay.down, checker = False, server.app.paused_worker()
+    wait_until(lambda: list(near.home.glob("exports/[!.]*/manifest.json")), 300)
+    checker.resume()
     return near.finish(process).ok(), far_job, sent / size
 
 
