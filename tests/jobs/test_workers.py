@@ -47,15 +47,21 @@ def test_memory_and_the_device_are_given_back(run, monkeypatch, request_):
     wait_until(lambda: not psutil.pid_exists(first))
 
 
-@pytest.mark.parametrize(
-    ("does", "codes"), [("crash", ("worker-crashed", "worker-failed")), ("raise", ["out-of-memory"])]
-)
-def test_a_failure_is_a_finding_and_the_next_step_starts_afresh(run, does, codes):
+def test_a_crash_is_a_finding_and_the_next_step_starts_afresh(run):
     first = run(Probe())
     with pytest.raises(KilnError) as failure:
-        run(Probe(does))
-    assert failure.value.finding.code in codes
+        run(Probe("crash"))
+    assert failure.value.finding.code == "worker-crashed"
     assert run(Probe()) != first
+
+
+def test_an_error_has_its_whole_log_and_costs_no_worker(run, bare_app):
+    first = run(Probe("chatter"))
+    with pytest.raises(KilnError) as failure:
+        run(Probe("raise"))
+    (log,) = bare_app.home.glob("jobs/*/logs/probe.log")
+    assert (failure.value.finding.code, log.read_text().endswith("MemoryError\n")) == ("out-of-memory", True)
+    assert run(Probe()) == first
 
 
 def test_a_worker_that_dies_while_idle_costs_no_step(run, bare_app):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -11,10 +12,40 @@ from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.jobs.supervision.watchdog import Expectation, judge
 from sdkiln_backends.protocol.records import from_json
 from tests.doubles.gpu import GIB, MIB, Settings
+from tests.support.app import App, kill_all, wait_until
 from tests.support.confinement import as_ordinary_user, memory_cap, on_linux, small_disk
 from tests.support.drills import command
 
 THREE_STALLS = 6
+HANGS = ["sleep", "deadlock", "blocked_grandchild", "stopped", "dots", "heartbeat"]
+SILENT_WORK = ["busy", "busy_grandchild", "short_children", "slow_writer", "counting"]
+
+
+def side_by_side(folder, drills, *arguments):
+    """Watches them all at once, since most of their time is waiting. Gives each one's app and reply."""
+
+    def watch(drill):
+        (folder / drill).mkdir()
+        app = App(folder / drill / "home")
+        try:
+            reply = app("watch", "--stall-after", 2, "--", *command(drill, *arguments), cwd=folder / drill)
+            wait_until(lambda: not app.processes(), 30)
+        finally:
+            kill_all(app.processes())
+        return app, reply
+
+    with ThreadPoolExecutor(len(drills)) as pool:
+        return {drill: pool.submit(watch, drill) for drill in drills}
+
+
+@pytest.fixture(scope="module")
+def hangs(tmp_path_factory):
+    return side_by_side(tmp_path_factory.mktemp("hangs"), HANGS)
+
+
+@pytest.fixture(scope="module")
+def silent_work(tmp_path_factory):
+    return side_by_side(tmp_path_factory.mktemp("silent"), SILENT_WORK, THREE_STALLS)
 
 
 def samples_of(app, reply):
@@ -31,11 +62,9 @@ def assert_stuck(reply, drill):
     assert f"# blocks: {drill}" in reply.finding["evidence"]
 
 
-@pytest.mark.parametrize(
-    "drill", ["sleep", "deadlock", "blocked_grandchild", pytest.param("stopped", marks=on_linux), "dots", "heartbeat"]
-)
-def test_a_hang_is_called_stuck_with_the_line_that_blocks(bare_app, drill):
-    reply = bare_app.watch(*command(drill))
+@pytest.mark.parametrize("drill", [pytest.param(each, marks=on_linux if each == "stopped" else ()) for each in HANGS])
+def test_a_hang_is_called_stuck_with_the_line_that_blocks(hangs, drill):
+    bare_app, reply = hangs[drill].result()
     assert_stuck(reply, drill)
     assert ("was suspended" in reply.finding["evidence"]) == (drill == "stopped")
     samples = samples_of(bare_app, reply)
@@ -67,10 +96,10 @@ def test_faulthandler_serves_where_ptrace_is_denied(bare_app, drill):
     assert "[faulthandler]" in reply.finding["evidence"]
 
 
-@pytest.mark.parametrize("drill", ["busy", "busy_grandchild", "short_children", "slow_writer", "counting"])
-def test_silent_work_is_never_stuck(bare_app, drill):
-    reply = bare_app.watch(*command(drill, THREE_STALLS)).ok()
-    assert reply.json["outcome"] == "finished"
+@pytest.mark.parametrize("drill", SILENT_WORK)
+def test_silent_work_is_never_stuck(silent_work, drill):
+    bare_app, reply = silent_work[drill].result()
+    assert reply.ok().json["outcome"] == "finished"
     assert bare_app.conditions(reply) == ({"working"} if drill == "counting" else {"working", "silent"})
 
 

@@ -93,11 +93,11 @@ class Session:
             worker = self._worker_for(launch or Launch(), request.online)
             worker.send(request, folder, self.job.log(step.id))
             volumes = [self.job.folder, *filter(None, (folder, writes_to))]
-            result = worker.answer(supervisor.run(worker, volumes, lambda _: worker.news(self.note)), step.title)
+            ending = supervisor.run(worker, volumes, lambda _: worker.news(self.note))
             self._idle = worker
             if request.holds_device or worker.memory > _MOST_IDLE_MEMORY:
                 self.end_worker()
-            return from_json(answer, result)
+            return from_json(answer, worker.answer(ending, step.title))
 
     def run_command(
         self,

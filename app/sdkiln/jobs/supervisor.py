@@ -64,7 +64,7 @@ class Supervisor:
     def run(self, process: Process, volumes: list[Path], progress: ProgressSource) -> Ending:
         """`volumes` are where it writes. Raises KilnError if it had to be stopped, and CancelledError.
 
-        Unless it succeeds, its whole tree has ended afterwards.
+        Unless its status is 0, its whole tree has ended afterwards.
         """
         sampler, status = Sampler(process.tree.root, volumes, self._limits.memory_bytes, self._over.gpus), None
         self._dump_file = process.stack_dump

@@ -17,6 +17,8 @@ from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import Json, from_json, to_json
 from sdkiln_backends.protocol.steps import STEP_LOG_VARIABLE, Request
 
+_LOG_PATIENCE = 5
+
 
 class Worker(Process):
     """It serves one request after another, so its imports are paid for once. It dies with this process."""
@@ -45,9 +47,11 @@ class Worker(Process):
         self.tree.write(f"{json.dumps(to_json(call))}\n".encode())
 
     def wait(self, seconds: float) -> int | None:
-        """A request that was answered counts as status 0, and one that failed as 1."""
-        self._ended.wait(seconds)
-        return self.tree.status() if self._outcome is None else int("error" in self._outcome)
+        """Gives 0 once the request has ended, in an answer or in an error that the worker lived to report."""
+        if not self._ended.wait(seconds):
+            return self.tree.status()
+        self.pumps[0].complete.wait(_LOG_PATIENCE)
+        return 0
 
     def news(self, warn: Callable[[Finding], None]) -> tuple[float, str] | None:
         """Passes on its warnings, and gives the latest progress since the last call."""

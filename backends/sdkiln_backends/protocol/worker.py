@@ -16,6 +16,7 @@ import typing
 from pathlib import Path
 
 OVERLAYS_VARIABLE = "SDKILN_OVERLAYS"
+END_OF_OUTPUT = b"\0\4sdkiln\4\0"  # follows each request's output on stderr, so that its log is known to be whole
 _OPTIONAL_FOR_DIFFUSERS = ("accelerate", "kernels", "peft", "torch._dynamo")
 
 
@@ -71,6 +72,7 @@ def _serve() -> None:
         os.chdir(start)  # Windows cannot delete a process's current folder
         gc.collect()  # lets go of the step's memory and mapped files
         gc.freeze()  # so that the next collection passes over all that was imported
+        os.write(2, END_OF_OUTPUT)
         reporter.send("ended", **outcome)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from sdkiln_backends.protocol.units import MIB
+from sdkiln_backends.protocol.worker import END_OF_OUTPUT
 
 SEGMENT_BYTES = 16 * MIB
 _TAIL_BYTES = 4096
@@ -40,6 +41,7 @@ class OutputPump:
     """Drains a pipe into a log. While `is_being_read`, dropping old files is left to that reader."""
 
     def __init__(self, pipe: IO[bytes], log: Path, is_being_read: Callable[[], bool]) -> None:
+        self.complete = threading.Event()  # a worker has marked the end of this log
         self.log, self._is_being_read = log, is_being_read
         self.count, self.tail = 0, b""
         self._thread = threading.Thread(target=self._drain, args=[pipe], daemon=True)
@@ -47,6 +49,7 @@ class OutputPump:
 
     def switch_to(self, log: Path) -> None:
         self.log, self.count, self.tail = log, 0, b""
+        self.complete.clear()
 
     def finish(self) -> None:
         self._thread.join(10)  # the pipe has closed, unless a process that cannot be killed still holds it
@@ -55,6 +58,7 @@ class OutputPump:
         log, number, size, capacity = self.log, 1, 0, _SMALLEST_PIPE
         with pipe:
             while data := os.read(pipe.fileno(), MIB):
+                data, is_complete = data.replace(END_OF_OUTPUT, b""), END_OF_OUTPUT in data
                 if log != self.log:
                     log, number, size = self.log, 1, 0
                 self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -64,10 +68,13 @@ class OutputPump:
                         number, size = number + 1, 0
                         if not self._is_being_read():
                             _drop_middle(log, number)
-                    with _segment(log, number).open("ab") as file:
-                        size += file.write(data)
+                    if data:
+                        with _segment(log, number).open("ab") as file:
+                            size += file.write(data)
                 capacity = max(capacity, len(data))
-                if len(data) < capacity / 2:  # waking for every line would cost a tenth of a core
+                if is_complete:
+                    self.complete.set()
+                elif len(data) < capacity / 2:  # waking for every line would cost a tenth of a core
                     time.sleep(_GATHERING_SECONDS)
 
 
