@@ -19,6 +19,7 @@ from sdkiln.support.diagnosis.exits import Ending
 from sdkiln.system.launch import Launch
 from sdkiln.system.locks import is_held
 from sdkiln.system.paths import folder_bytes
+from sdkiln.system.processes import living_descendants
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.records import Json, Record, from_json
 from sdkiln_backends.protocol.steps import Request
@@ -123,7 +124,7 @@ class Session:
 
     def _worker_for(self, launch: Launch, online: bool) -> Worker:
         idle = self._idle
-        if idle and (idle.launch, idle.online, idle.tree.status()) == (launch, online, None):
+        if idle and (idle.launch, idle.online) == (launch, online) and living_descendants(idle.tree.root):
             self._idle = None
             return idle
         self.end_worker()
