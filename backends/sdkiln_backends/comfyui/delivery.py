@@ -11,7 +11,7 @@ NODE_SOURCES = (
 )
 NODE_ENTRY = '''"""SD Kiln's loader node. Sending an engine from SD Kiln writes this folder anew."""
 
-from ..protocol.comfyui.node import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
+from .comfyui.node import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
 
 __all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]
 '''
