@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -35,11 +36,11 @@ class Background(QObject):
 
         def answer() -> None:
             try:
-                outcome: tuple[int, object] = 0, work()
+                outcome = _Outcome(work(), failed=False)
             except Exception as error:
-                outcome = 1, explain_exception(error)
+                outcome = _Outcome(explain_exception(error), failed=True)
             with contextlib.suppress(RuntimeError):  # the window has closed meanwhile
-                self._answered.emit(call, _Outcome(*outcome))
+                self._answered.emit(call, outcome)
 
         threading.Thread(target=answer, daemon=True).start()
 
@@ -48,14 +49,16 @@ class Background(QObject):
 
     def _deliver(self, call: int, outcome: "_Outcome") -> None:
         if call == self._latest:
-            self._receivers[outcome.receiver](outcome.value)
+            done, failed = self._receivers
+            (failed if outcome.failed else done)(outcome.value)
 
 
+@dataclass(frozen=True)
 class _Outcome:
-    """Qt would convert a bare list or tuple item by item."""
+    """Wraps a result for a signal, since Qt would convert a bare list or tuple item by item."""
 
-    def __init__(self, receiver: int, value: Any) -> None:
-        self.receiver, self.value = receiver, value
+    value: Any
+    failed: bool
 
 
 class Poller(QObject):
@@ -87,9 +90,9 @@ class Poller(QObject):
             work, done, failed = self._task
             self._timer.stop()
             self._busy = True
-            self._background.run(work, lambda value: self._hand(done, value), lambda why: self._hand(failed, why))
+            self._background.run(work, lambda value: self._deliver(done, value), lambda why: self._deliver(failed, why))
 
-    def _hand(self, receiver: Callable[[Any], object], value: Any) -> None:
+    def _deliver(self, receiver: Callable[[Any], object], value: Any) -> None:
         self._busy = False
         if self._again:
             self.poll_now()

@@ -10,7 +10,7 @@ from sdkiln.frontends.model_folders import add_model_folder
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.findings import FindingList
-from sdkiln.gui.widgets import Text, button, column, combo, row
+from sdkiln.gui.widgets import Text, button, column, combo, refill_combo, row
 
 
 class ComfyUIChoice(QWidget):
@@ -42,11 +42,8 @@ class ComfyUIChoice(QWidget):
 
     def _offer(self, found: list[ComfyUI], wanted: Path | None) -> None:
         self.refusal.clear()
-        self.installs.clear()
         self.installs.setPlaceholderText("None was found")
-        for each in found:
-            self.installs.addItem(each.title, str(each.folder))
-        self.installs.setCurrentIndex(max(0, self.installs.findData(str(wanted))))
+        refill_combo(self.installs, [(each.title, str(each.folder)) for each in found], str(wanted))
         self.changed.emit()
 
     def _browse(self) -> None:

@@ -7,7 +7,10 @@ from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QGuiApplication, QShowEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QPushButton, QWidget
 
+from sdkiln.gui.background import Background
+from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Text, button, column, console_text, row
+from sdkiln.jobs.job import Job
 
 
 class Dialog(QDialog):
@@ -37,6 +40,22 @@ class Dialog(QDialog):
             if isinstance(each, QPushButton) and each.property("look") == "primary":
                 each.setDefault(True)
 
+    def open_with_close_button(self, *other_buttons: QWidget) -> None:
+        self.add_buttons(*other_buttons, button("Close", self.accept, primary=True))
+        self.open()
+
+
+class JobDialog(Dialog):
+    """A dialog that starts a job, and closes once the job is in the queue."""
+
+    def __init__(self, parent: QWidget, shell: Shell, title: str, text: str) -> None:
+        super().__init__(parent, title, text)
+        self._shell, self._working = shell, Background(self)
+
+    def _started(self, job: Job) -> None:
+        self._shell.job_started.emit(job)
+        self.accept()
+
 
 class Question(Dialog):
     def __init__(self, parent: QWidget, title: str, text: str, answer: str, action: Callable[[], object]) -> None:
@@ -50,15 +69,14 @@ class Question(Dialog):
 class TextDialog(Dialog):
     """Long text to read and copy."""
 
-    def __init__(self, parent: QWidget | None, title: str, note: str, text: str, *buttons: QWidget) -> None:
+    def __init__(self, parent: QWidget | None, title: str, note: str, text: str) -> None:
         super().__init__(parent, title, note)
         self.text = console_text(title)
         self.text.setPlainText(text)
         self.copy = copy_button("Copy", self.text.toPlainText)
         self.body.addWidget(self.text, 1)
-        self.add_buttons(*buttons, self.copy, button("Close", self.accept, primary=True))
         self.resize(820, 500)
-        self.open()
+        self.open_with_close_button(self.copy)
 
 
 def copy_button(text: str, source: Callable[[], str], look: str = "") -> Button:
@@ -76,6 +94,11 @@ def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None
     chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
     dialog.deleteLater()
     return chosen
+
+
+def moved_model_path(parent: QWidget) -> str:
+    """Asks where an export's model is now. Returns "" if the user cancels."""
+    return QFileDialog.getOpenFileName(parent, "Where is the model now?")[0]
 
 
 def folder_path(parent: QWidget, title: str, start: Path | None = None) -> Path | None:

@@ -61,14 +61,12 @@ class Notice(Frame):
         self._glyph.change(tone, tone)
         self.setAccessibleName(" ".join(filter(None, (f"{title}.", evidence, fix))))
         self.title.say(title, tone)
-        self.evidence.say(evidence if len(evidence) < _LONGEST_EVIDENCE else f"{evidence[:_LONGEST_EVIDENCE]}…")
-        self.fix.say(fix)
-        self.evidence.setVisible(bool(evidence))
-        self.fix.setVisible(bool(fix))
+        self.evidence.say_or_hide(evidence if len(evidence) < _LONGEST_EVIDENCE else f"{evidence[:_LONGEST_EVIDENCE]}…")
+        self.fix.say_or_hide(fix)
         return self
 
     def show_finding(self, finding: Finding) -> "Notice":
-        fix = "\n".join(map(in_the_windows_words, finding.advice().split("\n")))
+        fix = "\n".join(map(with_field_names, finding.advice().split("\n")))
         fix = f"What to do: {fix}" if fix and finding.severity == "error" else fix
         return self.say(finding.severity, finding.title, finding.evidence, fix)
 
@@ -112,7 +110,7 @@ class FindingList(QWidget):
         self.show_findings([])
 
 
-def in_the_windows_words(advice: str) -> str:
+def with_field_names(advice: str) -> str:
     """An option becomes the name of its field, unless the line gives a command to type."""
     for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
         advice = advice.replace(f" ({option})", "").replace(option, field)
@@ -122,5 +120,4 @@ def in_the_windows_words(advice: str) -> str:
 def show_refusal(parent: QWidget, *findings: Finding, title: str = "That could not be done") -> None:
     dialog, notices = Dialog(parent, title), [Notice().show_finding(finding) for finding in findings]
     dialog.body.addWidget(scrolling(*notices) if notices[1:] else notices[0])
-    dialog.add_buttons(button("Close", dialog.accept, primary=True))
-    dialog.open()
+    dialog.open_with_close_button()

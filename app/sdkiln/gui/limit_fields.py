@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from sdkiln.gui.widgets import column, labelled, line_edit, row
+from sdkiln.gui.widgets import column, labelled_row, line_edit
 from sdkiln.jobs.supervision.limits import Limits, parse_limits
 
 
@@ -14,7 +14,7 @@ class LimitFields(QWidget):
         self.stall = line_edit("Stuck after", unset[0])
         self.give_up = line_edit("Give up after, as in 45 min", unset[1])
         self.memory = line_edit("Memory limit, as in 12 GB", unset[2])
-        self.setLayout(column(row(*map(labelled, (self.stall, self.give_up, self.memory)), even=True, spacing=12)))
+        self.setLayout(column(labelled_row(self.stall, self.give_up, self.memory)))
 
     def texts(self) -> tuple[str, str, str]:
         return self.stall.text().strip(), self.give_up.text().strip(), self.memory.text().strip()

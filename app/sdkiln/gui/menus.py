@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QApplication, QMenu
 from sdkiln import __version__
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.sidebar import PAGES
-from sdkiln.gui.widgets import Text, button, row
+from sdkiln.gui.widgets import Text, row
 from sdkiln.system.settings import Appearance, Settings
 
 if TYPE_CHECKING:
@@ -87,12 +87,10 @@ def _show_shortcuts(window: "MainWindow") -> None:
     for title, keys in (in_menus | others).items():
         dialog.body.addWidget(row(Text(title), Text(keys, tone="muted", wrap=False), stretched=0))
     dialog.body.addSpacing(8)
-    dialog.add_buttons(button("Close", dialog.accept, primary=True))
-    dialog.open()
+    dialog.open_with_close_button()
 
 
 def _show_about(window: "MainWindow") -> None:
     dialog = Dialog(window, f"SD Kiln {__version__}", _ABOUT)
     dialog.body.addWidget(Text(f"Python {platform.python_version()}, Qt {qVersion()}. Licence: Apache-2.0."))
-    dialog.add_buttons(button("Close", dialog.accept, primary=True))
-    dialog.open()
+    dialog.open_with_close_button()

@@ -40,20 +40,19 @@ def paint_line(
     painter.drawText(place, align, shown)
 
 
-def paint_pill(painter: QPainter, corner: QPoint, text: str, tone: str) -> QRect:
+def paint_pill(painter: QPainter, corner: QPoint, text: str, tone: str) -> None:
     face = font(0.85, bold=True)
     metrics = QFontMetrics(face)
     place = QRect(corner.x(), corner.y(), metrics.horizontalAdvance(text) + 18, metrics.height() + 4)
     paint_box(painter, place, f"{tone}_tint", radius=place.height() / 2)
     paint_line(painter, place, text, tone, face, CENTRE)
-    return place
 
 
-def paint_cover(painter: QPainter, place: QRect, image: QImage | None, stand_in: str = "picture") -> None:
+def paint_cover(painter: QPainter, place: QRect, image: QImage | None, placeholder: str = "picture") -> None:
     """The picture, cropped to fill the place; or an icon while there is none."""
     if image is None or image.isNull():
         paint_box(painter, place, "well", radius=7)
-        paint_icon(painter, stand_in, centred(place, min(30, place.width() // 2)), "edge")
+        paint_icon(painter, placeholder, centred(place, min(30, place.width() // 2)), "edge")
         return
     outline = QPainterPath()
     outline.addRoundedRect(QRectF(place), 7, 7)

@@ -17,12 +17,12 @@ _GAP, _INSET = 12, 6
 
 
 @dataclass(frozen=True)
-class Face:
+class CardContent:
     picture: Path | None
     name: str
     details: list[str]
     pill: tuple[str, str] | None = None  # its text and its tone
-    stand_in: str = "picture"
+    placeholder: str = "picture"
 
 
 class PictureGrid(ItemList[Item]):
@@ -30,17 +30,17 @@ class PictureGrid(ItemList[Item]):
         super().__init__(name, QSize(width, picture_height + (1 + details) * line_height() + 22 + _GAP), grid=True)
         self._thumbnails, self._picture_height = Thumbnails(self.viewport(), width + 40), picture_height
 
-    def face_of(self, item: Item) -> Face:
+    def content_of(self, item: Item) -> CardContent:
         raise NotImplementedError
 
     def paint_item(self, painter: QPainter, place: QRect, item: Item, look: ItemLook) -> None:
-        place, face = place.adjusted(0, 0, -_GAP, -_GAP), self.face_of(item)
+        place, card = place.adjusted(0, 0, -_GAP, -_GAP), self.content_of(item)
         paint_choice(painter, place, False, look.hovered or look.selected, look.focused)
         picture = QRect(place.x() + _INSET, place.y() + _INSET, place.width() - 2 * _INSET, self._picture_height)
-        paint_cover(painter, picture, self._thumbnails.get(face.picture), face.stand_in)
-        if face.pill:
-            paint_pill(painter, picture.topLeft() + QPoint(7, 7), *face.pill)
+        paint_cover(painter, picture, self._thumbnails.get(card.picture), card.placeholder)
+        if card.pill:
+            paint_pill(painter, picture.topLeft() + QPoint(7, 7), *card.pill)
         line = QRect(picture.x() + _INSET, picture.bottom() + 8, picture.width() - 2 * _INSET, line_height())
-        paint_line(painter, line, face.name, face=font(bold=True))
-        for number, text in enumerate(face.details, 1):
+        paint_line(painter, line, card.name, face=font(bold=True))
+        for number, text in enumerate(card.details, 1):
             paint_line(painter, line.translated(0, number * line.height()), text, "muted", font(0.9))

@@ -74,9 +74,9 @@ class Thumbnails(QObject):
 class PictureView(QWidget):
     """One picture, whole. With `cover` it is cropped to fill the widget."""
 
-    def __init__(self, name: str = "Picture", stand_in: str = "picture", cover: bool = False) -> None:
+    def __init__(self, name: str = "Picture", placeholder: str = "picture", cover: bool = False) -> None:
         super().__init__()
-        self.image, self.note, self._stand_in, self._cover = QImage(), "", stand_in, cover
+        self.image, self.note, self._placeholder, self._cover = QImage(), "", placeholder, cover
         self._reading = Background(self)
         self.setMinimumSize(60, 60)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
@@ -99,7 +99,7 @@ class PictureView(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             if self._cover or self.image.isNull():
-                paint_cover(painter, self.rect(), self.image, self._stand_in)
+                paint_cover(painter, self.rect(), self.image, self._placeholder)
                 paint_line(painter, self.rect().adjusted(8, 70, -8, 0), self.note, "muted", align=CENTRE)
                 return
             paint_box(painter, self.rect(), "well", radius=7)

@@ -8,7 +8,6 @@ from PySide6.QtGui import QDesktopServices
 
 class Shell(QObject):
     job_started = Signal(object)  # a Job that the user has just asked for
-    job_wanted = Signal(object)
     export_wanted = Signal(object, object)  # its folder, and any Picture that a job has drawn with it
     page_wanted = Signal(str)
     told = Signal(str)  # a few words that fade away

@@ -50,18 +50,17 @@ class RunningJob(Tile):
         self.hide()
 
     def show_queue(self, state: QueueState) -> None:
-        self.summary = next((job for job in state.jobs if job.id in state.paces), None)
+        self.summary = next((job for job in state.jobs if job.id in state.progress), None)
         self.setVisible(self.summary is not None)
         if self.summary:
-            pace = state.paces[self.summary.id]
-            self._fraction, self._words, self._tone = pace.overall, pace.words, "warning" if pace.asking else "muted"
+            job = state.progress[self.summary.id]
+            self._fraction, self._words, self._tone = job.overall, job.words, "warning" if job.asking else "muted"
             self.setAccessibleDescription(f"{self.summary.title}. {self._words}")
             self.update()
 
     def paint(self, painter: QPainter) -> None:
-        paint_box(
-            painter, self.rect(), "card", "text" if self.hasFocus() else "edge" if self.underMouse() else "line", 8
-        )
+        edge = "text" if self.hasFocus() else "edge" if self.underMouse() else "line"
+        paint_box(painter, self.rect(), "card", edge, radius=8)
         line = QRect(10, 8, self.width() - 20, line_height(0.9))
         paint_line(painter, line, self.summary.title if self.summary else "", face=font(0.9, bold=True))
         paint_line(painter, line.translated(0, line.height() + 1), self._words, self._tone, font(0.9))

@@ -8,7 +8,9 @@ from PySide6.QtWidgets import QWidget
 
 
 def move_focus(window: QWidget, forwards: bool) -> bool:
-    stops, current = list(_stops(window))[:: 1 if forwards else -1], window.focusWidget()
+    stops, current = list(_stops(window)), window.focusWidget()
+    if not forwards:
+        stops.reverse()
     if stops:
         following = stops[(stops.index(current) + 1) % len(stops) if current in stops else 0]
         window.setAttribute(Qt.WidgetAttribute.WA_KeyboardFocusChange)

@@ -82,7 +82,7 @@ def apply_basics(application: QApplication) -> None:
 def apply_theme(application: QApplication, appearance: Appearance = "system") -> None:
     system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
     dark = system_is_dark if appearance == "system" else appearance == "dark"
-    _shown.update({name: pair[dark] for name, pair in COLOURS.items()})
+    _shown.update({name: in_dark if dark else in_light for name, (in_light, in_dark) in COLOURS.items()})
     application.setStyleSheet("")  # replacing one sheet with another takes Qt many times as long
     palette = QPalette(colour("card"), colour("window"))
     for name, roles in _PALETTE.items():

@@ -1,12 +1,13 @@
 """Small pieces that the pages share."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from PySide6.QtCore import QEvent, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
+    QAbstractSpinBox,
     QComboBox,
     QFrame,
     QHBoxLayout,
@@ -19,11 +20,13 @@ from PySide6.QtWidgets import (
     QScrollArea,
     QSizePolicy,
     QStyledItemDelegate,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
 
 from sdkiln.gui.icons import paint_icon, themed_icon
+from sdkiln.gui.painting import paint_box, paint_choice
 from sdkiln.gui.theme import fixed_font
 
 PAGE_MARGIN = 24
@@ -48,6 +51,10 @@ class Text(QLabel):
         self.setText(text)
         if tone is not None:
             restyle(self, "tone", tone)
+
+    def say_or_hide(self, text: str) -> None:
+        self.setText(text)
+        self.setVisible(bool(text))
 
 
 class Line(Text):
@@ -107,10 +114,12 @@ class Button(QPushButton):
         self.relabel(text, icon)
 
     def relabel(self, text: str, icon: str | None = None) -> None:
-        changed, self._icon = icon not in (None, self._icon), self._icon if icon is None else icon
+        new_icon = icon is not None and icon != self._icon
+        self._icon = self._icon if icon is None else icon
         self.setAccessibleName(text)
-        self.setText(" " * bool(self._icon and text) + text.replace("&", "&&"))
-        if changed:
+        gap = " " if self._icon and text else ""
+        self.setText(gap + text.replace("&", "&&"))
+        if new_icon:
             self._tint_icon()
 
     def changeEvent(self, event: QEvent) -> None:
@@ -141,6 +150,23 @@ class Tile(QAbstractButton):
 
     def paint(self, painter: QPainter) -> None:
         raise NotImplementedError
+
+
+class OptionTile(Tile):
+    """One of several options, like a radio button. An unusable one is only an outline, and its tooltip says why."""
+
+    def __init__(self, name: str, usable: bool) -> None:
+        super().__init__(name, usable)
+        self.setCursor(Qt.CursorShape.PointingHandCursor if usable else Qt.CursorShape.ArrowCursor)
+
+    def nextCheckState(self) -> None:
+        self.setChecked(True)
+
+    def paint(self, painter: QPainter) -> None:
+        if self.isCheckable():
+            paint_choice(painter, self.rect(), self.isChecked(), self.underMouse(), self.hasFocus())
+        else:
+            paint_box(painter, self.rect(), "", "text" if self.hasFocus() else "line")
 
 
 class Bar(QProgressBar):
@@ -218,9 +244,35 @@ def combo(name: str, choices: dict[str, object] | None = None) -> QComboBox:
     return made
 
 
+def refill_combo(box: QComboBox, choices: Iterable[tuple[str, object]], wanted: object) -> None:
+    """Replaces the items with (title, value) pairs, and selects the `wanted` value or else the first."""
+    box.clear()
+    for title, value in choices:
+        box.addItem(title, value)
+    box.setCurrentIndex(max(0, box.findData(wanted)))
+
+
+def style_number(field: QAbstractSpinBox, name: str, width: int = 68) -> None:
+    field.setAccessibleName(name)
+    field.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+    field.setFixedWidth(width)
+
+
+def tabs(name: str, pages: Mapping[str, QWidget]) -> QTabWidget:
+    made = QTabWidget(documentMode=True)
+    made.tabBar().setAccessibleName(name)
+    for title, page in pages.items():
+        made.addTab(page, title)
+    return made
+
+
 def labelled(field: QWidget, title: str = "") -> QWidget:
-    """The field under its name."""
+    """Puts a label above the field: `title`, or else the field's accessible name."""
     return stack(Line(title or field.accessibleName(), "small", "muted"), field, spacing=3)
+
+
+def labelled_row(*fields: QWidget, spacing: int = 12) -> QWidget:
+    return row(*map(labelled, fields), even=True, spacing=spacing)
 
 
 def column(*widgets: QWidget, spacing: int = 8, margin: int = 0) -> QVBoxLayout:

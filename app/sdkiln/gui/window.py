@@ -22,6 +22,7 @@ from sdkiln.gui.menus import add_menus
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.sidebar import Sidebar
 from sdkiln.gui.support.bundle_dialog import open_bundle_dialog
+from sdkiln.gui.support.log_pane import local_files
 from sdkiln.gui.support.page import SupportPage
 from sdkiln.gui.tab_order import move_focus
 from sdkiln.gui.theme import apply_theme
@@ -134,9 +135,8 @@ class MainWindow(QMainWindow):
         if not (count := len(self.queue.state.under_way)):
             self.close()
             return
-        dialog = Dialog(
-            self, "Your job keeps running" if count == 1 else f"Your {count} jobs keep running", _CARRYING_ON
-        )
+        title = "Your job keeps running" if count == 1 else f"Your {count} jobs keep running"
+        dialog = Dialog(self, title, _CARRYING_ON)
         dialog.add_buttons(button("Stay", dialog.reject), button("Close the window", dialog.accept, primary=True))
         dialog.accepted.connect(self.close)
         dialog.open()
@@ -160,9 +160,7 @@ class MainWindow(QMainWindow):
         else:
             self.show_page("export")
             if path:
-                self.export.take_files(
-                    [Path(each.toLocalFile()) for each in event.mimeData().urls() if each.isLocalFile()]
-                )
+                self.export.take_files(local_files(event.mimeData()))
             else:
                 self.export.model.choose(url.toString() if url else event.mimeData().text())
 
@@ -178,7 +176,6 @@ class MainWindow(QMainWindow):
         self.sidebar.page_chosen.connect(self.show_page)
         self.sidebar.running.clicked.connect(self._show_running_job)
         self.shell.page_wanted.connect(self.show_page)
-        self.shell.job_wanted.connect(self.show_job)
         self.shell.job_started.connect(self._job_started)
         self.shell.export_wanted.connect(self.show_export)
         self.shell.told.connect(self.toast.tell)
@@ -204,9 +201,9 @@ class MainWindow(QMainWindow):
     def _queue_changed(self, first: bool) -> None:
         state = self.queue.state
         self.sidebar.show_queue(state)
-        pace = next(iter(state.paces.values()), None)
-        self.setWindowTitle(f"{pace.words} - SD Kiln" if pace else "SD Kiln")
+        running = next(iter(state.progress.values()), None)
+        self.setWindowTitle(f"{running.words} - SD Kiln" if running else "SD Kiln")
         if first and state.under_way and not self._user_has_moved:
             self.show_job(state.under_way[0].job)
-        if any(pace.asking for pace in state.paces.values()):
+        if any(running.asking for running in state.progress.values()):
             QApplication.alert(self)

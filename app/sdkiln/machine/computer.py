@@ -33,6 +33,16 @@ def describe_computer(root: Path) -> Computer:
     )
 
 
+def cores_text(cores: float) -> str:
+    return f"{cores:g} {'core' if cores == 1 else 'cores'}"
+
+
+def hosting_notes(computer: Computer) -> list[str]:
+    """Names the cloud instance, container or WSL2 that the computer runs in, if any."""
+    notes = (computer.instance_type, computer.container and "in a container", computer.wsl2 and "under WSL2")
+    return [note for note in notes if note]
+
+
 def _in_container(root: Path) -> bool:
     marked = any((root / marker).exists() for marker in (".dockerenv", "run/.containerenv"))
     return marked or bool(re.search("docker|kubepods|containerd|lxc", proc_text(root / "proc/self/cgroup")))

@@ -4,19 +4,18 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QFileDialog
 
 from sdkiln.frontends.model_folders import companions_folder
+from sdkiln.gui.export.folding import FoldingPanel
 from sdkiln.gui.export.lora_list import LoraList
-from sdkiln.gui.widgets import button, card, column, combo, labelled, line_edit, row
+from sdkiln.gui.widgets import button, column, combo, labelled, labelled_row, line_edit, row
 from sdkiln.models.adjustments import Adjustments, parse_vae
 from sdkiln.models.inspection import Inspection
 from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.spec import spec_for
 
-_TITLE = "VAE, clip skip and prediction"
 _WEIGHTS = "Weights (*.safetensors *.ckpt *.pt *.bin);;All files (*)"
 _PREDICTIONS: dict[str, object] = {
     "As its files say": None,
@@ -34,9 +33,7 @@ _DISTILLATIONS: dict[str, object] = {
 _CLIP_SKIPS: dict[str, object] = {"The usual": None, **{str(skip): skip for skip in range(1, 13)}}
 
 
-class AdjustmentPanel(QWidget):
-    changed = Signal()
-
+class AdjustmentPanel(FoldingPanel):
     def __init__(self, remembered: dict[str, str]) -> None:
         super().__init__()
         self._model = PRACTICE
@@ -44,15 +41,12 @@ class AdjustmentPanel(QWidget):
         self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own; or a file or a Hugging Face id")
         self.clip_skip, self.prediction = combo("Clip skip", _CLIP_SKIPS), combo("Prediction", _PREDICTIONS)
         self.distilled = combo("Few-step model", _DISTILLATIONS)
-        self._boxes = (self.clip_skip, self.prediction, self.distilled)
-        self.toggle = button(_TITLE, lambda: self.unfold(self._fields.isHidden()), icon="closed", look="quiet")
+        boxes = (self.clip_skip, self.prediction, self.distilled)
         vae = labelled(row(self.vae, button("Choose…", self._browse_vae), stretched=0), "VAE")
-        self._fields = card(vae, row(*map(labelled, self._boxes), even=True, spacing=12), spacing=10)
-        self._fields.hide()
+        self._fold("VAE, clip skip and prediction", [vae, labelled_row(*boxes)], counted=[self.vae, *boxes])
         add = button("Add LoRA…", self._browse_loras, icon="plus", look="quiet")
-        self.setLayout(column(self.loras, row(add, self.toggle), self._fields, spacing=4))
-        for signal in (self.loras.changed, self.vae.textChanged, *(box.currentIndexChanged for box in self._boxes)):
-            signal.connect(self._changed)
+        self.setLayout(column(self.loras, row(add, self.toggle), self._body, spacing=4))
+        self.loras.changed.connect(self.changed)
 
     @property
     def chosen(self) -> Adjustments:
@@ -80,15 +74,6 @@ class AdjustmentPanel(QWidget):
             self.vae.setText(str(path))
             self.unfold(True)
         return found.kind in ("lora", "vae")
-
-    def unfold(self, shown: bool) -> None:
-        self._fields.setVisible(shown)
-        self.toggle.relabel(self.toggle.accessibleName(), "open" if shown else "closed")
-
-    def _changed(self) -> None:
-        count = sum(box.currentIndex() > 0 for box in self._boxes) + bool(self.vae.text().strip())
-        self.toggle.relabel(f"{_TITLE} ({count} set)" if count else _TITLE)
-        self.changed.emit()
 
     def _browse_loras(self) -> None:
         for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", self._start("lora"), _WEIGHTS)[0]:

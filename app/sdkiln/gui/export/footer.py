@@ -22,9 +22,8 @@ class Footer(Frame):
         self.copy = button("Copy as command", copy, icon="terminal")
         self.export = button("Export", export, primary=True, icon="flame")
         self.export.setMinimumSize(150, 40)
-        self.setLayout(
-            layout := column(row(self._estimates, self.note, self.copy, self.export, stretched=1, spacing=10))
-        )
+        layout = column(row(self._estimates, self.note, self.copy, self.export, stretched=1, spacing=10))
+        self.setLayout(layout)
         layout.setContentsMargins(PAGE_MARGIN, 10, PAGE_MARGIN, 10)
         self.setMinimumHeight(64)
 
@@ -36,8 +35,9 @@ class Footer(Frame):
     def show_plan(self, plan: PlanReport) -> None:
         for name in _FIGURES:
             amount, rough = getattr(plan.estimate, name), name in plan.estimate.rough
-            self.figures[name].say("~" * rough + (rounded_time(amount) if name == "seconds" else bytes_text(amount)))
-            self._cells[name].setToolTip(plain_tip(_ROUGH * rough))
+            figure = rounded_time(amount) if name == "seconds" else bytes_text(amount)
+            self.figures[name].say(f"~{figure}" if rough else figure)
+            self._cells[name].setToolTip(plain_tip(_ROUGH) if rough else "")
             self._cells[name].setVisible(bool(amount))
         self._estimates.show()
         self.note.say("")

@@ -5,11 +5,11 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from sdkiln.frontends.found_models import FoundModel, search_models
 from sdkiln.gui.dialogs import Dialog, folder_path
-from sdkiln.gui.picture_grid import Face, PictureGrid
+from sdkiln.gui.picture_grid import CardContent, PictureGrid
 from sdkiln.gui.widgets import EmptyState, Line, button, row, search_box
 from sdkiln_backends.protocol.units import bytes_text
 
-_WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging Face cache. They are only ever read."
+_WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging CardContent cache. They are only ever read."
 
 
 class ModelGrid(PictureGrid[FoundModel]):
@@ -19,8 +19,8 @@ class ModelGrid(PictureGrid[FoundModel]):
     def describe(self, item: FoundModel) -> str:
         return f"{item.name}, {_origin(item)}\n{item.path}"
 
-    def face_of(self, item: FoundModel) -> Face:
-        return Face(item.preview, item.name, [_origin(item)], stand_in="file")
+    def content_of(self, item: FoundModel) -> CardContent:
+        return CardContent(item.preview, item.name, [_origin(item)], placeholder="file")
 
 
 class Gallery(Dialog):
@@ -30,11 +30,8 @@ class Gallery(Dialog):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "Your models", _WHERE)
         self._models: list[FoundModel] | None = None
-        self.search, self.count, self.grid = (
-            search_box("Search by name, program or folder"),
-            Line(tone="muted"),
-            ModelGrid(),
-        )
+        self.search = search_box("Search by name, program or folder")
+        self.count, self.grid = Line(tone="muted"), ModelGrid()
         self.search.setFixedWidth(320)
         self.empty, self._states = EmptyState("search", "Looking for models…", ""), QStackedWidget()
         self._states.addWidget(self.empty)

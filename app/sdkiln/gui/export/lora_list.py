@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QWidget
+from PySide6.QtWidgets import QDoubleSpinBox, QWidget
 
 from sdkiln.gui.background import Background
-from sdkiln.gui.widgets import Glyph, Line, Text, button, card, column, row, stack
+from sdkiln.gui.widgets import Glyph, Line, Text, button, card, column, row, stack, style_number
 from sdkiln.models.adjustments import STRONGEST, Lora
 from sdkiln.models.lora import layers_text, with_lora
 from sdkiln.models.opening import find_as_stored
@@ -22,9 +22,7 @@ class LoraRow(QWidget):
         self.file, self._matching = file, Background(self)
         self.glyph, self.note = Glyph("waiting"), Text(kind="small", tone="muted")
         self.strength = QDoubleSpinBox(minimum=-STRONGEST, maximum=STRONGEST, value=1, decimals=2, singleStep=0.05)
-        self.strength.setAccessibleName(f"Strength of {file.stem}")
-        self.strength.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-        self.strength.setFixedWidth(72)
+        style_number(self.strength, f"Strength of {file.stem}", width=72)
         self.strength.valueChanged.connect(self.changed)
         remove = button("Remove", self.removed.emit, icon="trash", look="quiet")
         remove.setAccessibleName(f"Remove {file.stem}")

@@ -11,7 +11,7 @@ from sdkiln.frontends.model_folders import add_model_folder, model_folders
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.export.gallery import Gallery
-from sdkiln.gui.findings import in_the_windows_words
+from sdkiln.gui.findings import with_field_names
 from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, plain_tip, row, stack
@@ -52,9 +52,8 @@ class ModelCard(QWidget):
         choosers = row(self.field, self.mine, browse, self.practice, stretched=0)
         self.more = Pill(tone="info")
         texts = stack(row(self.name, self.family, self.more), self.note, spacing=2, top=True)
-        self.setLayout(
-            column(card(row(self.preview, stack(texts, choosers, spacing=6), stretched=1, spacing=14), margin=12))
-        )
+        body = row(self.preview, stack(texts, choosers, spacing=6), stretched=1, spacing=14)
+        self.setLayout(column(card(body, margin=12)))
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
         self._typing.timeout.connect(self._inspect)
         self.field.textEdited.connect(lambda: self._typed([]))
@@ -136,12 +135,8 @@ class ModelCard(QWidget):
         self.changed.emit()
 
     def _refuse(self, finding: Finding) -> None:
-        self._say(
-            finding.title,
-            "Cannot be exported",
-            "error",
-            "\n".join(filter(None, (finding.evidence, in_the_windows_words(finding.fix)))),
-        )
+        note = "\n".join(filter(None, (finding.evidence, with_field_names(finding.fix))))
+        self._say(finding.title, "Cannot be exported", "error", note)
 
     def _say(self, name: str, label: str, tone: str, note: str) -> None:
         self.name.say(name)

@@ -57,13 +57,12 @@ class ExportPage(QWidget):
         self.adjustments, self.coverage = AdjustmentPanel(remembered), CoveragePanel(self.sizes)
         self.uses = UseTiles(remembered.get("use", ""))
         self.footer = Footer(self._start, self._copy, self._show_steps)
+        target = stack(self.targets, self.place, self.findings, self.advanced, spacing=4)
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", stack(self.model, self.adjustments, spacing=4)),
             _section("2", "Use", "Which program", self.uses),
             _section("3", "Size", "One or several", stack(self.sizes, self.coverage, spacing=4)),
-            _section(
-                "4", "Target", "Where it runs", stack(self.targets, self.place, self.findings, self.advanced, spacing=4)
-            ),
+            _section("4", "Target", "Where it runs", target),
             spacing=10,
             side_margin=PAGE_MARGIN,
         )
@@ -102,9 +101,8 @@ class ExportPage(QWidget):
         }
 
     def request(self) -> ExportRequest | None:
-        if not (
-            self.model.usable and (self.sizes.chosen or self.coverage.has_range) and (target := self.targets.chosen)
-        ):
+        has_size = self.sizes.chosen or self.coverage.has_range
+        if not (self.model.usable and has_size and (target := self.targets.chosen)):
             return None
         use, address = self.uses.chosen, self.place.address
         comfyui = self.uses.comfyui.chosen if use == "comfyui-stock" and not address else None
@@ -192,9 +190,8 @@ class ExportPage(QWidget):
         if not self.place.address:  # another machine's cache is not ours to clear
             actions[ClearCache] = self._clear_cache
         self.findings.show_findings(findings, buttons, actions=actions)
-        if blocked and not any(
-            part.isAncestorOf(self.focusWidget() or self) for part in (self.advanced, self.adjustments, self.coverage)
-        ):
+        panels, focused = (self.advanced, self.adjustments, self.coverage), self.focusWidget() or self
+        if blocked and not any(panel.isAncestorOf(focused) for panel in panels):  # not while the user is typing
             self._bring_into_sight(self.findings)
 
     def _bring_into_sight(self, widget: QWidget) -> None:

@@ -66,9 +66,9 @@ class PlaceBar(QWidget):
         address, device = self.address, self.device
 
         def look() -> Survey:
-            return (
-                remote_survey(address, device) if address else survey(with_device(self._machine_state.host(), device))
-            )
+            if address:
+                return remote_survey(address, device)
+            return survey(with_device(self._machine_state.host(), device))
 
         self._surveying.run(look, self._show, self._fail)
 

@@ -45,24 +45,22 @@ class ExportRequest:
     def command(self, planned: PlanReport | None) -> str:
         """With --out, the command names the very folder that the window would make inside the chosen one."""
         options, path = self.options, typed_path(self.model)
+        names_the_export = options.out and not (options.on or self.others or options.out.exists())
         values: dict[str, object] = {
             "--target": options.target,
             "--size": ",".join(options.sizes),
             "--batch": ",".join(options.batches),
-            "--tokens": options.tokens and str(options.tokens),
+            "--tokens": options.tokens,
             "--with": ",".join(options.features),
             "--for": options.use != "sdkiln" and options.use,
-            "--comfyui": options.comfyui and str(options.comfyui),
+            "--comfyui": options.comfyui,
             "--precision": options.precision,
             "--vae-precision": options.vae_precision,
             "--on": options.on,
             "--device": options.device,
             "--env": options.environment,
             "--python": options.python,
-            "--out": options.out
-            and str(
-                planned.export if planned and not (options.on or self.others or options.out.exists()) else options.out
-            ),
+            "--out": planned.export if planned and names_the_export else options.out,
             **dict(zip(("--stall-after", "--give-up-after", "--memory-limit"), self.limits, strict=True)),
         }
         words = [word for flag, value in values.items() if value for word in (flag, str(value))]

@@ -4,14 +4,25 @@ import re
 import textwrap
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QComboBox, QGraphicsOpacityEffect, QSizePolicy, QWidget
 
 from sdkiln.build.survey import STATUS_TITLES, Survey, TargetReport
 from sdkiln.gui.flow import Flow
 from sdkiln.gui.machine.wording import STATUS_TONES, icon_of, runs_on
-from sdkiln.gui.painting import paint_box, paint_choice
-from sdkiln.gui.widgets import Button, Glyph, Line, Pill, Text, Tile, button, column, combo, plain_tip, refill, row
+from sdkiln.gui.widgets import (
+    Button,
+    Glyph,
+    Line,
+    OptionTile,
+    Pill,
+    Text,
+    button,
+    column,
+    combo,
+    plain_tip,
+    refill,
+    row,
+)
 from sdkiln_backends.protocol.units import bytes_text
 
 _COLUMNS = 4
@@ -19,7 +30,7 @@ _LONGEST_REASON = 100
 _SHORT_STATUS = STATUS_TITLES | {"builds-and-runs": "Ready", "impossible": "Not possible"}
 
 
-class TargetCard(Tile):
+class TargetCard(OptionTile):
     set_up_wanted = Signal(str)
 
     def __init__(self, report: TargetReport, survey: Survey) -> None:
@@ -31,7 +42,6 @@ class TargetCard(Tile):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
         self.setAccessibleDescription(report.reason)
         self.setToolTip(plain_tip(f"{report.reason}\n{report.fix}".strip()))
-        self.setCursor(Qt.CursorShape.PointingHandCursor if usable else Qt.CursorShape.ArrowCursor)
         name, tone = report.title.partition(" (")[0], "" if usable else "muted"
         heading = row(Glyph(icon_of(report), tone or "text"), Line(name, "heading", tone), stretched=1)
         status = Pill("Best here" if report.best else _SHORT_STATUS[report.status], STATUS_TONES[report.status])
@@ -63,15 +73,6 @@ class TargetCard(Tile):
             self.setEnabled(allowed)
             self.setGraphicsEffect(None if allowed else QGraphicsOpacityEffect(self, opacity=0.45))  # type: ignore[arg-type]
             self.reason.say(_first_sentences(self.report.reason) if allowed else "The chosen use cannot load it.")
-
-    def nextCheckState(self) -> None:
-        self.setChecked(True)
-
-    def paint(self, painter: QPainter) -> None:
-        if self.usable:
-            paint_choice(painter, self.rect(), self.isChecked(), self.underMouse(), self.hasFocus())
-        else:
-            paint_box(painter, self.rect(), "", "text" if self.hasFocus() else "line")
 
 
 class TargetCards(QWidget):

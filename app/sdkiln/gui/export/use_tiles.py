@@ -2,16 +2,16 @@
 
 from typing import get_args
 
-from PySide6.QtCore import QRect, Qt, Signal
+from PySide6.QtCore import QRect, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.frontends.comfyui import NO_WEBUI, STOCK_LOADER
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
 from sdkiln.gui.flow import Flow
-from sdkiln.gui.painting import line_height, paint_box, paint_choice, paint_line
+from sdkiln.gui.painting import line_height, paint_line
 from sdkiln.gui.theme import font
-from sdkiln.gui.widgets import Tile, column, plain_tip, refill
+from sdkiln.gui.widgets import OptionTile, column, plain_tip, refill
 from sdkiln_backends.protocol.remedies import Use
 
 _TEXTS: dict[Use | None, tuple[str, str, str]] = {
@@ -26,7 +26,7 @@ _TEXTS: dict[Use | None, tuple[str, str, str]] = {
 }
 
 
-class UseTile(Tile):
+class UseTile(OptionTile):
     """With no use, it stands for what is not possible."""
 
     def __init__(self, use: Use | None) -> None:
@@ -34,17 +34,10 @@ class UseTile(Tile):
         super().__init__(f"{self._title}: {self._hint}", bool(use))
         self.setAccessibleDescription(explanation)
         self.setToolTip(plain_tip(explanation))
-        self.setCursor(Qt.CursorShape.PointingHandCursor if use else Qt.CursorShape.ArrowCursor)
         self.setFixedHeight(line_height() + line_height(0.85) + 14)
 
-    def nextCheckState(self) -> None:
-        self.setChecked(True)
-
     def paint(self, painter: QPainter) -> None:
-        if self.isCheckable():
-            paint_choice(painter, self.rect(), self.isChecked(), self.underMouse(), self.hasFocus())
-        else:
-            paint_box(painter, self.rect(), "", "text" if self.hasFocus() else "line")
+        super().paint(painter)
         line = QRect(12, 7, self.width() - 20, line_height())
         paint_line(painter, line, self._title, "text" if self.isCheckable() else "muted", font(bold=True))
         line = QRect(line.x(), line.bottom(), line.width(), line_height(0.85))

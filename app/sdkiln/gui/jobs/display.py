@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
+from PySide6.QtWidgets import QScrollArea, QWidget
 
 from sdkiln.gui.background import Background
 from sdkiln.gui.findings import FindingList, Notice
@@ -13,7 +13,7 @@ from sdkiln.gui.jobs.charts import Charts
 from sdkiln.gui.jobs.log_view import LogView
 from sdkiln.gui.jobs.looks import look_of, moment_text
 from sdkiln.gui.jobs.steps import StepList
-from sdkiln.gui.widgets import Bar, Glyph, Line, Pill, Text, card, column, row, stack
+from sdkiln.gui.widgets import Bar, Glyph, Line, Pill, Text, card, column, row, stack, tabs
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.view import JobView
@@ -51,11 +51,9 @@ class JobDisplay(QScrollArea):
         self.summary, self.findings, self.warnings = Notice(), FindingList(), FindingList()
         self.steps, self.charts, self.log = StepList(), Charts(), LogView()
         self._steps_card = card(self.steps, margin=6)
-        self.tabs = QTabWidget(documentMode=True)
+        overview = row(self._steps_card, self.charts, even=True, spacing=10)
+        self.tabs = tabs("Parts of the job", {"Steps and resources": overview, "Log": self.log})
         self.tabs.setMinimumHeight(_LEAST_TABS_HEIGHT)
-        self.tabs.tabBar().setAccessibleName("Parts of the job")
-        self.tabs.addTab(row(self._steps_card, self.charts, even=True, spacing=10), "Steps and resources")
-        self.tabs.addTab(self.log, "Log")
         names = stack(self.title, row(self.state, self.facts, stretched=1), spacing=4)
         heading = row(names, *filter(None, [beside_title]), stretched=0, spacing=16)
         layout = column(
@@ -89,9 +87,7 @@ class JobDisplay(QScrollArea):
         self.outlook.say(view.outlook)
         self.verdict.say(view.sentence or "The watchdog starts with the next step.", "warning" if view.alarming else "")
         self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
-        self.summary.say(
-            "good" if view.state == "finished" else "error", view.result.summary.partition(" Use it with --")[0]
-        )
+        self.summary.say("good" if view.state == "finished" else "error", _summary(snapshot))
         self.findings.show_findings(finding for finding in view.findings if finding.severity == "error")
         # While it is stuck, the verdict and the question say it; once it has moved on, that is no news.
         self.warnings.show_findings(
@@ -109,10 +105,19 @@ class JobDisplay(QScrollArea):
             widget.setVisible(wanted)
 
 
+def _summary(snapshot: Snapshot) -> str:
+    summary = snapshot.view.result.summary
+    if summary and snapshot.order and snapshot.order.work.get("errand") == "add":
+        return summary.partition(". ")[0] + "."  # the rest is advice for the command line
+    return summary
+
+
 def _facts(snapshot: Snapshot) -> str:
     order, seconds = snapshot.order, snapshot.view.timeline.seconds
     facts = [f"Job {snapshot.job.id}"]
     with contextlib.suppress(OverflowError, ValueError, OSError):  # a folder from elsewhere can hold any number
-        facts[:0] = [f"{'Ran for' if snapshot.view.ended else 'Running for'} {duration_text(seconds)}"] * bool(seconds)
-        facts[:0] = [f"Added {moment_text(order.created)}"] if order else []
+        if seconds:
+            facts.insert(0, f"{'Ran for' if snapshot.view.ended else 'Running for'} {duration_text(seconds)}")
+        if order:
+            facts.insert(0, f"Added {moment_text(order.created)}")
     return "  ·  ".join(facts)

@@ -44,8 +44,8 @@ class JobList(ItemList[JobSummary]):
         paint_line(painter, first.translated(0, line_height() + 1), self._status(item), "muted", font(0.9))
 
     def _status(self, item: JobSummary) -> str:
-        if pace := self._queue.state.paces.get(item.id):
-            return pace.words
+        if progress := self._queue.state.progress.get(item.id):
+            return progress.words
         return f"{look_of(item.state).word}, added {moment_text(item.created)}"
 
 

@@ -1,6 +1,7 @@
 """One of this machine's jobs, live, with what can be done about it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QWidget
@@ -24,7 +25,7 @@ _REFRESH_MS = 250
 
 
 @dataclass(frozen=True)
-class _News:
+class _JobUpdate:
     snapshot: Snapshot
     told_to_wait: bool
     has_stacks: bool
@@ -48,18 +49,18 @@ class JobPanel(QWidget):
         self.retry = button("Retry", lambda: self._resume(None), primary=True, icon="retry")
         self.retry_with_limits = button("Retry with other limits…", self.ask_for_limits)
         self.bundle = button("Save a support bundle…", lambda: open_bundle_dialog(self, self.job))
-        self._aftermath, self.refusal = row(self.retry, self.retry_with_limits, self.bundle), FindingList()
+        self._retry_buttons, self.refusal = row(self.retry, self.retry_with_limits, self.bundle), FindingList()
         more, menu = Button("More", look="menu"), QMenu(self)
         self._stacks_action = menu.addAction("Show &stacks", self.show_stacks)
         menu.addAction("Show the job's &folder", lambda: reveal(self.job.folder) if self.job else None)
         menu.addAction("Save a support &bundle…", self.bundle.click)
         more.setMenu(menu)
-        self._asides = stack(self.question, self._aftermath, self.refusal)
+        self._prompts = stack(self.question, self._retry_buttons, self.refusal)
         self.display = JobDisplay(
-            row(self.cancel, self.open_export, self.report, self.go_on, more, stretched=-1), self._asides
+            row(self.cancel, self.open_export, self.report, self.go_on, more, stretched=-1), self._prompts
         )
         self.setLayout(column(self.display))
-        for widget in (self._asides, self.cancel, self.open_export, self.report, self.go_on):
+        for widget in (self._prompts, self.cancel, self.open_export, self.report, self.go_on):
             widget.hide()
 
     def follow(self, job: Job, just_started: bool = False) -> None:
@@ -67,11 +68,11 @@ class JobPanel(QWidget):
         self.job, self._seen_under_way, follower = job, just_started, Follower(job)
         self.refusal.clear()
 
-        def read() -> _News:
+        def read() -> _JobUpdate:
             view, shown = follower.refresh(), self.display.shown
             unchanged = shown is not None and (shown.job, shown.view) == (job, view)
             snapshot = shown if shown and unchanged else Snapshot.of(job, view.snapshot())
-            return _News(snapshot, job.keep_waiting_request.exists(), job.stacks.exists())
+            return _JobUpdate(snapshot, job.keep_waiting_request.exists(), job.stacks.exists())
 
         self._polling.start(read, self._show, self.display.findings.refuse)
 
@@ -80,48 +81,40 @@ class JobPanel(QWidget):
         self._acting.forget()
 
     def show_stacks(self) -> None:
-        if job := self.job:
-            title, note = "Where each process stood", "The innermost call of each thread is what it was waiting in."
-            self._acting.run(
-                lambda: job.stacks.read_text("utf-8", "replace"),
-                lambda text: TextDialog(self, title, note, text),
-                self._refuse,
-            )
+        if self.job:
+            note = "The innermost call of each thread is what it was waiting in."
+            self._show_file(self.job.stacks, "Where each process stood", note)
 
     def ask_for_limits(self) -> None:
-        dialog, fields = (
-            Dialog(self, "Retry with other limits", "Finished steps are kept."),
-            LimitFields(("As before",) * 3),
-        )
+        dialog = Dialog(self, "Retry with other limits", "Finished steps are kept.")
+        fields = LimitFields(("As before",) * 3)
         dialog.setMinimumWidth(620)
         dialog.body.addWidget(fields)
         dialog.add_buttons(button("Cancel", dialog.reject), button("Retry", dialog.accept, primary=True))
         dialog.accepted.connect(lambda: self._resume(fields))
         dialog.open()
 
-    def _show(self, news: _News) -> None:
-        snapshot, view = news.snapshot, news.snapshot.view
+    def _show(self, update: _JobUpdate) -> None:
+        snapshot, view = update.snapshot, update.snapshot.view
         if view.ended and snapshot == self.display.shown and not self._seen_under_way:
             return
         self.display.show_snapshot(snapshot)
-        asking, retriable = view.asking and not news.told_to_wait, view.ended and view.state != "finished"
+        asking, retriable = view.asking and not update.told_to_wait, view.ended and view.state != "finished"
         kind = snapshot.order and snapshot.order.kind
         watched = kind == "watch"
         kept = "" if watched else "If you stop it, finished steps are kept."
         self.question.say("warning", "It looks stuck. Keep waiting?", view.sentence, kept)
         self.retry.relabel("Run again" if watched else "Retry" if view.state == "failed" else "Resume")
         self.retry_with_limits.relabel(f"{self.retry.accessibleName()} with other limits…")
-        self._stacks_action.setEnabled(news.has_stacks)
+        self._stacks_action.setEnabled(update.has_stacks)
+        only_a_summary = view.result == Result(summary=view.result.summary)
         for widget, wanted in (
             (self.question, asking),
             (self.cancel, not (view.ended or asking)),
-            (self._aftermath, retriable),
-            (self._asides, asking or retriable or bool(self.refusal.findings)),
+            (self._retry_buttons, retriable),
+            (self._prompts, asking or retriable or bool(self.refusal.findings)),
             (self.open_export, view.result.export is not None),
-            (
-                self.go_on,
-                view.state == "finished" and view.result == Result(summary=view.result.summary) and kind != "send",
-            ),
+            (self.go_on, view.state == "finished" and only_a_summary and kind != "send"),
             (self.report, view.result.report is not None and view.result.export is None),
         ):
             widget.setVisible(wanted)
@@ -152,12 +145,13 @@ class JobPanel(QWidget):
 
     def _show_report(self) -> None:
         if self.display.shown and (report := self.display.shown.view.result.report):
-            self._acting.run(
-                lambda: report.read_text("utf-8", "replace"),
-                lambda text: TextDialog(self, "The report", f"It is saved as {report}", text),
-                self._refuse,
-            )
+            self._show_file(report, "The report", f"It is saved as {report}")
+
+    def _show_file(self, path: Path, title: str, note: str) -> None:
+        self._acting.run(
+            lambda: path.read_text("utf-8", "replace"), lambda text: TextDialog(self, title, note, text), self._refuse
+        )
 
     def _refuse(self, finding: Finding) -> None:
         self.refusal.refuse(finding)
-        self._asides.show()
+        self._prompts.show()

@@ -17,7 +17,7 @@ _REFRESH_MS, _MOST_JOBS = 1000, 200
 
 
 @dataclass(frozen=True)
-class Pace:
+class JobProgress:
     overall: float
     words: str
     asking: bool
@@ -26,7 +26,7 @@ class Pace:
 @dataclass(frozen=True)
 class QueueState:
     jobs: list[JobSummary] = field(default_factory=list)  # running, then waiting in their order, then the newest
-    paces: dict[str, Pace] = field(default_factory=dict)  # of those that run
+    progress: dict[str, JobProgress] = field(default_factory=dict)  # of those that run
 
     @property
     def under_way(self) -> list[JobSummary]:
@@ -53,7 +53,7 @@ class QueueWatch(QObject):
         self._attend([])
 
     def _read(self) -> QueueState:
-        jobs = sorted(list_jobs(_MOST_JOBS), key=_place)
+        jobs = sorted(list_jobs(_MOST_JOBS), key=_sort_key)
         if any(job.state == "queued" for job in jobs):
             ensure_runner()  # after a restart there is none
         running = [job for job in jobs if job.state == "running"]
@@ -62,7 +62,7 @@ class QueueWatch(QObject):
                 with suppress(OSError):
                     ask_for_announcement(job.job)
         self._followers = {job.id: self._followers.get(job.id) or Follower(job.job) for job in running}
-        return QueueState(jobs, {job.id: _pace(job, self._followers[job.id].refresh()) for job in running})
+        return QueueState(jobs, {job.id: _progress(job, self._followers[job.id].refresh()) for job in running})
 
     def _take(self, state: QueueState) -> None:
         self._attend([job for job in state.jobs if job.state == "running"])
@@ -83,10 +83,10 @@ class QueueWatch(QObject):
                         self._attended[job.id] = attendance.pop_all()
 
 
-def _pace(job: JobSummary, view: JobView) -> Pace:
+def _progress(job: JobSummary, view: JobView) -> JobProgress:
     words = "Looks stuck" if view.asking else "Running" if job.kind == "watch" else view.outlook
-    return Pace(view.overall, words, view.asking)
+    return JobProgress(view.overall, words, view.asking)
 
 
-def _place(job: JobSummary) -> tuple[int, float]:
+def _sort_key(job: JobSummary) -> tuple[int, float]:
     return {"running": (0, job.created), "queued": (1, job.created)}.get(job.state, (2, -job.created))

@@ -5,13 +5,11 @@ from pathlib import Path
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.jobs import start_watch
-from sdkiln.gui.background import Background
-from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.dialogs import JobDialog
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.limit_fields import LimitFields
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import button, labelled, line_edit
-from sdkiln.jobs.job import Job
 from sdkiln.system.paths import typed_path
 from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.findings import Finding
@@ -19,11 +17,10 @@ from sdkiln_backends.protocol.findings import Finding
 _PURPOSE = "Runs your own build script with SD Kiln's watchdog and memory guard. No shell is used."
 
 
-class WatchDialog(Dialog):
+class WatchDialog(JobDialog):
     def __init__(self, parent: QWidget, shell: Shell) -> None:
-        super().__init__(parent, "Watch a command", _PURPOSE)
+        super().__init__(parent, shell, "Watch a command", _PURPOSE)
         self.setMinimumWidth(620)
-        self._shell, self._starting = shell, Background(self)
         self.command, self.folder = line_edit("Command", "python build.py"), line_edit("In folder", "Your home folder")
         self.limits, self.refusal = LimitFields(), FindingList()
         self.start = button("Start", self._start, primary=True)
@@ -41,11 +38,7 @@ class WatchDialog(Dialog):
             return
         folder, limits = typed_path(self.folder.text().strip() or Path.home()), self.limits.reader()
         self.start.setEnabled(False)
-        self._starting.run(lambda: start_watch(words, folder, limits(), merged=True), self._began, self._refuse)
-
-    def _began(self, job: Job) -> None:
-        self._shell.job_started.emit(job)
-        self.accept()
+        self._working.run(lambda: start_watch(words, folder, limits(), merged=True), self._started, self._refuse)
 
     def _refuse(self, finding: Finding) -> None:
         self.start.setEnabled(True)

@@ -50,10 +50,8 @@ class CheckDetails(_Panel):
     def show_check(self, manifest: Manifest, check: Check) -> None:
         self.findings.show_findings(check.findings, beside=False, actions=self._actions)
         pictures = [
-            PartVerdict(
-                f"Picture at {picture.size}", f"On the {check.device}: {picture.facts.partition(', ')[2]}.", "muted"
-            )
-            for picture in check.pictures
+            PartVerdict(f"Picture at {each.size}", f"On the {check.device}: {each.facts.partition(', ')[2]}.", "muted")
+            for each in check.pictures
         ]
         self.show_parts(lambda: list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
 
@@ -83,11 +81,8 @@ def _verdict_row(verdict: PartVerdict) -> QWidget:
 
 
 def _benchmark_block(benchmark: Benchmark) -> QWidget:
-    return stack(
-        Text(benchmark.title, "heading"),
-        *(Text(line, tone="muted" if line == benchmark.verdict else "") for line in benchmark.lines),
-        spacing=4,
-    )
+    lines = (Text(line, tone="muted" if line == benchmark.verdict else "") for line in benchmark.lines)
+    return stack(Text(benchmark.title, "heading"), *lines, spacing=4)
 
 
 def _usage_block(usage: Usage) -> QWidget:

@@ -2,12 +2,12 @@
 
 import unicodedata
 
-from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
 from sdkiln.generate.request import MOST_GUIDANCE, MOST_STEPS, PictureOptions
 from sdkiln.gui.library.picture_field import PictureField
 from sdkiln.gui.painting import line_height
-from sdkiln.gui.widgets import Line, column, combo, labelled, line_edit, row
+from sdkiln.gui.widgets import Line, column, combo, labelled, labelled_row, line_edit, row, style_number
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.manifest import Manifest
@@ -33,17 +33,10 @@ class DrawForm(QWidget):
         self.sizes.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.sizes.setCompleter(None)  # type: ignore[arg-type]
         self.size_range = Line(kind="small", tone="muted")
-        for name, field in (
-            ("Prompt", self.prompt),
-            ("Steps", self.steps),
-            ("Guidance", self.guidance),
-            ("Pictures", self.batch),
-        ):
-            field.setAccessibleName(name)
-        for number in (self.steps, self.guidance, self.batch):
-            number.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-            number.setFixedWidth(68)
-        choices = row(labelled(self.sampler), labelled(self.sizes), even=True)
+        self.prompt.setAccessibleName("Prompt")
+        for name, field in (("Steps", self.steps), ("Guidance", self.guidance), ("Pictures", self.batch)):
+            style_number(field, name)
+        choices = labelled_row(self.sampler, self.sizes, spacing=8)
         numbers = row(*map(labelled, (self.seed, self.steps, self.guidance, self.batch)), stretched=0)
         self.picture = PictureField()
         self.picture.toggled.connect(self._offer_the_pictures_size)

@@ -4,13 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.using import start_bench, start_compare, start_remote_run
 from sdkiln.build.options import ExportOptions
 from sdkiln.generate.generator import Drawing, Generator
 from sdkiln.generate.request import PictureOptions
 from sdkiln.gui.background import Background
+from sdkiln.gui.dialogs import moved_model_path
 from sdkiln.gui.findings import FindingList, RemedyActions
 from sdkiln.gui.library.draw_form import DrawForm
 from sdkiln.gui.machine.machine_choice import offer_machines
@@ -61,12 +62,9 @@ class DrawPanel(QWidget):
         if obstacle and self.machines.count() > 1 and not self.machines.currentData():
             self.machines.setCurrentIndex(1)
         self.hint.say(f"This is the practice model. {PRACTICE_NOTE.evidence}" if manifest.model.practice else "")
-        elsewhere = "It can draw on another machine that has the device."
-        self.findings.show_findings(
-            [replace(obstacle, evidence="", fix=elsewhere, severity="info")] if obstacle and not told_above else [],
-            beside=False,
-            actions=self._actions,
-        )
+        fix = "It can draw on another machine that has the device."
+        notes = [replace(obstacle, evidence="", fix=fix, severity="info")] if obstacle and not told_above else []
+        self._show_findings(notes)
         self._timer.start()
         self._refresh()
 
@@ -120,13 +118,13 @@ class DrawPanel(QWidget):
         if finding.code == "model-moved":
             self.findings.show_findings([replace(finding, fix="")], lambda _: [button("Find it…", self._find_model)])
         else:
-            self._tell([finding])
+            self._show_findings([finding])
 
-    def _tell(self, findings: list[Finding]) -> None:
+    def _show_findings(self, findings: list[Finding]) -> None:
         self.findings.show_findings(findings, beside=False, actions=self._actions)
 
     def _find_model(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:
+        if chosen := moved_model_path(self):
             self._compare(chosen)
 
     def _refresh(self) -> None:
@@ -135,12 +133,11 @@ class DrawPanel(QWidget):
         drawing, loaded = self._drawing, self._generator.loaded == self._export
         self.bar.fill(drawing.fraction if drawing else 0)
         if drawing:
-            self.status.say("Stopping…" if drawing.stop.is_set() else drawing.label)
+            self.status.say_or_hide("Stopping…" if drawing.stop.is_set() else drawing.label)
         else:
-            self.status.say("The engines are loaded, so the next picture starts at once." if loaded else "")
+            self.status.say_or_hide("The engines are loaded, so the next picture starts at once." if loaded else "")
         for widget, wanted in ((self.bar, drawing), (self.stop, drawing), (self.draw, not drawing)):
             widget.setVisible(bool(wanted))
-        self.status.setVisible(bool(self.status.text()))
         elsewhere = bool(self.machines.currentData())
         self.form.setEnabled(self._runnable or elsewhere)
         self.draw.setEnabled(self.form.isEnabled() and not drawing)
@@ -150,6 +147,6 @@ class DrawPanel(QWidget):
 
     def _finish(self, drawing: Drawing) -> None:
         self._drawing, error = None, drawing.outcome.exception()
-        self._tell([*([explain_exception(error)] if error else []), *drawing.warnings])
+        self._show_findings([*([explain_exception(error)] if error else []), *drawing.warnings])
         if not error and (drawn := drawing.outcome.result()):
             self.drawn.emit(drawn)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from sdkiln.actions.exporting import start_rebuild
 from sdkiln.actions.using import start_check, start_remote_run
@@ -13,7 +13,7 @@ from sdkiln.build.options import ExportOptions
 from sdkiln.exports.trash import trash_export
 from sdkiln.generate.generator import Generator
 from sdkiln.gui.background import Background
-from sdkiln.gui.dialogs import Question
+from sdkiln.gui.dialogs import Question, moved_model_path
 from sdkiln.gui.findings import RemedyActions
 from sdkiln.gui.library.send_dialog import SendDialog
 from sdkiln.gui.machine.add_machine import AddMachine
@@ -65,7 +65,7 @@ class ExportActions(QObject):
 
     def rebuild(self, export: Path, changes: ExportOptions | None = None, model: str | None = None) -> None:
         def find_model() -> None:
-            if chosen := QFileDialog.getOpenFileName(self._page, "Where is the model now?")[0]:
+            if chosen := moved_model_path(self._page):
                 self.rebuild(export, changes, chosen)
 
         def refuse(finding: Finding) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QMenu, QTabWidget, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from sdkiln.environments.sets import CUDA_TORCH
 from sdkiln.exports.catalogue import STATUS_TITLES, Entry, latest_check, read_entry
@@ -25,7 +25,7 @@ from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
-from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row
+from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row, tabs
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
@@ -73,22 +73,13 @@ class ExportView(QWidget):
         self.check_elsewhere.setMenu(machines)
         self.rebuild = button("Rebuild", lambda: export_actions.rebuild(self.export), icon="retry")
         self.recreate = button("Bring back its environment…", lambda: export_actions.recreate(self.export))
-        self.verdict, self.refusal = (
-            Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild),
-            FindingList(),
-        )
+        self.verdict = Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild)
+        self.refusal = FindingList()
         remedies = export_actions.for_remedies(lambda: self.export)
         self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, machine_state, generator, remedies)
         self.details, self.speed, self.usage = CheckDetails(remedies), SpeedDetails(self._bench), UsageGuide()
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.tabBar().setAccessibleName("Parts of the export")
-        for panel, title in (
-            (self.draw_panel, "Draw"),
-            (self.details, "The check"),
-            (self.speed, "Speed"),
-            (self.usage, "How to use it"),
-        ):
-            self.tabs.addTab(panel, title)
+        panels = {"Draw": self.draw_panel, "The check": self.details, "Speed": self.speed, "How to use it": self.usage}
+        self.tabs = tabs("Parts of the export", panels)
         side = card(self.tabs)
         side.setFixedWidth(_PANEL_WIDTH)
         self._body = row(self.stage, side, stretched=0, spacing=14)

@@ -1,7 +1,7 @@
 """The exports as cards."""
 
 from sdkiln.exports.catalogue import STATUS_TITLES, Entry, Status
-from sdkiln.gui.picture_grid import Face, PictureGrid
+from sdkiln.gui.picture_grid import CardContent, PictureGrid
 from sdkiln_backends.protocol.units import bytes_text
 
 STATUS_TONES: dict[Status, str] = {"checked": "good", "not-run": "info", "failed": "error", "stale": "warning"}
@@ -17,10 +17,10 @@ class ExportGrid(PictureGrid[Entry]):
     def describe(self, item: Entry) -> str:
         return f"{item.model}: {facts_text(item)}.\n{STATUS_TITLES[item.status]}. {item.reason}"
 
-    def face_of(self, item: Entry) -> Face:
+    def content_of(self, item: Entry) -> CardContent:
         lines = ([item.size_range], [item.family, item.target], [_bytes(item), item.speed_text])
         details = [" · ".join(filter(None, parts)) for parts in lines]
-        return Face(item.picture, item.model, details, (STATUS_TITLES[item.status], STATUS_TONES[item.status]))
+        return CardContent(item.picture, item.model, details, (STATUS_TITLES[item.status], STATUS_TONES[item.status]))
 
 
 def facts_text(entry: Entry) -> str:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QFileDialog, QWidget
+from PySide6.QtWidgets import QDoubleSpinBox, QFileDialog, QWidget
 
-from sdkiln.gui.widgets import button, column, labelled, line_edit, row
+from sdkiln.gui.widgets import button, column, labelled, line_edit, row, style_number
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.samplers import DEFAULT_STRENGTH
 
@@ -21,10 +21,8 @@ class PictureField(QWidget):
         self.path.setClearButtonEnabled(True)
         self.path.setAcceptDrops(False)  # so that the window gets the file, and not this its address as text
         self.strength = QDoubleSpinBox(maximum=1, decimals=2, singleStep=0.05, value=DEFAULT_STRENGTH)
-        self.strength.setAccessibleName("Strength")
+        style_number(self.strength, "Strength")
         self.strength.setToolTip("How much is redrawn. At 0 the picture is only encoded and decoded.")
-        self.strength.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-        self.strength.setFixedWidth(68)
         self.strength.setEnabled(False)
         file = labelled(row(self.path, button("Choose…", self._browse), stretched=0), "Start from a picture")
         self.setLayout(column(row(file, labelled(self.strength), stretched=0)))

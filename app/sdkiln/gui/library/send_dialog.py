@@ -4,19 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.using import start_send
 from sdkiln.build.options import ExportOptions
 from sdkiln.frontends.delivery import Delivery, plan_delivery
-from sdkiln.gui.background import Background
 from sdkiln.gui.comfyui_choice import ComfyUIChoice
-from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.dialogs import JobDialog, moved_model_path
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Line, Text, button, column, refill, row, scrolling
-from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.remedies import Rebuild
@@ -25,7 +23,7 @@ _PROMISE = "It gets the UNet engine and a workflow that is ready to open. Its Py
 _WHAT_WIDTH = 300
 
 
-class SendDialog(Dialog):
+class SendDialog(JobDialog):
     def __init__(
         self,
         parent: QWidget,
@@ -34,9 +32,8 @@ class SendDialog(Dialog):
         export: Path,
         rebuild: Callable[[ExportOptions], None],
     ) -> None:
-        super().__init__(parent, "Send to ComfyUI", _PROMISE)
-        self._shell, self._machine_state, self._export, self._rebuild = shell, machine_state, export, rebuild
-        self._working = Background(self)
+        super().__init__(parent, shell, "Send to ComfyUI", _PROMISE)
+        self._machine_state, self._export, self._rebuild = machine_state, export, rebuild
         self._model: str | None = None
         self.delivery: Delivery | None = None
         self.choice, self.findings, self.heading = ComfyUIChoice(), FindingList(), Text(kind="heading")
@@ -53,11 +50,11 @@ class SendDialog(Dialog):
         self.open()
 
     def _plan(self) -> None:
-        self._forget()
+        self._clear_plan()
         export, named, model = self._export, self.choice.chosen, self._model
         self._working.run(lambda: _planned(export, named, self._machine_state, model), self._show, self._refuse)
 
-    def _forget(self) -> None:
+    def _clear_plan(self) -> None:
         self.delivery = None
         self.send.setEnabled(False)
         self.heading.say("")
@@ -65,16 +62,16 @@ class SendDialog(Dialog):
 
     def _show(self, planned: tuple[Delivery, list[tuple[Path, str]]]) -> None:
         self.delivery, writes = planned
-        self._tell(self.delivery.findings)
+        self._show_findings(self.delivery.findings)
         self.heading.say("This will be written there:" if writes else f"It is all there. {self.delivery.next_step}")
         refill(self._rows, [_row(place.relative_to(self.delivery.comfyui.folder), what) for place, what in writes])
         self.send.setEnabled(bool(writes))
 
     def _refuse(self, finding: Finding) -> None:
-        self._forget()
-        self._tell([finding])
+        self._clear_plan()
+        self._show_findings([finding])
 
-    def _tell(self, findings: list[Finding]) -> None:
+    def _show_findings(self, findings: list[Finding]) -> None:
         lost = [each.code for each in findings if each.code in ("model-moved", "model-changed")]
         self.findings.show_findings(
             [replace(each, fix="") if each.code in lost else each for each in findings],
@@ -87,7 +84,7 @@ class SendDialog(Dialog):
         self.accept()
 
     def _find_model(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, "Where is the model now?")[0]:
+        if chosen := moved_model_path(self):
             self._model = chosen
             self._plan()
 
@@ -95,10 +92,6 @@ class SendDialog(Dialog):
         if delivery := self.delivery:
             self.send.setEnabled(False)
             self._working.run(lambda: start_send(delivery, Limits()), self._started, self._refuse)
-
-    def _started(self, job: Job) -> None:
-        self._shell.job_started.emit(job)
-        self.accept()
 
 
 def _planned(

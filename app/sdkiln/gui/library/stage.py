@@ -59,9 +59,8 @@ class _Side(QWidget):
     def __init__(self, title: str) -> None:
         super().__init__()
         self.picture, self.speed, self.device = PictureView(title), Text(kind="heading", wrap=False), Line(tone="muted")
-        self.setLayout(
-            column(row(Line(title, "heading"), self.speed, stretched=0), self.device, self.picture, spacing=3)
-        )
+        heading = row(Line(title, "heading"), self.speed, stretched=0)
+        self.setLayout(column(heading, self.device, self.picture, spacing=3))
 
     def show_drawn(self, drawn: Drawn) -> None:
         self.picture.show_file(drawn.picture.path, drawn.picture.prompt)
@@ -129,8 +128,7 @@ class Stage(QWidget):
         self.prompt.say(f"{shown.origin}: “{picture.prompt[:300]}”" if shown.origin else f"“{picture.prompt[:300]}”")
         if both:
             self.gain.say(both.verdict)
-            self.caveat.say(both.caveat)
-            self.caveat.setVisible(bool(both.caveat))
+            self.caveat.say_or_hide(both.caveat)
             self.add_cuda.setVisible(both.pytorch_missed_the_gpu)
             self.engines.show_drawn(both.engines)
             self.pytorch.show_drawn(both.pytorch)

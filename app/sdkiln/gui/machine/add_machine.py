@@ -3,12 +3,10 @@
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.machines import start_add_machine
-from sdkiln.gui.background import Background
-from sdkiln.gui.dialogs import Dialog
+from sdkiln.gui.dialogs import JobDialog
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import button, labelled, line_edit, row
-from sdkiln.jobs.job import Job
+from sdkiln.gui.widgets import button, labelled, labelled_row, line_edit
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.remote.machines import parse_machine
 
@@ -18,35 +16,24 @@ _HOW = (
 )
 
 
-class AddMachine(Dialog):
+class AddMachine(JobDialog):
     def __init__(self, parent: QWidget, shell: Shell, address: str = "") -> None:
-        super().__init__(parent, "Add a machine", _HOW)
+        super().__init__(parent, shell, "Add a machine", _HOW)
         self.setMinimumWidth(600)
-        self._shell, self._starting = shell, Background(self)
         self.address = line_edit("Its address, or the ssh command that reaches it", "ubuntu@my-server")
         self.address.setText(address)
-        self.home, self.python = (
-            line_edit("SD Kiln's folder there", "The usual one"),
-            line_edit("Python there", "Found for you"),
-        )
+        self.home = line_edit("SD Kiln's folder there", "The usual one")
+        self.python = line_edit("Python there", "Found for you")
         self.refusal, self.add = FindingList(), button("Add", self._start, primary=True)
-        for widget in (
-            labelled(self.address),
-            row(labelled(self.home), labelled(self.python), even=True),
-            self.refusal,
-        ):
+        for widget in (labelled(self.address), labelled_row(self.home, self.python, spacing=8), self.refusal):
             self.body.addWidget(widget)
         self.add_buttons(button("Cancel", self.reject), self.add)
         self.open()
 
     def _start(self) -> None:
         typed, home, python = (field.text().strip() for field in (self.address, self.home, self.python))
-        self._starting.run(
+        self._working.run(
             lambda: start_add_machine(parse_machine(typed, home or None, python or None), Limits()),
-            self._began,
+            self._started,
             self.refusal.refuse,
         )
-
-    def _began(self, job: Job) -> None:
-        self._shell.job_started.emit(job)
-        self.accept()

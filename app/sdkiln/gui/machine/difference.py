@@ -8,7 +8,7 @@ from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import Dialog
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.state import MachineState
-from sdkiln.gui.widgets import Text, button, combo, console_text, labelled, row
+from sdkiln.gui.widgets import Text, combo, console_text, labelled_row
 from sdkiln.jobs.listing import list_jobs
 
 _PURPOSE = "Choose a build that worked and one that did not, to see what changed between them."
@@ -21,15 +21,14 @@ class DifferenceDialog(Dialog):
         self._machine_state, self._first, self._working = machine_state, first, Background(self)
         self.a, self.b, self.refusal = combo("A"), combo("B"), FindingList()
         self.summary, self.changes = Text("Reading…", "heading"), console_text("Changes")
-        for widget in (row(labelled(self.a), labelled(self.b), even=True), self.refusal, self.summary):
+        for widget in (labelled_row(self.a, self.b, spacing=8), self.refusal, self.summary):
             self.body.addWidget(widget)
         self.body.addWidget(self.changes, 1)
-        self.add_buttons(button("Close", self.accept, primary=True))
         self.resize(780, 560)
         known = machine_state.facts.environments.environments if machine_state.facts else []
         self._environments = {each.name: f"Environment: {each.name}" for each in known}
         self._working.run(self._candidates, self._offer, self.refusal.refuse)
-        self.open()
+        self.open_with_close_button()
 
     def _candidates(self) -> dict[str, str]:
         exports = {
@@ -59,6 +58,6 @@ class DifferenceDialog(Dialog):
             f"Differences: {len(changes)}. Of those, {decisive} take part in building the engines and are marked *."
         )
         self.summary.say(counts if changes else "They are the same.")
-        rows = [("*" * each.decisive, each.name, each.a or "-", each.b or "-") for each in changes]
+        rows = [("*" if each.decisive else "", each.name, each.a or "-", each.b or "-") for each in changes]
         lines = [f"{mark:<2}{name:<34} {a:<24} {b}" for mark, name, a, b in [("", "", "A", "B"), *rows]]
         self.changes.setPlainText("\n".join(lines) if changes else "")

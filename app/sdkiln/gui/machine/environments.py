@@ -1,7 +1,5 @@
 """The environments that are here, and those that can be installed."""
 
-import functools
-
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.environments.listing import Environments, EnvironmentSummary
@@ -42,15 +40,12 @@ class EnvironmentsView(QWidget):
         if each.kind != "base":
             ends.append(button("Forget" if each.kind == "external" else "Remove…", lambda: self._ask_to_remove(each)))
         ends[-1].setAccessibleDescription(each.name)
-        return entry(
-            "terminal", each.name, each.problem or each.summary, *ends, tone="error" if each.problem else "muted"
-        )
+        tone = "error" if each.problem else "muted"
+        return entry("terminal", each.name, each.problem or each.summary, *ends, tone=tone)
 
     def _offer_row(self, offer: VersionSet) -> QWidget:
         size = f"{'Roughly' if offer.rough else 'About'} {bytes_text(offer.download_bytes)} to download"
-        install = button(
-            "Install…", functools.partial(offer_install, self, self._shell, self._machine_state, offer.name)
-        )
+        install = button("Install…", lambda: offer_install(self, self._shell, self._machine_state, offer.name))
         install.setAccessibleDescription(offer.title)
         return entry("download", offer.title, "", Text(size, tone="muted", wrap=False), install)
 

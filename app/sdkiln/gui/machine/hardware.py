@@ -8,8 +8,9 @@ from PySide6.QtWidgets import QWidget
 from sdkiln.build.survey import STATUS_TITLES, Device, Survey, TargetReport
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.sections import Section, entry, meter
-from sdkiln.gui.machine.wording import STATUS_TONES, cores_text, device_facts, icon_of
+from sdkiln.gui.machine.wording import STATUS_TONES, device_facts, icon_of
 from sdkiln.gui.widgets import Pill, Text, button, column
+from sdkiln.machine.computer import cores_text, hosting_notes
 from sdkiln_backends.protocol.units import bytes_text
 
 TargetAction = Callable[[str], None]
@@ -26,11 +27,9 @@ class HardwareView(QWidget):
 
     def show_survey(self, survey: Survey) -> None:
         computer = survey.computer
-        places = {"in a container": computer.container, "under WSL2": computer.wsl2}
-        system = [cores_text(computer.cores), survey.system, computer.instance_type]
-        system += [place for place, holds in places.items() if holds]
+        system = [cores_text(computer.cores), survey.system, *hosting_notes(computer)]
         swap = f"{bytes_text(computer.swap_free)} of swap is free." if computer.swap_free else "There is no swap."
-        limited = "This is a container's limit. " * computer.memory_limited
+        limited = "This is a container's limit. " if computer.memory_limited else ""
         memory = _memory_meter("Memory", computer.memory_total, computer.memory_available)
         rows = list(map(_device_row, survey.devices)) or [entry("gpu", "No accelerator", survey.no_gpu_reason or "")]
         rows.append(entry("chip", computer.processor or "Processor", "  ·  ".join(filter(None, system))))
@@ -61,4 +60,4 @@ def _device_row(device: Device) -> QWidget:
 def _memory_meter(name: str, total: int, free: int | None) -> QWidget:
     if free is None:
         return Text(bytes_text(total), tone="muted", wrap=False)
-    return meter(name, f"{bytes_text(free)} free of {bytes_text(total)}", total - free, total)
+    return meter(name, free, total)

@@ -3,13 +3,10 @@
 from PySide6.QtWidgets import QComboBox
 
 from sdkiln.gui.machine.state import MachineState
+from sdkiln.gui.widgets import refill_combo
 
 
 def offer_machines(box: QComboBox, machine_state: MachineState) -> None:
     """Keeps the choice, if that machine is still there. The data is an address, or None for this machine."""
-    chosen = box.currentData()
-    box.clear()
-    box.addItem("This machine", None)
-    for address in machine_state.addresses:
-        box.addItem(address, address)
-    box.setCurrentIndex(max(0, box.findData(chosen)))
+    others = [(address, address) for address in machine_state.addresses]
+    refill_combo(box, [("This machine", None), *others], box.currentData())

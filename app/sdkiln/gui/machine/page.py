@@ -1,6 +1,6 @@
 """The This machine page: hardware, environments, storage, and the user's other machines."""
 
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.machines import start_selftest
 from sdkiln.build.options import ExportOptions
@@ -12,7 +12,7 @@ from sdkiln.gui.machine.setting_up import offer_install
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.machine.storage import StorageView
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import button, page_layout, scrolling
+from sdkiln.gui.widgets import button, page_layout, scrolling, tabs
 from sdkiln.jobs.supervision.limits import Limits
 
 
@@ -25,16 +25,13 @@ class MachinePage(QWidget):
         self.hardware = HardwareView(lambda target: offer_install(self, shell, machine_state, target), self._selftest)
         self.environments, self.storage = EnvironmentsView(shell, machine_state), StorageView()
         self.others = OtherMachines(shell, machine_state)
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.tabBar().setAccessibleName("Parts of this machine")
         self._parts = {
             "Hardware": self.hardware,
             "Environments": self.environments,
             "Cache and folders": self.storage,
             "Other machines": self.others,
         }
-        for title, part in self._parts.items():
-            self.tabs.addTab(scrolling(part), title)
+        self.tabs = tabs("Parts of this machine", {title: scrolling(part) for title, part in self._parts.items()})
         again = button("Look again", machine_state.refresh, icon="retry", look="quiet")
         self.setLayout(layout := page_layout("This machine", "", again))
         layout.setSpacing(6)

@@ -3,6 +3,7 @@
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.gui.widgets import Bar, Frame, Glyph, Line, Text, column, refill, row, rule, stack
+from sdkiln_backends.protocol.units import bytes_text
 
 
 class Section(Frame):
@@ -22,9 +23,9 @@ def entry(icon: str, title: str, detail: str, *ends: QWidget, tone: str = "muted
     return row(Glyph(icon, side=22), texts, *ends, stretched=1, spacing=12)
 
 
-def meter(name: str, words: str, used: float, total: float) -> QWidget:
+def meter(name: str, free: int, total: int) -> QWidget:
     bar = Bar(name)
-    bar.fill(min(1, used / total) if total else 0)
-    made = stack(Line(words, "small", "muted"), bar, spacing=4)
+    bar.fill(min(1, (total - free) / total) if total else 0)
+    made = stack(Line(f"{bytes_text(free)} free of {bytes_text(total)}", "small", "muted"), bar, spacing=4)
     made.setFixedWidth(200)
     return stack(made)

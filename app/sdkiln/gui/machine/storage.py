@@ -88,7 +88,7 @@ def _volume_row(volume: Volume) -> QWidget:
     name, free, total = _PURPOSES.get(volume.purpose, volume.purpose), volume.free_bytes, volume.total_bytes
     room: QWidget = Text("Its drive does not answer", tone="warning", wrap=False)
     if free is not None and total:
-        room = meter(f"Space for {name}", f"{bytes_text(free)} free of {bytes_text(total)}", total - free, total)
+        room = meter(f"Space for {name}", free, total)
     show = button("Show", lambda: reveal(nearest_existing(volume.folder)))
     show.setAccessibleDescription(name)
     return entry("folder", name, str(volume.folder), room, show)

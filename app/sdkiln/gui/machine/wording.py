@@ -1,6 +1,7 @@
 """A machine's devices and targets in a few words."""
 
 from sdkiln.build.survey import Device, Status, Survey, TargetReport
+from sdkiln.machine.computer import cores_text
 from sdkiln_backends.protocol.units import bytes_text
 
 STATUS_TONES: dict[Status, str] = {
@@ -25,10 +26,6 @@ def runs_on(report: TargetReport, survey: Survey) -> str:
     )
     own = report.status in ("builds-and-runs", "runs-only", "needs-setup")
     return next(names, "").removeprefix("NVIDIA ").removeprefix("GeForce ") if own else ""
-
-
-def cores_text(cores: float) -> str:
-    return f"{cores:g} {'core' if cores == 1 else 'cores'}"
 
 
 def device_choice(device: Device) -> str:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QWidget
 
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.jobs.display import JobDisplay, Snapshot
 from sdkiln.gui.support.file_browser import FileBrowser
-from sdkiln.gui.widgets import column
+from sdkiln.gui.widgets import column, tabs
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.view import State
 from sdkiln.support.bundles.contents import JOURNAL, Bundle
@@ -47,10 +47,7 @@ class BundleView(QWidget):
         super().__init__()
         self.opened: OpenedBundle | None = None
         self.verdict, self.display, self.files = FindingList(), JobDisplay(), FileBrowser()
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.tabBar().setAccessibleName("Parts of the bundle")
-        self.tabs.addTab(self.display, "Job")
-        self.tabs.addTab(self.files, "Summary and files")
+        self.tabs = tabs("Parts of the bundle", {"Job": self.display, "Summary and files": self.files})
         self.setLayout(layout := column(self.verdict, spacing=10))
         layout.addWidget(self.tabs, 1)
 

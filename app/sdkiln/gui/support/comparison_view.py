@@ -38,7 +38,8 @@ class ComparisonView(QWidget):
                 if each.section not in sections:
                     sections[each.section] = QTreeWidgetItem(self.table, [each.section])
                     sections[each.section].setFont(0, font(bold=True))
-                texts = [DIFFERS * each.differs + each.name, each.first or "none", each.second or "none"]
+                name = DIFFERS + each.name if each.differs else each.name
+                texts = [name, each.first or "none", each.second or "none"]
                 item = QTreeWidgetItem(sections[each.section], texts)
                 for place, text in enumerate(texts):
                     item.setToolTip(place, plain_tip(text))

@@ -87,8 +87,7 @@ class LogPane(QWidget):
         self._answer.hide()
 
     def _say_source(self, text: str) -> None:
-        self.source.say(text)
-        self.source.setVisible(bool(text))
+        self.source.say_or_hide(text)
         self._answer.show()
 
     def _explain_typed(self) -> None:
