@@ -69,8 +69,8 @@ def write_checkpoint(family: str, path: Path, seed: int) -> None:
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for name, shape in shapes.items():
-            is_scale = len(shape) == 1 and name.endswith("weight")
-            table = normal / math.sqrt(math.prod(shape[1:])) if shape[1:] else is_scale + normal / 50
+            mean = 1 if len(shape) == 1 and name.endswith("weight") else 0  # a norm's scale lies near 1
+            table = normal / math.sqrt(math.prod(shape[1:])) if shape[1:] else mean + normal / 50
             file.write(table.astype(np.float16)[random.integers(len(table), size=shape, dtype=np.uint16)].data)
 
 
@@ -123,7 +123,7 @@ def _unet_name(name: str, names: Iterable[str]) -> str:
         layer, _, kind = name.rpartition(".")
         return f"{_UNET_ENDS[layer]}.{kind}"
     side, level, kind, index, rest = found.groups()
-    slot = int(kind == "attentions")
+    slot = 1 if kind == "attentions" else 0
     if kind == "resnets":
         rest = _renamed(rest, _RESNET)
     if side == "mid":
@@ -132,7 +132,7 @@ def _unet_name(name: str, names: Iterable[str]) -> str:
     if side == "down":
         return f"input_blocks.{number + 1}.{slot}.{rest.replace('conv', 'op') if kind == 'downsamplers' else rest}"
     if kind == "upsamplers":
-        slot = 1 + any(other.startswith(f"up_blocks.{level}.attentions") for other in names)
+        slot = 2 if any(other.startswith(f"up_blocks.{level}.attentions") for other in names) else 1
     return f"output_blocks.{number}.{slot}.{rest}"
 
 

@@ -95,7 +95,7 @@ def log_explaining(count: int) -> Work:
 
     def work() -> int:
         with (home() / "logs" / "build.log").open("rb") as log:
-            return count * (explain_log(decoded_chunks(log)).findings[0].category == "disk-space")
+            return count if explain_log(decoded_chunks(log)).findings[0].category == "disk-space" else 0
 
     explain_log([b"The rules load on first use."])
     return work

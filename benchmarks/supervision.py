@@ -16,18 +16,8 @@ MIB = 1 << 20
 
 
 def watch(drill: str, *options: str) -> subprocess.Popen[bytes]:
-    command = [
-        sys.executable,
-        "-m",
-        "sdkiln",
-        "watch",
-        "--json",
-        *options,
-        "--",
-        sys.executable,
-        DRILLS,
-        *drill.split(),
-    ]
+    watched = [sys.executable, DRILLS, *drill.split()]
+    command = [sys.executable, "-m", "sdkiln", "watch", "--json", *options, "--", *watched]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 

@@ -60,9 +60,8 @@ def measure(*words: str) -> tuple[Any, str]:
                 peak, cpu = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
             time.sleep(0.02)
         output.seek(0)
-        return json.load(
-            output
-        ), f"{time.perf_counter() - started:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB of memory"
+        cost = f"{time.perf_counter() - started:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB of memory"
+        return json.load(output), cost
 
 
 def explain_long_logs(folder: Path, megabytes: int) -> None:

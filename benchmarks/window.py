@@ -143,11 +143,12 @@ class Bench:
         panel, log = self.window.jobs.panel, self.window.jobs.panel.display.log
         dialog = self.window.jobs.ask_for_command()
         dialog.command.setText(command_line(sys.executable, "-c", PRINTING))
-        self.do(
-            "starting the command",
-            dialog.start.click,
-            lambda: panel.isVisible() and "Watch" in panel.display.title.text(),
-        )
+
+        def is_shown() -> object:
+            shown = panel.display.shown
+            return panel.isVisible() and shown and shown.order and shown.order.kind == "watch"
+
+        self.do("starting the command", dialog.start.click, is_shown)
         self.do("following", self.window.start_search, lambda: len(log.lines.text) > LINES)
         self.do("scrolling", lambda: scroll_through(log.lines))
         self.do("searching", lambda: type_into(log.search, "0.99 ms"))
@@ -171,7 +172,8 @@ class Bench:
             display.tabs.setCurrentIndex(1 - display.tabs.currentIndex())
             pause(10_000)
         pause(2000)
-        assert display.state.text() == "Finished"
+        assert display.shown
+        assert display.shown.view.state == "finished"
 
 
 def main() -> None:

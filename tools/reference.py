@@ -64,12 +64,11 @@ def _rows(parser: argparse.ArgumentParser) -> Iterator[Row]:
         if action.dest not in ("help", "json", argparse.SUPPRESS) and action.help != argparse.SUPPRESS:
             value = str(action.metavar or action.dest.upper())
             if action.option_strings:
-                words = ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
+                words = ", ".join(action.option_strings) + ("" if action.nargs == 0 else f" {value}")
             else:
-                words = {"?": f"[{value}]", "*": f"[{value}…]", "+": f"{value}…", "...": f"[{value}…]"}.get(
-                    str(action.nargs), value
-                )
-            needed = "required: " * bool(action.option_strings and action.required)
+                forms = {"?": f"[{value}]", "*": f"[{value}…]", "+": f"{value}…", "...": f"[{value}…]"}
+                words = forms.get(str(action.nargs), value)
+            needed = "required: " if action.option_strings and action.required else ""
             yield words, needed + (action.help or "") % vars(action)
 
 

@@ -19,6 +19,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QMenu, QWidget
 
 from sdkiln.gui.application import open_window
 from sdkiln.gui.export.size_tiles import CustomSize
+from sdkiln.gui.jobs.display import Snapshot
 from sdkiln.gui.unexpected import UnexpectedErrors
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.support.bundles.making import make_bundle
@@ -47,6 +48,10 @@ def wait_for(condition: Callable[[], object]) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError
         pause(30)
+
+
+def is_working(job: Snapshot | None) -> bool:
+    return bool(job and job.view.verdict and job.view.verdict.condition == "working")
 
 
 class Tour:
@@ -89,7 +94,7 @@ class Tour:
         wait_for(lambda: page.plan)
         self.shot("export")
         page.footer.export.click()
-        wait_for(lambda: display.bar.value() > 300 and "Working" in display.verdict.text())
+        wait_for(lambda: display.bar.value() > 300 and is_working(display.shown))
         self.shot("job-running")
         wait_for(view.draw_panel.draw.isVisible)
         self.shot("checked")

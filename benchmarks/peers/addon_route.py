@@ -26,7 +26,8 @@ def main(file: str, config: str, size: str, out: str) -> None:
     tokens, is_xl = torch.zeros(1, 77, dtype=torch.int32), hasattr(pipeline, "text_encoder_2")
     context = torch.zeros(2, 77, pipeline.unet.config.cross_attention_dim).half()
     unet_inputs = [torch.zeros(2, 4, height, width).half(), torch.ones(2), context]
-    unet_inputs += [torch.zeros(2, 1280), torch.zeros(2, 6)] * is_xl
+    if is_xl:
+        unet_inputs += [torch.zeros(2, 1280), torch.zeros(2, 6)]
 
     def encode(model: Any, tokens: torch.Tensor) -> Any:
         result = model(tokens, output_hidden_states=True)

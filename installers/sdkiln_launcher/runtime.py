@@ -79,9 +79,9 @@ class Runtime:
     def set_up(self, repair: bool, step: Callable[[str], object], detail: Callable[[str], object]) -> None:
         """Raises SetupError, or CancelledError after `cancel`."""
 
-        def heeding(tell: Callable[[str], object]) -> Callable[[str], None]:
+        def cancellable(tell: Callable[[str], object]) -> Callable[[str], None]:
             def told(text: str) -> None:
-                self._heed_cancel()
+                self._raise_if_cancelled()
                 tell(text)
 
             return told
@@ -89,13 +89,13 @@ class Runtime:
         self._cancelled = False
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with setup_lock(self.folder / "lock", heeding(step)):
+            with setup_lock(self.folder / "lock", cancellable(step)):
                 if repair:
-                    self._remake(heeding(step), heeding(detail))
+                    self._remake(cancellable(step), cancellable(detail))
                 elif not self.is_current():
-                    self._make(heeding(step), heeding(detail))
+                    self._make(cancellable(step), cancellable(detail))
         except InstallError as error:
-            self._heed_cancel()
+            self._raise_if_cancelled()
             raise _explained("SD Kiln's packages could not be installed", str(error)) from error
         except OSError as error:
             raise _explained("SD Kiln could not set itself up", str(error), f"Mend that, or {_ELSEWHERE}.") from error
@@ -105,7 +105,7 @@ class Runtime:
         if self._uv:
             self._uv.stop()
 
-    def _heed_cancel(self) -> None:
+    def _raise_if_cancelled(self) -> None:
         if self._cancelled:
             raise CancelledError
 
@@ -149,8 +149,9 @@ class Runtime:
         step("Step 3 of 4: installing SD Kiln")
         uv.install_wheel(next(self.package.glob("sdkiln-*.whl")))
         step("Step 4 of 4: trying it")
-        uv.prove(_PROOF + "; import PySide6.QtCore" * any(pin.startswith("pyside6") for pin in pins))
-        self._heed_cancel()
+        has_qt = any(pin.startswith("pyside6") for pin in pins)
+        uv.prove(f"{_PROOF}; import PySide6.QtCore" if has_qt else _PROOF)
+        self._raise_if_cancelled()
         self._stamp.write_bytes(self._fingerprint())
         uv.tidy()
         shutil.rmtree(self._earlier, ignore_errors=True)

@@ -73,9 +73,8 @@ def rebuild(arguments: Namespace) -> Answer:
     from sdkiln.machine.detect import detect_host
 
     options, limits = export_options(arguments), limits_from(arguments)
-    return wait_for([start_rebuild(arguments.export, options, limits, detect_host(), arguments.model)], arguments.json)[
-        0
-    ]
+    job = start_rebuild(arguments.export, options, limits, detect_host(), arguments.model)
+    return wait_for([job], arguments.json)[0]
 
 
 def check(arguments: Namespace) -> Answer:

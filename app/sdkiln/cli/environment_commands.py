@@ -27,9 +27,8 @@ def add_commands(commands: Commands) -> None:
     for each in (installing, recreating):
         each.add_argument("--dry-run", action="store_true", help="show the packages and their size, and stop")
         add_limits(each)
-    add("remove", remove, "Delete an environment; one of your own is only forgotten").add_argument(
-        "name", metavar="NAME"
-    )
+    removing = add("remove", remove, "Delete an environment; one of your own is only forgotten")
+    removing.add_argument("name", metavar="NAME")
     comparing = add("diff", diff, "Show what changed between two builds")
     comparing.add_argument("a", metavar="A", help="an export, an export job's id, an environment's name or a Python")
     comparing.add_argument("b", metavar="B", nargs="?", default="base", help="the same; by default SD Kiln's own")
@@ -49,7 +48,8 @@ def listing(_: Namespace) -> Answer:
         for each in found.environments
     ]
     offers = [
-        [each.name, f"{'~' * each.rough}{bytes_text(each.download_bytes)}", each.title] for each in found.available
+        [each.name, ("~" if each.rough else "") + bytes_text(each.download_bytes), each.title]
+        for each in found.available
     ]
     lines = [*table(rows), "", *table([["For `sdkiln env install`", "Download", ""], *offers])]
     return Answer(DONE, [], {"environments": found.environments, "available": found.available}, lines)
@@ -66,17 +66,17 @@ def install(arguments: Namespace) -> Answer:
         wanted = "-".join(filter(None, (arguments.target, arguments.version, arguments.cuda and f"cu{arguments.cuda}")))
         job = start_remote_command(arguments.on, "install", wanted, limits_from(arguments))
         return wait_for([job], arguments.json)[0]
-    return _carry_out(plan_install(arguments.target, detect_host(), arguments.version, arguments.cuda), arguments)
+    return _run_install(plan_install(arguments.target, detect_host(), arguments.version, arguments.cuda), arguments)
 
 
 def recreate(arguments: Namespace) -> Answer:
     from sdkiln.environments.install_plan import plan_recreation
     from sdkiln.machine.detect import detect_host
 
-    return _carry_out(plan_recreation(arguments.export, detect_host()), arguments)
+    return _run_install(plan_recreation(arguments.export, detect_host()), arguments)
 
 
-def _carry_out(plan: "InstallPlan", arguments: Namespace) -> Answer:
+def _run_install(plan: "InstallPlan", arguments: Namespace) -> Answer:
     from sdkiln.actions.machines import start_install
     from sdkiln.cli.waiting import wait_for
 
@@ -105,6 +105,6 @@ def diff(arguments: Namespace) -> Answer:
     from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     changes = compare_environments(arguments.a, arguments.b, detect_host(seconds=BRISK_SECONDS))
-    rows = [["*" * each.decisive, each.name, each.a or "-", each.b or "-"] for each in changes]
+    rows = [["*" if each.decisive else "", each.name, each.a or "-", each.b or "-"] for each in changes]
     lines = [*table([["", "", "A", "B"], *rows]), "* takes part in building the engines."]
     return Answer(DONE, [], {"changes": changes}, lines if changes else ["They are the same."])

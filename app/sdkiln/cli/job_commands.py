@@ -81,7 +81,7 @@ def watch(arguments: Namespace) -> Answer:
     from sdkiln.cli.passthrough import streams_are_one
     from sdkiln.cli.waiting import wait_for
 
-    command = arguments.command[arguments.command[:1] == ["--"] :]
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     job = start_watch(command, Path.cwd(), limits_from(arguments), merged=arguments.json or streams_are_one())
     return wait_for([job], arguments.json)[0]
 

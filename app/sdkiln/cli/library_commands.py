@@ -1,7 +1,6 @@
 """The commands about the library of exports and the models on this machine. Each imports what it needs late."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.export_options import add_place_options, place_options
@@ -66,7 +65,7 @@ def library(arguments: Namespace) -> Answer:
         for each in entries
     ]
     nothing = "No export matches." if arguments.words else "There are no exports yet. `sdkiln demo` makes one."
-    return Answer(DONE, [], {"exports": entries}, _table(rows) or [nothing])
+    return Answer(DONE, [], {"exports": entries}, table(rows) or [nothing])
 
 
 def show(arguments: Namespace) -> Answer:
@@ -82,7 +81,7 @@ def show(arguments: Namespace) -> Answer:
     manifest, check, entry = read_manifest(folder), latest_check(folder), read_entry(folder, detect_host())
     usage = how_to_use(folder, manifest)
     lines = [f"{STATUS_TITLES[entry.status]}. {entry.reason}"]
-    lines += _table([("", f"{part.title}:", part.sentence) for part in part_verdicts(manifest, check)])
+    lines += table([("", f"{part.title}:", part.sentence) for part in part_verdicts(manifest, check)])
     benchmarks = benchmarks_of(manifest)
     for measured in benchmarks[:_MOST_BENCHMARKS]:
         lines += ["", measured.title, *(f"    {line}" for line in measured.lines)]
@@ -114,7 +113,7 @@ def models(arguments: Namespace) -> Answer:
     found = search_models(found_models(folders), " ".join(arguments.words))
     rows = [(each.source, bytes_text(each.bytes) if each.bytes else "folder", each.path) for each in found]
     nothing = "No model was found. Name a folder to look in with --add-folder."
-    return Answer(DONE, [], {"models": found, "folders": folders}, _table(rows) or [nothing])
+    return Answer(DONE, [], {"models": found, "folders": folders}, table(rows) or [nothing])
 
 
 def bench(arguments: Namespace) -> Answer:
@@ -140,16 +139,10 @@ def compare(arguments: Namespace) -> Answer:
         sides = {"Engines": both.engines, "PyTorch": both.pytorch}
         answer.fields |= {"engines": both.engines, "pytorch": both.pytorch, "speed_up": both.speed_up}
         rows = [
-            (
-                name,
-                side.device,
-                side.precision,
-                f"{side.picture.steps_per_second:.3g} steps a second",
-                side.picture.path,
-            )
-            for name, side in sides.items()
+            (name, run.device, run.precision, f"{run.picture.steps_per_second:.3g} steps a second", run.picture.path)
+            for name, run in sides.items()
         ]
-        answer.lines = [*_table(rows), f"{both.verdict} {both.caveat}".strip()]
+        answer.lines = [*table(rows), f"{both.verdict} {both.caveat}".strip()]
     return answer
 
 
@@ -159,7 +152,3 @@ def _timed_picture(arguments: Namespace) -> "PictureOptions":
 
     usual = read_manifest(find_export(arguments.export)).model.check_prompt
     return picture_options(arguments, usual if arguments.prompt is None else arguments.prompt)
-
-
-def _table(rows: Sequence[Sequence[object]]) -> list[str]:
-    return table([list(map(str, cells)) for cells in rows])

@@ -67,7 +67,7 @@ def _set_up(arguments: Namespace, home: str | None = None, python: str | None = 
     return None if answer.status == DONE else answer
 
 
-def _there(arguments: Namespace, question: Callable[[], Value]) -> Value:
+def _ask_remote(arguments: Namespace, question: Callable[[], Value]) -> Value:
     """Its first use sets the machine up."""
     from sdkiln.remote.link import NOT_SET_UP
 
@@ -89,7 +89,7 @@ def hardware(arguments: Namespace) -> Answer:
     if arguments.on:
         from sdkiln.remote.asking import remote_survey
 
-        found = _there(arguments, lambda: remote_survey(arguments.on, arguments.device))
+        found = _ask_remote(arguments, lambda: remote_survey(arguments.on, arguments.device))
     else:
         out = typed_path(arguments.out) if arguments.out else None
         found = survey(detect_host(arguments.device, BRISK_SECONDS), out)
@@ -109,7 +109,7 @@ def plan(arguments: Namespace) -> Answer:
             if not host:
                 from sdkiln.remote.asking import remote_preflight
 
-                report = _there(arguments, lambda: remote_preflight(arguments.on, model, options, limit))
+                report = _ask_remote(arguments, lambda: remote_preflight(arguments.on, model, options, limit))
             else:
                 report = preflight(model, options, host, len(models) > 1, limit).report
         except KilnError as error:

@@ -3,21 +3,21 @@
 from sdkiln.build.preflight import PlanReport
 from sdkiln.build.survey import STATUS_TITLES, Device, Survey
 from sdkiln.cli.output import table
+from sdkiln.machine.computer import cores_text, hosting_notes
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
 
 def survey_lines(found: Survey) -> list[str]:
     computer, several = found.computer, len(found.devices) > 1
-    places = {"in a container": computer.container, "under WSL2": computer.wsl2}
-    system = [found.system, computer.instance_type, *(place for place, holds in places.items() if holds)]
+    system = [found.system, *hosting_notes(computer)]
     memory = f"{bytes_text(computer.memory_available)} free of {bytes_text(computer.memory_total)}"
-    memory += " (a container's limit)" * computer.memory_limited
-    rows = [["Device", _device_text(device, several)] for device in found.devices] or [
-        ["Device", found.no_gpu_reason or ""]
-    ]
+    if computer.memory_limited:
+        memory += " (a container's limit)"
+    devices = [_device_text(device, several) for device in found.devices] or [found.no_gpu_reason or ""]
+    rows = [["Device", text] for text in devices]
     rows += [
         ["System", ", ".join(filter(None, system))],
-        ["CPU", f"{computer.processor}, {computer.cores:g} {'core' if computer.cores == 1 else 'cores'}"],
+        ["CPU", f"{computer.processor}, {cores_text(computer.cores)}"],
         ["Memory", f"{memory}, {bytes_text(computer.swap_free) if computer.swap_free else 'no'} swap"],
     ]
     for volume in found.volumes:
@@ -26,7 +26,8 @@ def survey_lines(found: Survey) -> list[str]:
     lines = [*table(rows), ""]
     for target in found.targets:
         size = f" ({bytes_text(target.download_bytes)} to download)" if target.download_bytes else ""
-        lines.append(f"{target.target}: {STATUS_TITLES[target.status].lower()}{', and is the default' * target.best}")
+        default = ", and is the default" if target.best else ""
+        lines.append(f"{target.target}: {STATUS_TITLES[target.status].lower()}{default}")
         lines += [f"  {line}" for line in (target.reason, target.fix + size) if line]
     return lines
 
@@ -52,7 +53,7 @@ def _device_text(device: Device, several: bool) -> str:
 def preflight_lines(report: PlanReport) -> list[str]:
     def row(title: str, seconds: float, sizes: list[int], rough: list[bool]) -> list[str]:
         cells = [duration_text(seconds), *(bytes_text(size) if size else "" for size in sizes)]
-        return [title, *("~" * (is_rough and bool(cell)) + cell for cell, is_rough in zip(cells, rough, strict=True))]
+        return [title, *(f"~{cell}" if marked and cell else cell for cell, marked in zip(cells, rough, strict=True))]
 
     total, names = report.estimate, ("seconds", "memory_bytes", "device_memory_bytes", "disk_bytes")
     rows = [["Step", "Time", "Memory", "Device" if total.device_memory_bytes else "", "Disk"]]
@@ -62,6 +63,7 @@ def preflight_lines(report: PlanReport) -> list[str]:
         rows.append(row(step.title, step.seconds, sizes, [step.rough] * len(names)))
     sizes = [total.memory_bytes, total.device_memory_bytes, total.disk_bytes]
     rows.append(row("In all, or at the peak", total.seconds, sizes, [name in total.rough for name in names]))
-    rough = ["~ is rough: it rests on public reports, until this machine has run the step."]
-    verdict = "It cannot start: see above." if report.blocked else f"It would go to {report.export}"
-    return [report.title, *table(rows), *rough * any(step.rough for step in report.steps), verdict]
+    lines = [report.title, *table(rows)]
+    if any(step.rough for step in report.steps):
+        lines.append("~ is rough: it rests on public reports, until this machine has run the step.")
+    return [*lines, "It cannot start: see above." if report.blocked else f"It would go to {report.export}"]

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,10 +31,11 @@ def combined(answers: list[Answer], **fields: Any) -> Answer:
     return Answer(status, findings, answers[0].fields | fields, [line for answer in answers for line in answer.lines])
 
 
-def table(rows: list[list[str]]) -> list[str]:
-    """Lines with the columns lined up."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Formats rows as lines with their columns aligned."""
+    texts = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in texts]
 
 
 def can_ask() -> bool:

@@ -31,7 +31,7 @@ def show_job(follower: Follower) -> JobView:
     try:
         while True:
             view = follower.refresh()
-            for line in _news(view, reported):
+            for line in _unreported_lines(view, reported):
                 console.print(printable(f"  {line}"), style="dim")
                 shown = 0 if interactive else time.monotonic()
             if view.ended:
@@ -47,7 +47,7 @@ def show_job(follower: Follower) -> JobView:
         live.stop()
 
 
-def _news(view: JobView, reported: set[object]) -> list[str]:
+def _unreported_lines(view: JobView, reported: set[object]) -> list[str]:
     lines: dict[object, str] = {
         key: f"{step.step.title}: {duration_text(step.seconds or 0) if step.state == 'done' else step.state}"
         for key, step in view.steps.items()

@@ -74,7 +74,7 @@ def bundle(arguments: Namespace) -> Answer:
     fields = {"job": index.job, "verdict": index.findings[0], "files": sizes, "left_out": index.left_out}
     listing = [f"Verdict: {index.findings[0].title}", *(f"  {bytes_text(n):>10}  {name}" for name, n in sizes.items())]
     if arguments.preview:
-        return Answer(DONE, gaps, {**fields, "bundle": None, "contents": made.files}, _whole(made))
+        return Answer(DONE, gaps, {**fields, "bundle": None, "contents": made.files}, _contents_lines(made))
     asking = can_ask() and not (arguments.yes or arguments.json)
     if asking and not _approved(made, listing):
         return Answer(CANCELLED, lines=["Nothing was saved."])
@@ -88,12 +88,12 @@ def _approved(made: "Bundle", listing: list[str]) -> bool:
     print(printable("\n".join([*listing, _PROMISE])))
     with contextlib.suppress(EOFError):
         while (reply := input("Save it? [Y]es, [n]o, or [r]ead it all first: ").strip().lower()).startswith("r"):
-            print(printable("\n".join(_whole(made))))
+            print(printable("\n".join(_contents_lines(made))))
         return reply in ("", "y", "yes")
     return False
 
 
-def _whole(made: "Bundle") -> list[str]:
+def _contents_lines(made: "Bundle") -> list[str]:
     return [f"===== {name} =====\n{text}" for name, text in made.files.items()]
 
 
@@ -107,9 +107,8 @@ def _job_answer(text: str) -> Answer | None:
 
     with contextlib.suppress(KilnError):
         view = judge_job(job := find_job(text))
-        return Answer(
-            DONE, view.findings, {"input": "job", "job": job.id, "state": view.state, "outcome": view.outcome}
-        )
+        fields = {"input": "job", "job": job.id, "state": view.state, "outcome": view.outcome}
+        return Answer(DONE, view.findings, fields)
     return None
 
 

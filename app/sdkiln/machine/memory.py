@@ -33,13 +33,15 @@ class ControlGroup:
         limit = self.number("limit_in_bytes", "max")
         if limit is None or limit >= 1 << 60:
             return state
-        used, prefix = self.number("usage_in_bytes", "current") or 0, "total_" * (self.version == 1)
+        used, prefix = self.number("usage_in_bytes", "current") or 0, "total_" if self.version == 1 else ""
         # Cached files count towards the limit, but give way when it is reached.
         cached = field_sum(proc_text(self.folder / "memory.stat"), f"{prefix}inactive_file", f"{prefix}active_file")
         swap_free, swap_limit = state.swap_free, self.number("memsw.limit_in_bytes", "swap.max")
         if swap_limit is not None:
             left = swap_limit - (self.number("memsw.usage_in_bytes", "swap.current") or 0)
-            swap_free = min(swap_free, left - (limit - used) * (self.version == 1))  # version 1 counts both together
+            if self.version == 1:  # its limit covers memory and swap together
+                left -= limit - used
+            swap_free = min(swap_free, left)
         available = min(state.available, limit - used + cached)
         return MemoryState(min(state.total, limit), max(0, available), state.swap_used, max(0, swap_free))
 

@@ -84,9 +84,8 @@ class NvidiaProbe:
             return from_json(_Report, parse_json(output))
         except RecordError:
             last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            return _Report(
-                error=_CRASHED, message=f"Asking it ended with status {self._process.returncode}. {last_line}"
-            )
+            message = f"Asking it ended with status {self._process.returncode}. {last_line}"
+            return _Report(error=_CRASHED, message=message)
 
 
 def visible_gpus(gpus: list[Gpu], chosen: str) -> list[Gpu]:

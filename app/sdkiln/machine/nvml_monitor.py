@@ -8,10 +8,10 @@ from typing import Any
 import pynvml
 
 
-def known(question: Callable[[], Any]) -> Any:
+def or_none(query: Callable[..., Any], *arguments: Any) -> Any:
     """None where the driver does not say, as under MIG, WSL2 and Windows."""
     try:
-        return question()
+        return query(*arguments)
     except Exception:  # an old driver raises an error that is no NVMLError
         return None
 
@@ -26,18 +26,17 @@ def _process_loads(handle: Any) -> dict[int, int] | None:
 
 def _reading(handle: Any) -> dict[str, Any]:
     return {
-        "load": known(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-        "used": known(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
-        "processes": known(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
-        "process_loads": known(lambda: _process_loads(handle)),
+        "load": or_none(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "used": or_none(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
+        "processes": or_none(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
+        "process_loads": or_none(_process_loads, handle),
     }
 
 
 def _monitor() -> None:
     pynvml.nvmlInit()
-    handles = []
-    for index in range(pynvml.nvmlDeviceGetCount()):
-        handles.append(known(lambda: pynvml.nvmlDeviceGetHandleByIndex(index)))  # noqa: B023 - called at once
+    indices = range(pynvml.nvmlDeviceGetCount())
+    handles = [or_none(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indices]
     while True:
         print(json.dumps([_reading(handle) for handle in handles if handle is not None]), flush=True)
         time.sleep(1)

@@ -5,20 +5,20 @@ from typing import Any
 
 import pynvml
 
-from sdkiln.machine.nvml_monitor import known
+from sdkiln.machine.nvml_monitor import or_none
 
 
 def _device(handle: Any, card: Any, number: str) -> dict[str, Any]:
     """A MIG slice answers for its memory and its users, and leaves the rest to its card."""
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
-    memory = known(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
-    users = known(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
+    memory = or_none(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    users = or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
     return {
-        "name": known(lambda: pynvml.nvmlDeviceGetName(handle)) or pynvml.nvmlDeviceGetName(card),
+        "name": or_none(pynvml.nvmlDeviceGetName, handle) or pynvml.nvmlDeviceGetName(card),
         "uuid": pynvml.nvmlDeviceGetUUID(handle),
         "architecture": f"sm_{major}{minor}",
         "number": number,
-        "bus": known(pynvml.nvmlDeviceGetPciInfo(card).busId[-12:].lower) or "",
+        "bus": or_none(pynvml.nvmlDeviceGetPciInfo(card).busId[-12:].lower) or "",
         "memory_total": memory and memory.total,
         "memory_free": memory and memory.free,
         "mig": handle is not card,
@@ -29,10 +29,10 @@ def _device(handle: Any, card: Any, number: str) -> dict[str, Any]:
 def _card(index: int) -> dict[str, Any]:
     try:
         card = pynvml.nvmlDeviceGetHandleByIndex(index)
-        if not (known(lambda: pynvml.nvmlDeviceGetMigMode(card)) or [0])[0]:
+        if not (or_none(pynvml.nvmlDeviceGetMigMode, card) or [0])[0]:
             return {"gpus": [_device(card, card, str(index))]}
-        places = range(known(lambda: pynvml.nvmlDeviceGetMaxMigDeviceCount(card)) or 0)
-        slices = [known(lambda: pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, place)) for place in places]  # noqa: B023
+        places = range(or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0)
+        slices = [or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, place) for place in places]
         gpus = [_device(each, card, f"{index}:{place}") for place, each in enumerate(slices) if each is not None]
         return {"gpus": gpus, "without_slices": not gpus}
     except pynvml.NVMLError as error:
@@ -42,7 +42,7 @@ def _card(index: int) -> dict[str, Any]:
 def _probe() -> dict[str, Any]:
     try:
         pynvml.nvmlInit()
-        cuda = known(pynvml.nvmlSystemGetCudaDriverVersion)
+        cuda = or_none(pynvml.nvmlSystemGetCudaDriverVersion)
         return {
             "cards": [_card(index) for index in range(pynvml.nvmlDeviceGetCount())],
             "driver": pynvml.nvmlSystemGetDriverVersion(),

@@ -54,18 +54,17 @@ def install_packages(folder: Path, pins: "dict[str, str]") -> None:
     (folder / "uv").unlink()
 
 
-def install_code(folder: Path, lender: Path) -> None:
+def install_code(folder: Path, base_python: Path) -> None:
     _, archive = ask({"need": "code"})
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder / "code")
-    subprocess.run([lender, "-m", "venv", "--without-pip", folder / "venv"], check=True, capture_output=True)
-    listing = (
-        "import site; print(*site.getsitepackages(), site.getusersitepackages() * site.ENABLE_USER_SITE, sep='\\n')"
-    )
-    borrowed = subprocess.run([lender, "-c", listing], check=True, capture_output=True).stdout
+    subprocess.run([base_python, "-m", "venv", "--without-pip", folder / "venv"], check=True, capture_output=True)
+    user_site = "site.getusersitepackages() if site.ENABLE_USER_SITE else ''"
+    listing = f"import site; print(*site.getsitepackages(), {user_site}, sep='\\n')"
+    borrowed = subprocess.run([base_python, "-c", listing], check=True, capture_output=True).stdout
     site = next(folder.glob("venv/lib/*/site-packages"))
     (site / "sdkiln.pth").write_bytes(os.fsencode(folder / "code") + b"\n" + borrowed)
     for program in ("py-spy", "uv"):
-        found = shutil.which(program, path=os.pathsep.join([str(lender.parent), sysconfig.get_path("scripts")]))
+        found = shutil.which(program, path=os.pathsep.join([str(base_python.parent), sysconfig.get_path("scripts")]))
         if found:
             (folder / "venv/bin" / program).symlink_to(found)
     subprocess.run(

@@ -29,7 +29,7 @@ class Connection:
         while True:
             try:
                 if not self._link:
-                    self._link = Link(self._machine, self.heed_cancel)
+                    self._link = Link(self._machine, self.raise_if_cancelled)
                     self._link.greet(self._say)
                     self._reached, pause, down_since = True, 0.5, None
                 return work(self._link)
@@ -45,10 +45,10 @@ class Connection:
     def pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            self.heed_cancel()
+            self.raise_if_cancelled()
             time.sleep(min(0.1, seconds))
 
-    def heed_cancel(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self._job.cancel_request.exists():
             raise CancelledError
 
@@ -58,9 +58,9 @@ class Connection:
         self._link = None
 
 
-def cancel_far_side(machine: Machine, job_id: str, patience: float = _CANCEL_PATIENCE) -> bool:
+def cancel_far_side(machine: Machine, job_id: str) -> bool:
     """On a link of its own, since the job's may be in the middle of a message. Returns whether it got through."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + _CANCEL_PATIENCE
 
     def waiting() -> None:
         if time.monotonic() > deadline:

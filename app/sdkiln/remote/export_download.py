@@ -8,7 +8,7 @@ from sdkiln.exports.recipe import recipe_of
 from sdkiln.exports.staging import empty_staging, staging_folder
 from sdkiln.remote.link import Link
 from sdkiln.remote.orders import RemoteOrder
-from sdkiln.remote.transfer import Moved, download
+from sdkiln.remote.transfer import OnProgress, download
 from sdkiln.system.paths import remove_tree
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest, read_manifest
@@ -26,7 +26,7 @@ class ExportDownload:
         self.export: Path | None = None
         self.total_bytes = 1
 
-    def fetch(self, link: Link, moved: Moved) -> None:
+    def fetch(self, link: Link, on_progress: OnProgress) -> None:
         """Call it again at the end: a part that failed its check is built anew, and the export with it."""
         text = link.call("read", job=self._job_folder.name, name=MANIFEST_NAME, offset=0, size=_LONGEST_MANIFEST)[1]
         if not text or (self.export and text == self._text):
@@ -41,7 +41,7 @@ class ExportDownload:
             return
         self._staging = staging = staging_folder(destination.folder, self._job_folder.name)
         self.total_bytes = max(1, sum(record.size for record in manifest.files.values()))
-        download(link, self._job_folder.name, manifest.files, staging, moved)
+        download(link, self._job_folder.name, manifest.files, staging, on_progress)
         (staging / MANIFEST_NAME).write_bytes(text)
         store_check(staging, Check("not-run", f"Its check on {self._order.machine.address} had not ended."))
         self.export, self._text, self._is_ours = publish(staging, destination), text, True

@@ -39,9 +39,8 @@ class Link:
         message, _ = self._exchange(None, payload.starter())
         if message.get("system") != "Linux":
             title = f"{self.machine.address} runs {message.get('system')!s:.30}, and other machines must run Linux"
-            raise failure(
-                "system-unsupported", "unsupported-hardware", title, fix="Install SD Kiln there, and use it there."
-            )
+            fix = "Install SD Kiln there, and use it there."
+            raise failure("system-unsupported", "unsupported-hardware", title, fix=fix)
         while need := message.get("need"):
             news, answer, data = str(message.get("news", "")), dict[str, Any](), b""
             if need == "help":
@@ -54,7 +53,7 @@ class Link:
             if installing and need != "wishes":
                 installing(news or SENDING)
             if need == "wishes":
-                answer = payload.wishes() | {"home": self.machine.home}
+                answer = payload.install_request() | {"home": self.machine.home}
             elif need == "code":
                 data = payload.code_archive()
             elif need == "uv":
@@ -64,7 +63,7 @@ class Link:
     def call(self, operation: str, data: bytes = b"", /, **arguments: Any) -> tuple[Any, bytes]:
         """Raises KilnError with the far side's own findings, or LinkError."""
         answer, data = self._exchange({"operation": operation, "arguments": to_json(arguments)}, data)
-        answer = self._advised(answer)
+        answer = self._with_machine_named(answer)
         if "findings" in answer:
             raise KilnError(*(from_json(Finding, each) for each in answer["findings"]))
         return answer["result"], data
@@ -77,17 +76,17 @@ class Link:
         self._ssh.wait()
         self._errors.close()
 
-    def _advised(self, value: Any) -> Any:
+    def _with_machine_named(self, value: Any) -> Any:
         """A command that the far side advises is typed on this one, so it has to name that machine."""
         if isinstance(value, list):
-            return list(map(self._advised, value))
+            return list(map(self._with_machine_named, value))
         if not isinstance(value, dict):
             return value
         if isinstance(fix := value.get("fix"), str):
             value = value | {"fix": _ADVISED_COMMAND.sub(lambda found: f"{found[0]} --on {self.machine.address}", fix)}
         if value.get("kind") == Install.kind and "on" in value:
             return value | {"on": self.machine.address}
-        return {key: self._advised(item) for key, item in value.items()}
+        return {key: self._with_machine_named(item) for key, item in value.items()}
 
     def _exchange(self, message: Json | None, data: bytes, patience: float = _PATIENCE) -> tuple[Json, bytes]:
         def talk() -> tuple[Json, bytes]:

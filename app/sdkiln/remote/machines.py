@@ -26,11 +26,8 @@ class Machine:
     def ssh_words(self) -> list[str]:
         parts = _parts(self.address)
         options = {"-l": parts["user"], "-p": parts["port"], "-i": self.identity}
-        return [
-            *(word for pair in options.items() if pair[1] for word in map(str, pair)),
-            "--",
-            str(parts["host"]).strip("[]"),
-        ]
+        words = [word for flag, value in options.items() if value for word in (flag, value)]
+        return [*words, "--", str(parts["host"]).strip("[]")]
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,9 @@ def parse_machine(typed: str, home: str | None = None, python: str | None = None
         words = command_words(typed)
     except ValueError:
         raise _unreadable(typed) from None
-    words, options, names = words[len(words) > 1 and words[0] == "ssh" :], {}, []
+    if len(words) > 1 and words[0] == "ssh":
+        del words[0]
+    options, names = {}, []
     while words:
         if (word := words.pop(0))[:2] in ("-i", "-p", "-l") and (word[2:] or words):
             options[word[:2]] = word[2:] or words.pop(0)
@@ -56,7 +55,7 @@ def parse_machine(typed: str, home: str | None = None, python: str | None = None
     parts = _parts(names[0])
     user, port = options.get("-l", parts["user"]), options.get("-p", parts["port"])
     host = f"[{parts['host']}]" if ":" in str(parts["host"]) and "[" not in str(parts["host"]) else parts["host"]
-    address = f"{user}@" * bool(user) + str(host) + f":{port}" * bool(port)
+    address = (f"{user}@" if user else "") + str(host) + (f":{port}" if port else "")
     if (_parts(address)["user"], _parts(address)["port"]) != (user, port):
         raise _unreadable(typed)
     saved = next((each for each in list_machines() if each.address == address), Machine(address))
@@ -78,9 +77,8 @@ def forget_machine(typed: str) -> None:
     """Nothing on that machine is touched."""
     address = parse_machine(typed).address
     if all(each.address != address for each in list_machines()):
-        raise failure(
-            "machine-unknown", "configuration", f"{address} was never added", fix="`sdkiln machines` lists them."
-        )
+        fix = "`sdkiln machines` lists them."
+        raise failure("machine-unknown", "configuration", f"{address} was never added", fix=fix)
     _replace_machine(address, [])
 
 

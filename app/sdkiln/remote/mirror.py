@@ -56,14 +56,8 @@ class Mirror:
 
     def _copy(self, event: dict[str, object]) -> None:
         if event["type"] == "started" and self._waiting:
-            self._session.record(
-                {
-                    "type": "step-ended",
-                    "step": self._waiting.id,
-                    "state": "done",
-                    "seconds": round(time.monotonic() - self._since, 2),
-                }
-            )
+            seconds = round(time.monotonic() - self._since, 2)
+            self._session.record({"type": "step-ended", "step": self._waiting.id, "state": "done", "seconds": seconds})
             self._waiting = None
         if event["type"] == "step-started":
             self.step = str(event["step"])

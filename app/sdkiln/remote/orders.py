@@ -9,13 +9,13 @@ from sdkiln.generate.request import PictureOptions
 from sdkiln.models.opening import Location
 from sdkiln.remote.machines import Machine
 
-Errand = Literal["add", "export", "install", "selftest", "check", "generate", "bench"]
+RemoteTask = Literal["add", "export", "install", "selftest", "check", "generate", "bench"]
 
 
 @dataclass(frozen=True)
 class RemoteOrder:
     machine: Machine
-    errand: Errand
+    errand: RemoteTask
     options: ExportOptions = field(default_factory=ExportOptions)  # `out` is on this side, and the rest is meant there
     location: Location | None = None  # of the model, for an export
     one_of_several: bool = False

@@ -35,7 +35,7 @@ def starter() -> bytes:
 
 
 @functools.cache
-def wishes() -> Json:
+def install_request() -> Json:
     """The folders' names hold all that makes them, so versions stand side by side there."""
     pins, code = _pins(), hashlib.sha256()
     packages = hashlib.sha256(repr(pins).encode()).hexdigest()[:12]

@@ -38,7 +38,7 @@ from sdkiln_backends.protocol.records import Json, from_json, write_record
 from sdkiln_backends.protocol.units import bytes_text
 
 _POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
-_SUBJECT = ""  # among the uploads, the model or export
+_MAIN_UPLOAD = ""  # among the uploads, the model or export
 
 
 def remote_job(session: Session, work: Json) -> Result:
@@ -49,10 +49,14 @@ def _transfer_step(name: str, title: str, size: int) -> Step:
     return Step(name, title, transfer_seconds(size), name)
 
 
+def _total_bytes(*uploads: dict[str, Path]) -> int:
+    return sum(path.stat().st_size for files in uploads for path in files.values())
+
+
 class _RemoteJob:
     def __init__(self, session: Session, order: RemoteOrder) -> None:
         self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
-        self._connection = Connection(order.machine, session.job, self._tell_of_link)
+        self._connection = Connection(order.machine, session.job, self._report_link)
         self._download = ExportDownload(order, session.job.folder)
         self._mirror: Mirror | None = None
         self._step, self._step_started, self._last_said = "", 0.0, 0.0
@@ -80,15 +84,15 @@ class _RemoteJob:
         if self._order.errand == "add":
             return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
         # A job that has begun there is rejoined even if its model is no longer here.
-        uploads = {} if begun else {_SUBJECT: self._sources(), **self._companions()}
+        uploads = {} if begun else {_MAIN_UPLOAD: self._sources(), **self._companions()}
         uploads = {place: files for place, files in uploads.items() if files}
-        size = sum(path.stat().st_size for files in uploads.values() for path in files.values())
+        size = _total_bytes(*uploads.values())
         upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
         wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
         bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
         back = [bring_back] if self._order.errand == "export" else []
         self._session.plan([*([upload] if uploads else []), wait, self._rest, *back])
-        subject, keys = self._send(upload, uploads, size)
+        subject, keys = self._send(upload, uploads)
         self._mirror = mirror = Mirror(self._session, self._start(subject, keys), wait, back)
         while not mirror.ending:
             self._connection.pause(_POLL_SECONDS)
@@ -100,7 +104,7 @@ class _RemoteJob:
     def _plan_first(self, step: Step) -> None:
         self._session.plan([step] if self._order.errand == "add" else [step, self._rest])
 
-    def _tell_of_link(self, news: str) -> None:
+    def _report_link(self, news: str) -> None:
         if self._step == "connect" and news != SENDING:
             self._plan_first(set_up := Step("set-up", f"Set up SD Kiln on {self._name}", _SET_UP_SECONDS, "set-up"))
             self._end("done")
@@ -130,7 +134,7 @@ class _RemoteJob:
             for place, paths in named.items()
         }
 
-    def _send(self, step: Step, uploads: dict[str, dict[str, Path]], total: int) -> tuple[str, dict[str, str]]:
+    def _send(self, step: Step, uploads: dict[str, dict[str, Path]]) -> tuple[str, dict[str, str]]:
         """Returns what the far side calls the model or export, and the key of each upload."""
         order = self._order
         named_there = order.location.text if order.location else ""
@@ -138,27 +142,28 @@ class _RemoteJob:
             return named_there, {}
         manifest = as_built(order.export) if order.export else None
         if manifest and (there := self._connection.do(lambda link: link.ask("export_with", manifest=manifest))):
-            named_there, uploads = there, {place: files for place, files in uploads.items() if place != _SUBJECT}
-            total = sum(path.stat().st_size for files in uploads.values() for path in files.values())
+            named_there, uploads = there, {place: files for place, files in uploads.items() if place != _MAIN_UPLOAD}
             if not uploads:
                 self._session.reuse(step)
                 return there, {}
-        keys, before = {}, 0
+        keys, before, total = {}, 0, _total_bytes(*uploads.values())
         with self._doing(step):
             for place, sources in uploads.items():
                 keys[place] = self._upload(sources, before, max(1, total))
-                before += sum(path.stat().st_size for path in sources.values())
-        if _SUBJECT not in uploads:
+                before += _total_bytes(sources)
+        if _MAIN_UPLOAD not in uploads:
             return named_there, keys
         return f"{order.location.name}/{order.location.entry}" if order.location else "export", keys
 
     def _upload(self, sources: dict[str, Path], before: int, total: int) -> str:
         files = {
-            name: transfer.file_record(path, lambda done: self._moved("Read", before + done, total, weight=0))
+            name: transfer.file_record(path, lambda done: self._report_transfer("Read", before + done, total, weight=0))
             for name, path in sources.items()
         }
         self._connection.do(
-            lambda link: transfer.upload(link, files, sources, lambda done: self._moved("Sent", before + done, total))
+            lambda link: transfer.upload(
+                link, files, sources, lambda done: self._report_transfer("Sent", before + done, total)
+            )
         )
         return transfer.folder_key(files)
 
@@ -167,10 +172,10 @@ class _RemoteJob:
         order, tries = self._job.order(), itertools.count()
         sent = replace(self._order, options=options_for_far_side(self._order.options))
 
-        companions = {place: [key, Path(place).name] for place, key in keys.items() if place != _SUBJECT}
+        companions = {place: [key, Path(place).name] for place, key in keys.items() if place != _MAIN_UPLOAD}
 
         def start(link: Link) -> Json:
-            given = {"order": sent, "limits": order.limits, "subject": subject, "key": keys.get(_SUBJECT)}
+            given = {"order": sent, "limits": order.limits, "subject": subject, "key": keys.get(_MAIN_UPLOAD)}
             # A job that ended while the link was down is not run again.
             answer: Json = link.ask("start", job=self._job.id, companions=companions, again=not next(tries), **given)
             return answer
@@ -182,11 +187,11 @@ class _RemoteJob:
 
     def _bring_back(self, step: Step, mirror: Mirror) -> None:
         def fetch(link: Link) -> None:
-            def moved(done: int) -> None:
-                if self._moved("Fetched", done, self._download.total_bytes):
+            def on_progress(done: int) -> None:
+                if self._report_transfer("Fetched", done, self._download.total_bytes):
                     mirror.refresh(link)  # its check runs meanwhile
 
-            self._download.fetch(link, moved)
+            self._download.fetch(link, on_progress)
 
         with self._doing(step):
             self._connection.do(fetch)
@@ -200,16 +205,18 @@ class _RemoteJob:
             lost = Finding("job-interrupted", "unknown", f"The job was interrupted on {self._name}", fix="Resume it.")
             raise KilnError(lost if ending.state == "interrupted" or not cause else cause)
         if self._order.errand == "export":
-            self._connection.do(lambda link: self._download.fetch(link, lambda _: self._connection.heed_cancel()))
+            self._connection.do(
+                lambda link: self._download.fetch(link, lambda _: self._connection.raise_if_cancelled())
+            )
         export, check, out = self._download.export or self._order.export, result.check, self._order.options.out
         if check:
-            check = replace(check, pictures=[self._pictures(picture, None) for picture in check.pictures])
+            check = replace(check, pictures=[self._fetch_pictures(picture, None) for picture in check.pictures])
         if export and check:
             check = keep_check(export, self._checked_here(export) or check if check.status == "not-run" else check)
         if export and result.benchmark and (unsaved := keep_benchmark(export, result.benchmark)):
             self._session.note(unsaved)
-        picture = result.picture and self._pictures(result.picture, out)
-        report = result.report and self._file(result.report, out or self._job.folder / "selftest.md")
+        picture = result.picture and self._fetch_pictures(result.picture, out)
+        report = result.report and self._fetch_file(result.report, out or self._job.folder / "selftest.md")
         return replace(result, export=export, check=check, picture=picture, report=report)
 
     def _checked_here(self, export: Path) -> Check | None:
@@ -225,18 +232,17 @@ class _RemoteJob:
         self._session.plan([step])
         return run_check(self._session, step, runnable, verify_hashes=False)
 
-    def _pictures(self, picture: Picture, out: Path | None) -> Picture:
+    def _fetch_pictures(self, picture: Picture, out: Path | None) -> Picture:
         usual = self._job.folder / "pictures" / f"{parse_size(picture.size)}.png"
         far = [picture.path, *picture.others]
-        first, *others = map(self._file, far, batch_paths(out or usual, len(far)))
+        first, *others = map(self._fetch_file, far, batch_paths(out or usual, len(far)))
         image = self._order.picture and self._order.picture.image
         return replace(picture, path=first, others=others, image=Path(image) if image else None)
 
-    def _file(self, far: Path, here: Path) -> Path:
+    def _fetch_file(self, far: Path, here: Path) -> Path:
         here.parent.mkdir(parents=True, exist_ok=True)
-        here.write_bytes(
-            self._connection.do(lambda link: link.call("read_result", job=self._job.id, path=far.as_posix()))[1]
-        )
+        _, data = self._connection.do(lambda link: link.call("read_result", job=self._job.id, path=far.as_posix()))
+        here.write_bytes(data)
         return here
 
     def _cancel(self) -> None:
@@ -268,9 +274,9 @@ class _RemoteJob:
         step, self._step, seconds = self._step, "", round(time.monotonic() - self._step_started, 2)
         self._session.record({"type": "step-ended", "step": step, "state": state, "seconds": seconds})
 
-    def _moved(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
+    def _report_transfer(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
         """Returns whether it was time to say so."""
-        self._connection.heed_cancel()
+        self._connection.raise_if_cancelled()
         if due := time.monotonic() - self._last_said >= _POLL_SECONDS:
             self._last_said = time.monotonic()
             self._say(f"{verb} {bytes_text(done)} of {bytes_text(total)}", weight * done / total)

@@ -24,9 +24,8 @@ def received_bytes(key: str, name: str, size: int) -> int | None:
     have = _partial(path).stat().st_size if _partial(path).exists() else 0
     if (free := shutil.disk_usage(nearest_existing(path)).free) < size - have + _SPARE_BYTES:
         title, fix = "The other machine has no room for the upload", f"Free some space in {home()} there."
-        raise failure(
-            "disk-short", "disk-space", title, f"{name} is {bytes_text(size)}, and {bytes_text(free)} is free.", fix
-        )
+        evidence = f"{name} is {bytes_text(size)}, and {bytes_text(free)} is free."
+        raise failure("disk-short", "disk-space", title, evidence, fix)
     return have
 
 

@@ -18,10 +18,10 @@ from sdkiln_backends.protocol.records import RecordError, read_record, to_json, 
 from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.units import MIB
 
-Moved = Callable[[int], object]  # is told how many bytes of the whole are done
+OnProgress = Callable[[int], object]  # is told how many bytes of the whole are done
 
 
-class _Pace:
+class _PieceSizer:
     """Pieces grow on a fast link, where each costs a round trip, and shrink on a slow one, so that progress shows."""
 
     def __init__(self) -> None:
@@ -33,12 +33,12 @@ class _Pace:
         return self._size
 
 
-def file_record(path: Path, moved: Moved) -> FileRecord:
+def file_record(path: Path, on_progress: OnProgress) -> FileRecord:
     """A model is read for this only once, however many machines and jobs it goes to."""
     note = home() / "sent" / cache_key("file", path, *file_stamp(path))
     with contextlib.suppress(OSError, RecordError):
         return read_record(FileRecord, note)
-    record = FileRecord(path.stat().st_size, _sha256(path, moved))
+    record = FileRecord(path.stat().st_size, _sha256(path, on_progress))
     note.parent.mkdir(parents=True, exist_ok=True)
     write_record(note, record)
     return record
@@ -48,27 +48,27 @@ def folder_key(files: dict[str, FileRecord]) -> str:
     return hashlib.sha256(json.dumps(to_json(files), sort_keys=True).encode()).hexdigest()[:24]
 
 
-def upload(link: Link, files: dict[str, FileRecord], sources: dict[str, Path], moved: Moved) -> None:
-    key, done, pace = folder_key(files), 0, _Pace()
+def upload(link: Link, files: dict[str, FileRecord], sources: dict[str, Path], on_progress: OnProgress) -> None:
+    key, done, sizer = folder_key(files), 0, _PieceSizer()
     for name, record in files.items():
         offset = link.ask("received_bytes", key=key, name=name, size=record.size)
         with sources[name].open("rb") as file:
             while offset is not None:
                 file.seek(offset)
-                if not (piece := file.read(pace.next_size())) and offset < record.size:
+                if not (piece := file.read(sizer.next_size())) and offset < record.size:
                     raise failure("model-changed", "model-access", f"{name} shrank while it was sent", fix="Try again.")
                 place = {"key": key, "name": name, "offset": offset, "size": record.size, "sha256": record.sha256}
                 offset, _ = link.call("receive_piece", piece, **place)
-                moved(done + (record.size if offset is None else offset))
+                on_progress(done + (record.size if offset is None else offset))
         done += record.size
 
 
-def download(link: Link, job: str, files: dict[str, FileRecord], folder: Path, moved: Moved) -> None:
+def download(link: Link, job: str, files: dict[str, FileRecord], folder: Path, on_progress: OnProgress) -> None:
     """From the far job's export into `folder`."""
-    done, pace = 0, _Pace()
+    done, sizer = 0, _PieceSizer()
 
     def still_working(_: int) -> None:
-        moved(done)
+        on_progress(done)
 
     for name, record in files.items():
         path = inside_folder(folder, name)
@@ -77,26 +77,25 @@ def download(link: Link, job: str, files: dict[str, FileRecord], folder: Path, m
         if not (path.exists() and _sha256(path, still_working) == record.sha256):
             with partial.open("ab") as file:
                 while file.tell() < record.size:
-                    wanted = min(pace.next_size(), record.size - file.tell())
+                    wanted = min(sizer.next_size(), record.size - file.tell())
                     if not file.write(link.call("read", job=job, name=name, offset=file.tell(), size=wanted)[1]):
                         break
-                    moved(done + file.tell())
+                    on_progress(done + file.tell())
                 file.flush()
                 os.fsync(file.fileno())
             if _sha256(partial, still_working) != record.sha256:
                 partial.unlink()
                 title, fix = f"{name} arrived damaged", "Resume the job, which fetches it again."
-                raise failure(
-                    "transfer-damaged", "engine-mismatch", title, "Its hash differs from the manifest's.", fix
-                )
+                evidence = "Its hash differs from the manifest's."
+                raise failure("transfer-damaged", "engine-mismatch", title, evidence, fix)
             when_free(partial.replace, path)
         done += record.size
 
 
-def _sha256(path: Path, moved: Moved) -> str:
+def _sha256(path: Path, on_progress: OnProgress) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while piece := file.read(8 * MIB):
             digest.update(piece)
-            moved(file.tell())
+            on_progress(file.tell())
     return digest.hexdigest()

@@ -91,7 +91,7 @@ def _follow_stdin(child: subprocess.Popen[bytes]) -> None:
 
 if __name__ == "__main__":
     takes_input = sys.argv[1] == "--input"
-    words = sys.argv[1 + takes_input :]
+    words = sys.argv[2:] if takes_input else sys.argv[1:]
     try:
         exit_status = _run(words, subprocess.PIPE if takes_input else subprocess.DEVNULL)
     except OSError as error:

@@ -46,14 +46,8 @@ def start_detached(
 ) -> Callable[[], bool]:
     """The process outlives this one and its terminal. Returns a function that tells whether it still runs."""
     with log.open("ab") as output:
-        options: dict[str, Any] = {
-            "cwd": folder,
-            "env": environment,
-            "stdin": subprocess.DEVNULL,
-            "stdout": output,
-            "stderr": output,
-        }
-        options |= apart()
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        options: dict[str, Any] = {"cwd": folder, "env": environment, **streams, **apart()}
         process = None
         if sys.platform == "win32":
             # Some terminals end their whole job object on closing, and not all of them allow leaving it.

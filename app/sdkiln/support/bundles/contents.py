@@ -62,16 +62,16 @@ class Bundle:
 def plain_json(text: str) -> Any:
     """None for what is not JSON, or holds a number that no job could."""
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text, parse_int=_whole, parse_float=_fraction, parse_constant=_fraction)
+        return json.loads(text, parse_int=_bounded_int, parse_float=_bounded_float, parse_constant=_bounded_float)
     return None
 
 
-def _fraction(text: str) -> float:
+def _bounded_float(text: str) -> float:
     if not abs(number := float(text)) < 2**65:
         raise ValueError(text)
     return number
 
 
-def _whole(text: str) -> int:
-    _fraction(text)
+def _bounded_int(text: str) -> int:
+    _bounded_float(text)
     return int(text)

@@ -68,17 +68,19 @@ def make_bundle(job: Job | None, seconds: float = GATHERING_SECONDS) -> Bundle:
     parts = {"hardware": collectors.hardware, "package versions": collectors.packages, "app logs": collectors.app_logs}
     waits = [gathering.start(part, collect) for part, collect in parts.items()]
     others = gathering.start("other jobs' names", collectors.recent_orders)
-    files, told = _job_parts(job, gathering, variables) if job else ({}, {})
+    files, index_fields = _job_parts(job, gathering, variables) if job else ({}, {})
     for wait in waits:
         files |= wait() or {}
     files |= collectors.environment(variables)
-    told["findings"] = most_important_first([*told.get("findings", []), *_window_crash(files, job)]) or [_NO_JOB]
+    index_fields["findings"] = most_important_first(
+        [*index_fields.get("findings", []), *_window_crash(files, job)]
+    ) or [_NO_JOB]
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     head = Index(contents.FORMAT, contents.BUNDLE_VERSION, created, __version__, job.id if job else None)
-    masker = _informed_masker(files, variables, others() if any(name.startswith("app/") for name in files) else [])
-    masker.study(told := to_json(told))
+    masker = _masker_for(files, variables, others() if any(name.startswith("app/") for name in files) else [])
+    masker.study(index_fields := to_json(index_fields))
     masked = _masked(masker, files, gathering.gaps)
-    index = from_json(Index, to_json(head) | masker.mask({**told, "left_out": to_json(gathering.gaps)}))
+    index = from_json(Index, to_json(head) | masker.mask({**index_fields, "left_out": to_json(gathering.gaps)}))
     draft = Bundle(index, masked)
     pages = {contents.SUMMARY: ticket_text(draft), contents.REPORT: report_html(draft)}
     return Bundle(index, {**pages, contents.INDEX: _as_text(contents.INDEX, to_json(index)), **masked})
@@ -98,20 +100,23 @@ def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tu
     for own in processes.values():
         variables |= own
     view = judged()
-    told: Json = {"state": view.state, "outcome": view.outcome, "findings": view.findings} if view else {}
+    index_fields: Json = {"state": view.state, "outcome": view.outcome, "findings": view.findings} if view else {}
     if view and (suspended := suspension(list(processes))):
         fix = "Let it go on (on Linux with `kill -CONT`), or cancel the job and resume it."
-        told["findings"] += [Finding("job-suspended", "hang", "The job was suspended", suspended, fix, "warning")]
+        index_fields["findings"] += [
+            Finding("job-suspended", "hang", "The job was suspended", suspended, fix, "warning")
+        ]
     if order is None:
         gathering.gaps.append(Gap("journal and logs", "Without the recipe, their prompts and models cannot be masked."))
         bare = [
-            Finding(each.code, each.category, each.code, severity=each.severity) for each in told.get("findings", [])
+            Finding(each.code, each.category, each.code, severity=each.severity)
+            for each in index_fields.get("findings", [])
         ]
-        return {}, {**told, "findings": bare} if bare else {}
+        return {}, {**index_fields, "findings": bare} if bare else {}
     files: Files = {contents.ORDER: order}
     for wait in (journal, logs, model, stacks):
         files |= wait() or {}
-    return files, {**told, "title": str(order.get("title", ""))}
+    return files, {**index_fields, "title": str(order.get("title", ""))}
 
 
 def _window_crash(files: Files, job: Job | None) -> list[Finding]:
@@ -127,7 +132,7 @@ def _window_crash(files: Files, job: Job | None) -> list[Finding]:
     return []
 
 
-def _informed_masker(files: Files, variables: dict[str, str], other_orders: list[Any] | None) -> Masker:
+def _masker_for(files: Files, variables: dict[str, str], other_orders: list[Any] | None) -> Masker:
     recorded = flattened({"job": files.get(contents.ORDER), "packages": files.get(contents.PACKAGES)})
     masker = Masker(masking_key(), (version for name, version in recorded if "packages." in name))
     records = map(names_in_record, (files.get(contents.ORDER), files.get(contents.MODEL), other_orders))

@@ -131,19 +131,19 @@ class Masker:
 
     def _known_in(self, folded: str) -> Iterator[tuple[Span, str]]:
         for spelling, (kind, identity) in self._known.items():
-            for start in _places(spelling, folded) if spelling in folded else ():
+            for start in _occurrences(spelling, folded) if spelling in folded else ():
                 end = start + len(spelling)
                 joined = folded[start - 1 : start].isalpha() or folded[end : end + 1].isalpha()
                 if not joined or len(spelling) >= _STANDS_ALONE or not spelling.isascii():
                     yield Span(start, end, kind), identity
         for piece, (whole, offset) in self._pieces.items():
-            for start in _places(piece, folded) if piece in folded else ():
-                before = _agreement(folded[max(0, start - offset) : start][::-1], whole[:offset][::-1])
-                after = _agreement(folded[start : start + len(whole)], whole[offset:])
+            for start in _occurrences(piece, folded) if piece in folded else ():
+                before = _common_prefix_length(folded[max(0, start - offset) : start][::-1], whole[:offset][::-1])
+                after = _common_prefix_length(folded[start : start + len(whole)], whole[offset:])
                 kind, identity = self._known[whole]
                 if before + after >= min(len(whole), 18):
                     yield Span(start - before, start + after, kind), identity
-        for end in _places("…", folded) if len(folded) < 2000 else ():  # where a title was cut
+        for end in _occurrences("…", folded) if len(folded) < 2000 else ():  # where a title was cut
             for spelling, (kind, identity) in self._known.items():
                 sizes = range(60, 2, -1) if folded[end - 3 : end] in spelling else ()
                 if size := next((size for size in sizes if folded.endswith(spelling[:size], 0, end)), 0):
@@ -184,14 +184,14 @@ def _folded(text: str) -> str:
     return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
 
 
-def _places(part: str, text: str) -> Iterator[int]:
+def _occurrences(part: str, text: str) -> Iterator[int]:
     start = text.find(part)
     while start >= 0:
         yield start
         start = text.find(part, start + len(part))
 
 
-def _agreement(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     if one.startswith(other):
         return len(other)
     return next((index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(one))

@@ -124,10 +124,10 @@ def _is_address(text: str, start: int, end: int, versions: Collection[str]) -> b
     if _BEFORE_ADDRESS.search(before) or re.match(r":\d{2,5}\b", after):
         return True
     known = value in versions or value in _TENSORRT_RELEASES
-    looks_like_one = int(value.partition(".")[0]) < 100 and (
+    looks_like_version = int(value.partition(".")[0]) < 100 and (
         _BEFORE_VERSION.search(before) or _AFTER_VERSION.match(after)
     )
-    return not (known or looks_like_one)
+    return not (known or looks_like_version)
 
 
 def _is_random(word: str) -> bool:

@@ -32,12 +32,12 @@ def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Pa
     if from_outside or not (own.category == "unknown" or blames_compiler):
         return own
     try:
-        return _improved(own, ending, step, log, reported is not None)
+        return _with_cause_from_log(own, ending, step, log, reported is not None)
     except (ImportError, OSError):  # a broken install or a lost log must not hide the failure itself
         return own
 
 
-def _improved(own: Finding, ending: Ending, step: str, log: Path, reported: bool) -> Finding:
+def _with_cause_from_log(own: Finding, ending: Ending, step: str, log: Path, reported: bool) -> Finding:
     from sdkiln.support.diagnosis.step_logs import explain_step
     from sdkiln.support.diagnosis.weighing import Weight
 
@@ -45,30 +45,23 @@ def _improved(own: Finding, ending: Ending, step: str, log: Path, reported: bool
     cause = read.findings[0]
     if read.weight == Weight.CAUSE or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
         return replace(cause, evidence="\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines]))
-    if (
-        read.weight == Weight.UNEXPLAINED
-        and not reported
-        and cause.evidence.partition(": ")[2][:40] not in own.evidence
-    ):
+    already_quoted = cause.evidence.partition(": ")[2][:40] in own.evidence
+    if read.weight == Weight.UNEXPLAINED and not (reported or already_quoted):
         return replace(own, evidence=f"{own.evidence}\nThe most likely error is at {cause.evidence}")
     return own
 
 
 def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
     status, tail = ending.status, _last_lines(ending.output)
-    last_words, reached = (
-        f" Its last output:\n{tail}" if tail else "",
-        f"It had reached {bytes_text(ending.peak_memory)}.",
-    )
+    last_words = f" Its last output:\n{tail}" if tail else ""
+    reached = f"It had reached {bytes_text(ending.peak_memory)}."
     if ending.kernel_killed:
         title = f'The system killed "{step}" because memory ran out'
-        return Finding(
-            "killed-for-memory", "host-memory", title, f"The kernel counted the kill. {reached}", MEMORY_ADVICE
-        )
+        evidence = f"The kernel counted the kill. {reached}"
+        return Finding("killed-for-memory", "host-memory", title, evidence, MEMORY_ADVICE)
     if status in _WINDOWS_OUT_OF_MEMORY:
-        return Finding(
-            "out-of-memory", "host-memory", f'"{step}" ran out of memory', reached + last_words, MEMORY_ADVICE
-        )
+        title = f'"{step}" ran out of memory'
+        return Finding("out-of-memory", "host-memory", title, reached + last_words, MEMORY_ADVICE)
     if status == -_SIGKILL:
         cause = "The kernel did not do it for memory, so a person or a program did, such as earlyoom or systemd-oomd."
         evidence = f"It got SIGKILL. {'Lack of memory is the usual cause.' if ending.kernel_killed is None else cause}"
@@ -79,10 +72,8 @@ def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
         fix = "Check that the model is not being replaced and that its drive is sound, then try again."
         return Finding("worker-lost-file", "model-access", f'"{step}" lost a file that it was reading', evidence, fix)
     if crash := _CRASHES.get(-status) or _WINDOWS_CRASHES.get(status):
-        evidence, fix = (
-            f"It ended with {crash}.{last_words}",
-            f"Try again, then with other settings. Its log is in {logs}",
-        )
+        evidence = f"It ended with {crash}.{last_words}"
+        fix = f"Try again, then with other settings. Its log is in {logs}"
         return Finding("worker-crashed", "compiler-bug", f'"{step}" crashed', evidence, fix)
     if status < 0:
         name = {known.value: known.name for known in signal.Signals}.get(-status, f"signal {-status}")

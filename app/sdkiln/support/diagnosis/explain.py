@@ -8,7 +8,7 @@ from sdkiln.support.diagnosis.facts import FACT_PATTERNS, Facts, gather_facts
 from sdkiln.support.diagnosis.logtext import blocks
 from sdkiln.support.diagnosis.rules import all_rules
 from sdkiln.support.diagnosis.scanner import Hit, Scanner
-from sdkiln.support.diagnosis.weighing import WEIGHING_PATTERNS, Sighting, Weight, weigh
+from sdkiln.support.diagnosis.weighing import WEIGHING_PATTERNS, Candidate, Weight, weigh
 from sdkiln_backends.protocol.findings import Finding, Severity
 from sdkiln_backends.protocol.remedies import Watch
 
@@ -17,7 +17,6 @@ _HOW_TO_TELL = (
     "To tell which, look for the process in top or Task Manager, and in nvidia-smi. Busy is slow, idle for minutes is "
     "stuck, and gone is killed, usually for memory. The watchdog can run it again and tell you."
 )
-_UNKNOWN_FIX = "Search the tool's issues for the quoted line. Watching it, then `sdkiln bundle`, gathers a report."
 _UNKNOWN_FIX = (
     "Search the tool's issues for the quoted line. `sdkiln watch -- COMMAND`, then `sdkiln bundle`, gathers a report."
 )
@@ -62,18 +61,18 @@ def explain_log(chunks: Iterable[bytes]) -> Explanation:
     return Explanation(findings, facts, lead.weight)
 
 
-def _severity(lead: Sighting) -> Severity:
+def _severity(lead: Candidate) -> Severity:
     return "error" if lead.weight <= Weight.UNEXPLAINED else "info" if lead.weight == Weight.HARMLESS else "warning"
 
 
-def _is_worth_adding(each: Sighting, lead: Sighting, lines: set[int]) -> bool:
+def _is_worth_adding(each: Candidate, lead: Candidate, lines: set[int]) -> bool:
     if each.weight == Weight.HARMLESS:
         return each.rule is not None and each.rule.role != "success"
     same_kind = bool(each.rule and lead.rule and each.rule.category == lead.rule.category)
     return each.weight in (Weight.CAUSE, Weight.SUSPECT) and each.hit.line not in lines and not same_kind
 
 
-def _quoted(lead: Sighting, seen: Sequence[Sighting], hits: dict[str, list[Hit]]) -> list[Hit]:
+def _quoted(lead: Candidate, seen: Sequence[Candidate], hits: dict[str, list[Hit]]) -> list[Hit]:
     """The lead's own line, then those that bear it out or follow from it."""
     rule, quoted = lead.rule, [lead.hit]
     if rule:
@@ -82,7 +81,7 @@ def _quoted(lead: Sighting, seen: Sequence[Sighting], hits: dict[str, list[Hit]]
     if lead.weight <= Weight.UNEXPLAINED:
         quoted += [each.hit for each in seen if each.weight == Weight.SYMPTOM][:1]
     if lead.weight in (Weight.SYMPTOM, Weight.UNEXPLAINED):
-        quoted += [each.hit for each in seen if _tells_more(each)][:2]
+        quoted += [each.hit for each in seen if _is_unexplained_error(each)][:2]
     distinct: list[Hit] = []
     for hit in quoted:
         if all(hit.line != other.line and hit.text != other.text for other in distinct):
@@ -90,11 +89,11 @@ def _quoted(lead: Sighting, seen: Sequence[Sighting], hits: dict[str, list[Hit]]
     return distinct[:_MOST_QUOTED]
 
 
-def _tells_more(each: Sighting) -> bool:
+def _is_unexplained_error(each: Candidate) -> bool:
     return each.weight == Weight.UNEXPLAINED and "Traceback" not in each.hit.matched
 
 
-def _finding(each: Sighting, quoted: Sequence[Hit], severity: Severity) -> Finding:
+def _finding(each: Candidate, quoted: Sequence[Hit], severity: Severity) -> Finding:
     evidence = "\n".join(f"line {hit.line}: {hit.text}" for hit in quoted)
     if rule := each.rule:
         fix = f"{_HOW_TO_TELL}\n{rule.fix}" if rule.role == "unfinished" else rule.fix

@@ -149,7 +149,6 @@ def _unwrapped(text: bytes) -> bytes:
         return text
     joined = bytearray()
     for line, following in zip(lines, [*lines[1:], b""], strict=True):
-        joined += line + (
-            b" " if following.strip(b"\0") and len(line) + 1 + len(following.partition(b" ")[0]) > width else b"\n"
-        )
+        was_wrapped = following.strip(b"\0") and len(line) + 1 + len(following.partition(b" ")[0]) > width
+        joined += line + (b" " if was_wrapped else b"\n")
     return bytes(joined[:-1])

@@ -44,35 +44,35 @@ class Weight(IntEnum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Candidate:
     rule: Rule | None  # None for an error line that no rule knows
     hit: Hit
     weight: Weight
 
 
-def weigh(hits: Hits) -> list[Sighting]:
+def weigh(hits: Hits) -> list[Candidate]:
     """The most important comes first."""
-    seen = [sighting for rule in all_rules() for sighting in _sightings(rule, hits)]
+    seen = [candidate for rule in all_rules() for candidate in _candidates(rule, hits)]
     # A harmless message of two lines excuses its first, which alone would be an error.
     excused = {each.hit.line for each in seen if each.weight == Weight.HARMLESS and "\n" in each.hit.matched}
     seen = [each for each in seen if each.weight == Weight.HARMLESS or each.hit.line not in excused]
     explained = excused | {each.hit.line for each in seen if each.weight != Weight.HARMLESS}
     errors = [
-        Sighting(None, hit, Weight.UNEXPLAINED)
+        Candidate(None, hit, Weight.UNEXPLAINED)
         for pattern in _ERROR_LINES
         for hit in hits[pattern]
-        if hit.line not in explained and _is_said(hit) and not _is_warning(hit)
+        if hit.line not in explained and _is_real_message(hit) and not _is_warning(hit)
     ]
     seen = _after_start(seen + errors, hits[_APP_STARTED])
-    first_error = min((each.hit.line for each in seen if _tells_of_error(each)), default=None)
+    first_error = min((each.hit.line for each in seen if _states_an_error(each)), default=None)
     seen = [each for each in seen if not _is_outranked(each, first_error)]
     finished = max((each.hit.line for each in seen if each.rule and each.rule.role == "success"), default=0)
     doubtful = [hit for hit in hits[_DOUBTFUL_LINE] if hit.line > finished and hit.line not in excused]
-    doubtful = [hit for hit in doubtful if _is_said(hit) and not _is_warning(hit)]
-    return sorted(seen + [Sighting(None, hit, Weight.DOUBTFUL) for hit in doubtful[-1:]], key=_rank)
+    doubtful = [hit for hit in doubtful if _is_real_message(hit) and not _is_warning(hit)]
+    return sorted(seen + [Candidate(None, hit, Weight.DOUBTFUL) for hit in doubtful[-1:]], key=_rank)
 
 
-def _sightings(rule: Rule, hits: Hits) -> Iterator[Sighting]:
+def _candidates(rule: Rule, hits: Hits) -> Iterator[Candidate]:
     if any(pattern and not hits[pattern] for pattern in (rule.needs, rule.follows)):
         return
     found = sorted(hit for pattern in rule.match for hit in hits[pattern])
@@ -81,14 +81,14 @@ def _sightings(rule: Rule, hits: Hits) -> Iterator[Sighting]:
         cleared = bool(rule.cleared_by) and any(later >= hit for later in hits[rule.cleared_by or ""][-1:])
         if rule.category == "harmless" or rule.role == "unfinished":
             if not cleared:
-                yield Sighting(rule, hit, Weight.UNFINISHED if rule.role == "unfinished" else Weight.HARMLESS)
-        elif _is_said(hit):
+                yield Candidate(rule, hit, Weight.UNFINISHED if rule.role == "unfinished" else Weight.HARMLESS)
+        elif _is_real_message(hit):
             survived = cleared or rule.role == "suspect" or (_is_warning(hit) and not rule.warns)
             weight = Weight.CAUSE if rule.role in ("cause", "broad") else Weight.SYMPTOM
-            yield Sighting(rule, hit, Weight.SUSPECT if survived else weight)
+            yield Candidate(rule, hit, Weight.SUSPECT if survived else weight)
 
 
-def _is_said(hit: Hit) -> bool:
+def _is_real_message(hit: Hit) -> bool:
     """Not a part of a harmless line, nor of the code that a traceback quotes."""
     if _SOURCE_CODE.search(hit.before[-100:]) or _FRAME.search(hit.before):
         return False
@@ -101,12 +101,12 @@ def _is_warning(hit: Hit) -> bool:
     return bool(level and level["warning"])
 
 
-def _after_start(seen: list[Sighting], started: list[Hit]) -> list[Sighting]:
+def _after_start(seen: list[Candidate], started: list[Hit]) -> list[Candidate]:
     start = started[0].line if started else 0
     if not any(each.hit.line > start and each.weight <= Weight.UNFINISHED for each in seen):
         return seen
 
-    def survived(each: Sighting) -> bool:
+    def survived(each: Candidate) -> bool:
         return each.hit.line < start and (not each.rule or each.rule.category in _SURVIVABLE)
 
     return [
@@ -116,19 +116,18 @@ def _after_start(seen: list[Sighting], started: list[Hit]) -> list[Sighting]:
     ]
 
 
-def _tells_of_error(each: Sighting) -> bool:
+def _states_an_error(each: Candidate) -> bool:
     """A traceback's heading only announces the error at its end."""
-    return each.weight == Weight.UNEXPLAINED and not re.search(
-        r"(?i)traceback|\*\*\* Error|occurred when", each.hit.text
-    )
+    is_heading = re.search(r"(?i)traceback|\*\*\* Error|occurred when", each.hit.text)
+    return each.weight == Weight.UNEXPLAINED and not is_heading
 
 
-def _is_outranked(each: Sighting, first_error: int | None) -> bool:
+def _is_outranked(each: Candidate, first_error: int | None) -> bool:
     is_consequence = each.rule is not None and each.rule.role == "consequence"
     return is_consequence and first_error is not None and first_error < each.hit.line
 
 
-def _rank(each: Sighting) -> tuple[int, int, int]:
+def _rank(each: Candidate) -> tuple[int, int, int]:
     if each.rule is None:
         return each.weight, 0, 0  # already in order
     lag = _BROAD_GIVES_WAY_LINES if each.rule.role == "broad" else 0
