@@ -15,7 +15,7 @@ from benchmarks.routes import PEERS, SIZES, compare_routes
 
 
 def peer_python(folder: Path) -> Path:
-    """optimum needs older libraries than ours."""
+    """Makes the peers' own environment, since optimum needs older libraries than ours."""
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True)

@@ -75,7 +75,7 @@ def write_checkpoint(family: str, path: Path, seed: int) -> None:
 
 
 def write_diffusers_config(family: str, folder: Path) -> None:
-    """What `from_single_file` would otherwise download."""
+    """Writes the configs and tokenizers that `from_single_file` would otherwise download."""
     shutil.copytree(ARCHITECTURES / family, folder)
     for tokenizer in folder.glob("tokenizer*"):
         shutil.copytree(CLIP_VOCABULARY, tokenizer, dirs_exist_ok=True)

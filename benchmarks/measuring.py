@@ -22,7 +22,7 @@ class Spent:
 
 
 def in_turn(parts: Iterable[Spent]) -> Spent:
-    """What they spend one after another. Nothing follows a failure."""
+    """Totals commands that run one after another, up to the first failure."""
     total = Spent(0, 0)
     for part in parts:
         disk = max(total.temporary_disk, part.temporary_disk)
@@ -33,7 +33,7 @@ def in_turn(parts: Iterable[Spent]) -> Spent:
 
 
 def spend(words: Sequence[object], log: Path, environment: Mapping[str, str], folder: Path | None = None) -> Spent:
-    """The temporary disk is the most that `folder` held at once of files that are gone at the end."""
+    """Runs and measures a command. Temporary disk is the peak size of the files in `folder` that do not last."""
     cap, peak, failure = psutil.virtual_memory().total * _MEMORY_CAP, 0, ""
     listings: list[dict[tuple[int, int], int]] = []
     with log.open("ab") as output:
@@ -59,7 +59,7 @@ def spend(words: Sequence[object], log: Path, environment: Mapping[str, str], fo
 
 
 def files_in(folder: Path) -> dict[tuple[int, int], int]:
-    """Sizes by the files' identities, so that links count once."""
+    """Returns file sizes by device and inode, so that hard links count once."""
     files = {}
     with contextlib.suppress(OSError):
         for path in folder.rglob("*"):
@@ -78,7 +78,7 @@ def _tree(root: psutil.Process) -> list[psutil.Process]:
 
 
 def _memory(process: psutil.Process) -> int:
-    """Resident, less the file-backed pages. Windows cannot tell those apart."""
+    """Resident memory without file-backed pages, which on Windows cannot be told apart and so are included."""
     try:
         memory = process.memory_info()
     except psutil.Error:

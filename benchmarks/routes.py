@@ -21,7 +21,7 @@ _TARGET = ("--target", "tensorrt-rtx:sm_89")
 
 @dataclass(frozen=True)
 class EngineFacts:
-    """Of a UNet, from the builder's own log."""
+    """Facts about a UNet engine, from the builder's own log."""
 
     attention_blocks: int
     layers: int
@@ -96,7 +96,7 @@ class _Run:
         self._spend(name, sys.executable, "-m", "sdkiln", "export", model, *_TARGET, "--size", self._size, *options)
 
     def _build(self, route: str) -> None:
-        """Each part in a process of its own. A verbose log costs the builder no time that can be measured."""
+        """Builds each part in a process of its own. The verbose log adds no measurable time."""
         graphs = [self._graphs / part / "model.onnx" for part in _PARTS if part != "text_encoder_2" or self._is_xl]
         words = (sys.executable, PEERS / "bare_builder.py")
         built = [

@@ -49,7 +49,7 @@ Work = Callable[[], int]  # returns how many things it went through
 
 
 def add_jobs(count: int) -> int:
-    """Installs of what is already there: real jobs that do no work, so that the queue's own cost is all."""
+    """Queues installs of what is already there. They do no work, so only the queue's own cost is measured."""
     plan = InstallPlan(version_sets("tensorrt-rtx", 13)[0], HOST, BASE, [])
     with holding(runner_lock()):  # so that none starts
         return sum(bool(start_install(plan, Limits())) for _ in range(count))
@@ -125,7 +125,7 @@ ONLY_ONCE = (queue_adding, queue_listing, queue_running)  # a second run would f
 
 
 def run_case(prepare: Callable[[int], Work], count: int, folder: Path) -> tuple[float, int]:
-    """Its best seconds, and the peak of the whole process's memory."""
+    """Returns the case's best time in seconds, and the process's peak memory."""
     os.environ["SDKILN_HOME"] = str(folder)
     folder.mkdir(exist_ok=True)
     work, process, done, peak = prepare(count), psutil.Process(), threading.Event(), 0

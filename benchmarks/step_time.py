@@ -41,7 +41,7 @@ class NoEngines(Runtime):
 
 
 def step_seconds(export: Path, sampler: str | None) -> float:
-    """The median, with each step's progress reported as in a job."""
+    """The median time of a step, with its progress reported as in a job."""
     manifest, times = read_manifest(export), []
     engines = Engines(export, backend_path(manifest.target.backend), NoEngines)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Path(folder, "events").open("wb") as events:

@@ -29,7 +29,7 @@ def finish(watcher: subprocess.Popen[bytes], outcome: str) -> str:
 
 
 def split_tree(watcher: subprocess.Popen[bytes]) -> tuple[list[psutil.Process], list[psutil.Process]]:
-    """Our own processes, with the terminal's first, and the drill's."""
+    """Returns SD Kiln's processes, the terminal's first, and the drill's processes."""
     terminal = psutil.Process(watcher.pid)
     below = terminal.children(recursive=True)
     drill = [process for process in below if process.cmdline()[1:2] == [DRILLS]]

@@ -38,7 +38,7 @@ def build_lines(megabytes: float) -> str:
 
 
 def forms() -> Iterator[tuple[str, bytes, bytes]]:
-    """A name, a piece to repeat, and the cause, which comes last."""
+    """Yields each form of log: its name, a piece to repeat, and the error line that ends it."""
     text = build_lines(5)
     yield "plain", text.encode(), CAUSE.encode()
     coloured = "".join(f"> \x1b[33m{line}\x1b[0m\r\n" for line in text.splitlines())

@@ -66,7 +66,7 @@ def type_into(field: QLineEdit, text: str) -> None:
 
 
 def fill(home: Path) -> None:
-    """Copies of a real export, and model files with previews. The pictures are noise, the slowest kind to decode."""
+    """Fills `home` with exports and models. Their pictures are noise, the slowest kind to decode."""
     subprocess.run([sys.executable, "-m", "sdkiln", "demo", "--out", home / "demo"], check=True, capture_output=True)
     picture = next((home / "demo" / "check").glob("*.png"))
     QImage(os.urandom(512 * 768 * 3), 512, 768, QImage.Format.Format_RGB888).save(str(picture))

@@ -32,7 +32,7 @@ def pins(with_window: bool = True) -> list[str]:
 
 
 def qt_packages() -> list[str]:
-    """Those that the app names when it finds a library missing. They are read as text, since it is not installed."""
+    """The Debian packages that Qt needs, parsed from the app's own list since the app is not installed here."""
     source = ast.parse((ROOT / "app" / "sdkiln" / "system" / "qt.py").read_text())
     tables = (ast.literal_eval(node) for node in ast.walk(source) if isinstance(node, ast.Dict))
     return [package for table in tables for package in table.values()]
@@ -44,7 +44,7 @@ def make_wheel(folder: Path) -> Path:
 
 
 def stage(package: Path, wheel: Path, pinned: list[str]) -> None:
-    """All of a package but uv and what starts the launcher."""
+    """Copies in everything that a package holds, except uv and the program that starts the launcher."""
     launcher = package / "lib" / "sdkiln_launcher"
     shutil.copytree(HERE / launcher.name, launcher, ignore=shutil.ignore_patterns("__pycache__"))
     (launcher / "__main__.py").rename(package / "lib" / "__main__.py")
@@ -121,7 +121,7 @@ def _stage_for_linux(package: Path, wheel: Path, pinned: list[str]) -> None:
 
 
 def _set_modes(root: Path) -> None:
-    """Whatever the umask and the checkout's own modes."""
+    """Sets fixed permissions, whatever the umask and the checkout's own modes."""
     for path in (root, *root.rglob("*")):
         path.chmod(0o755 if path.is_dir() or path.name in ("uv", "sdkiln") else 0o644)
 

@@ -32,7 +32,7 @@ TEST_OPTIONS = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "load
 
 
 def fingerprint(group: str) -> str:
-    """Changes with the pins, the package's metadata, and the place of the clone."""
+    """A hash that changes with the pins, the package's metadata, and the clone's path."""
     contents = [path.read_bytes() for path in (PINS / f"{group}.txt", ROOT / "pyproject.toml")]
     return hashlib.sha256(b"\0".join([*contents, os.fsencode(ROOT)])).hexdigest()
 
@@ -64,7 +64,7 @@ def create_environment() -> None:
 
 
 def install_cpu_torch() -> None:
-    """On Linux the usual torch brings gigabytes of CUDA that SD Kiln never uses. If both tries fail, that one comes."""
+    """Tries torch's CPU build. If that fails, pip later takes Linux's default, with gigabytes of unused CUDA."""
     pin = next(line for line in (PINS / "app.txt").read_text().splitlines() if line.startswith("torch=="))
     if sys.platform == "linux" and not pip_install("--no-deps", "--no-index", pin, quiet=True):
         pip_install("--no-deps", "--retries", "1", "--timeout", "15", "--index-url", CPU_TORCH_INDEX, pin)

@@ -48,7 +48,7 @@ _COMPUTED = {
 
 
 def finding_entries() -> list[Entry]:
-    """One for each code and category, with the title that has the fewest gaps."""
+    """Returns an entry for each code and category, with the title that has the fewest run-time gaps."""
     entries = [Entry(rule.code, rule.category, rule.title) for rule in all_rules()]
     entries.append(Entry("setup-failed", "", "An installer or the start script could not make SD Kiln's environment"))
     for path in sorted([*ROOT.glob("app/**/*.py"), *ROOT.glob("backends/**/*.py")], key=Path.as_posix):
@@ -87,7 +87,7 @@ def _is_category(node: ast.expr) -> bool:
 
 
 def _text(node: ast.expr, tree: ast.Module) -> str:
-    """With a gap for whatever is filled in at run time."""
+    """Renders a string expression, with "…" for whatever is filled in at run time."""
     match node:
         case ast.Constant(value=str(text)):
             return text

@@ -14,7 +14,7 @@ _SMALLEST = 8  # it runs each part once to trace it, and fp16 is slow on a CPU
 
 
 def convert(file: str, config: str, folder: str) -> None:
-    """optimum reads only diffusers' folders."""
+    """Converts the single file to a diffusers folder, which is all that optimum reads."""
     kind = getattr(diffusers, json.loads(Path(config, "model_index.json").read_text())["_class_name"])
     pipeline = kind.from_single_file(file, config=config, local_files_only=True, torch_dtype=torch.float16)
     pipeline.unet.register_to_config(sample_size=_SMALLEST)  # the exporter takes its examples' sizes from here

@@ -1,4 +1,4 @@
-"""Makes sure of the environment, in a window or on the terminal, and then starts SD Kiln in it."""
+"""Sets the environment up if need be, in a window or on the terminal, and then starts SD Kiln in it."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _set_up_in_window(runtime: Runtime, repair: bool, problem: SetupError | None
 
 
 def _open_window(runtime: Runtime) -> int:
-    """A window that dies before it is seen gets the offer of a repair. Later crashes are the app's own to tell."""
+    """Runs the app's window, and offers a repair if it dies at start-up. The app reports later crashes itself."""
     while True:
         began = time.monotonic()
         with tempfile.TemporaryFile() as log:
@@ -82,7 +82,7 @@ def _open_window(runtime: Runtime) -> int:
 
 
 def _open_command_line(runtime: Runtime) -> int:
-    """Windows' prompt, knowing `sdkiln`. The program is copied so that our python does not hide the user's."""
+    """Opens a Windows prompt with `sdkiln` on PATH. It is a copy, so that our python does not hide the user's."""
     programs = runtime.folder / "bin"
     programs.mkdir(exist_ok=True)
     with contextlib.suppress(PermissionError):  # it runs in another prompt

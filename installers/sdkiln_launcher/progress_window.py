@@ -1,4 +1,4 @@
-"""The window of the first start. It is Tk's, because Qt is among the things that it waits for."""
+"""The first start's progress window. It uses Tk, because Qt is not installed yet."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _COLUMNS, _POLL_MS = 62, 50
 
 
 class ProgressWindow:
-    """Raises tk.TclError where there is no display."""
+    """Making one raises tk.TclError if there is no display."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._working, self._ready, self._repair = runtime, False, False, False
@@ -36,7 +36,7 @@ class ProgressWindow:
         root.bind("<Escape>", lambda _: self._leave())
 
     def run(self, repair: bool, problem: SetupError | None = None) -> bool:
-        """Sets up at once, or with a problem to show, when the user asks. Returns whether SD Kiln is ready."""
+        """Sets up at once, or shows `problem` and waits for the user. Returns whether SD Kiln is ready."""
         self._repair = repair
         if problem:
             self._fail(problem, "Repair")
@@ -96,7 +96,7 @@ class ProgressWindow:
         threading.Thread(target=self._work, daemon=True).start()
 
     def _work(self) -> None:
-        """Only the main thread may touch Tk."""
+        """Runs the set-up in a thread. It queues its updates, since only the main thread may touch Tk."""
 
         def writing(label: ttk.Label) -> Callable[[str], None]:
             return lambda text: self._news.put(functools.partial(label.configure, text=text))

@@ -54,7 +54,7 @@ class CancelledError(Exception):
 
 
 def app_home() -> Path:
-    """As sdkiln.system.paths has it."""
+    """SD Kiln's data folder. It must match sdkiln.system.paths.home."""
     usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_DATA_HOME") or "~/.local/share"
     return Path(os.environ.get("SDKILN_HOME", "").strip(" \"'") or f"{usual}/sdkiln").expanduser().absolute()
 
@@ -73,11 +73,11 @@ class Runtime:
         return self._is_whole() and self._stamp.read_bytes() == self._fingerprint()
 
     def can_start(self) -> bool:
-        """An update waits until no job needs the release that it replaces."""
+        """Whether the environment can be used as it is. An outdated one can while a job runs, so updates wait."""
         return self.is_current() or (self._is_whole() and _job_runs())
 
     def set_up(self, repair: bool, step: Callable[[str], object], detail: Callable[[str], object]) -> None:
-        """Raises SetupError, or CancelledError after `cancel`."""
+        """Makes, updates or repairs the environment. Raises SetupError, or CancelledError after `cancel`."""
 
         def cancellable(tell: Callable[[str], object]) -> Callable[[str], None]:
             def told(text: str) -> None:
@@ -113,12 +113,12 @@ class Runtime:
         return python_of(self.environment).exists() and self._stamp.exists()
 
     def _fingerprint(self) -> bytes:
-        """The folder counts, since an environment's programs name it."""
+        """Hashes the release and the folder, since an environment's scripts hold its absolute path."""
         release = (self.package / "release.txt").read_bytes()
         return hashlib.sha256(release + os.fsencode(self.folder)).hexdigest().encode()
 
     def _remake(self, step: Callable[[str], None], detail: Callable[[str], None]) -> None:
-        """The old one comes back if the new one cannot be made."""
+        """Rebuilds the environment, and restores the old one if that fails."""
         if _job_runs():
             fix = "Repair SD Kiln when the job has ended, or cancel the job."
             raise SetupError("A job is running in the environment that would be replaced", fix, "configuration")
@@ -139,7 +139,7 @@ class Runtime:
         pins = (self.package / "pins.txt").read_text("utf-8").splitlines()
         step("Step 1 of 4: preparing Python")
         if self._is_whole():
-            self._stamp.write_bytes(b"")  # it is now of no release, but an update that fails can go on from here
+            self._stamp.write_bytes(b"")  # matches no release, but lets a failed update resume
         else:
             if not (self.folder / "downloads").exists():
                 require_room(self.folder, _MORE_ROOM)

@@ -44,7 +44,7 @@ def app_command(environment: Path, arguments: list[str]) -> list[str]:
 
 
 def for_the_app(arguments: list[str]) -> list[str]:
-    """A repair that is followed by no command ends by showing that the app starts."""
+    """Strips --repair. With no command after it, the app gets --version, to show that it starts."""
     return (arguments[1:] or ["--version"]) if arguments[:1] == [REPAIR] else arguments
 
 
@@ -54,7 +54,7 @@ def require_room(folder: Path, fix: str) -> None:
 
 
 def try_lock(file: IO[str]) -> bool:
-    """It is held until the file closes, or its process dies."""
+    """Locks the file without waiting. The lock lasts until the file closes or the process dies."""
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -71,7 +71,7 @@ def try_lock(file: IO[str]) -> bool:
 
 @contextlib.contextmanager
 def setup_lock(path: Path, waiting: Callable[[str], object]) -> Iterator[None]:
-    """A second start waits for the first one's set-up."""
+    """Holds the set-up lock, so that a second start waits for the first one's set-up."""
     with path.open("a") as file:
         while not try_lock(file):
             waiting("Waiting for another start of SD Kiln to finish setting up")

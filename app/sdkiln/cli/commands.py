@@ -61,7 +61,7 @@ def export(arguments: Namespace) -> Answer:
                     print(printable(f"Skipped: {error.finding.title}"), file=sys.stderr)
     results = iter(wait_for(jobs, arguments.json))
     answers = {model: refusals.get(model) or next(results) for model in models}
-    for answer in list(answers.values())[1:]:  # the other findings' commands will name the first export
+    for answer in list(answers.values())[1:]:  # or their commands would name the first export
         answer.findings = [each.with_commands(str(answer.fields["export"] or "EXPORT")) for each in answer.findings]
     exports = [{"model": model, **answer.fields, "findings": answer.findings} for model, answer in answers.items()]
     return combined(list(answers.values()), exports=exports)

@@ -1,4 +1,4 @@
-"""What the groups of commands share in declaring their options."""
+"""Helpers and options that the command modules share."""
 
 import argparse
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 
 
 def add_picture_options(parser: argparse.ArgumentParser) -> None:
-    """The export, and all about the picture but its prompt."""
+    """Adds the export argument and every picture option except --prompt."""
     add = parser.add_argument
     add("export", metavar="EXPORT", help=EXPORT_HELP)
     add("--negative-prompt", help="what to avoid")

@@ -57,7 +57,7 @@ def forget(arguments: Namespace) -> Answer:
 
 
 def _set_up(arguments: Namespace, home: str | None = None, python: str | None = None) -> Answer | None:
-    """The answer, if that failed."""
+    """Sets SD Kiln up on the other machine. Returns the job's answer if it failed, and None if it worked."""
     from sdkiln.actions.machines import start_add_machine
     from sdkiln.cli.waiting import wait_for
     from sdkiln.jobs.supervision.limits import Limits
@@ -68,7 +68,7 @@ def _set_up(arguments: Namespace, home: str | None = None, python: str | None = 
 
 
 def _ask_remote(arguments: Namespace, question: Callable[[], Value]) -> Value:
-    """Its first use sets the machine up."""
+    """Runs a query on the other machine, setting SD Kiln up there first if need be."""
     from sdkiln.remote.link import NOT_SET_UP
 
     try:

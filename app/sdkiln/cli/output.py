@@ -24,7 +24,7 @@ class Answer:
 
 
 def combined(answers: list[Answer], **fields: Any) -> Answer:
-    """One answer for several jobs. Its top-level keys tell of the first."""
+    """Merges several jobs' answers. The top-level JSON keys are the first job's."""
     statuses = {answer.status for answer in answers}
     status = CANCELLED if CANCELLED in statuses else FAILED if len(statuses) > 1 else answers[0].status
     findings = [finding for answer in answers for finding in answer.findings]
@@ -43,12 +43,12 @@ def can_ask() -> bool:
 
 
 def printable(text: str) -> str:
-    """File names and logs can hold control characters, which a terminal would obey."""
+    """Replaces control characters, which file names and logs can hold and a terminal would obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def print_answer(answer: Answer, as_json: bool, export: str) -> None:
-    """`export` is the one that the command was about, for the commands of its findings' remedies."""
+    """Prints the answer. `export` is the folder to name in the commands that its findings suggest."""
     findings = most_important_first(answer.findings)
     if as_json:
         print(json.dumps(_with_commands(to_json({**answer.fields, "findings": findings}), export), indent=2))

@@ -1,4 +1,4 @@
-"""Shows a watched command: its own output byte for byte, and the watchdog's word when it falls silent."""
+"""Shows a watched command's output byte for byte, and the watchdog's verdict when the command falls silent."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Shows a job in the terminal, on stderr: a line for each finished step, one overall bar, and the watchdog's word."""
+"""Shows a job on stderr: a line for each finished step, one overall bar, and the watchdog's verdict."""
 
 import sys
 import time
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_PLAIN_LINES = 15  # where there is no terminal to draw a bar on
 
 
 def show_job(follower: Follower) -> JobView:
-    """Returns when the job has ended."""
+    """Shows the job's progress until it ends, and returns its final view."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(printable(f"{follower.job.order().title} (job {follower.job.id})"), style="bold")
     reported: set[object] = set()

@@ -1,4 +1,4 @@
-"""Follows jobs to their end, and turns what they came to into an answer."""
+"""Follows jobs until they end, and turns their results into answers."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ _CANCEL_PATIENCE = 40  # time enough to reach another machine
 
 
 def wait_for(jobs: list[Job], as_json: bool, from_start: bool = True) -> list[Answer]:
-    """Ctrl-C cancels them all. `from_start` is for a watched command's output."""
+    """Follows each job in turn; Ctrl-C cancels them all. `from_start` replays a watched command's earlier output."""
     followers = [Follower(job) for job in jobs]
     try:
         return [job_answer(follower.job, _show(follower, as_json, from_start)) for follower in followers]
@@ -32,7 +32,7 @@ def wait_for(jobs: list[Job], as_json: bool, from_start: bool = True) -> list[An
 
 @contextlib.contextmanager
 def cancelling_on_interrupt(jobs: list[Job]) -> Iterator[None]:
-    """For while more jobs are being added to the list."""
+    """Cancels the jobs in the list on Ctrl-C. The block may still be adding to it."""
     try:
         yield
     except KeyboardInterrupt:
@@ -41,7 +41,7 @@ def cancelling_on_interrupt(jobs: list[Job]) -> Iterator[None]:
 
 
 def cancel_and_wait(jobs: list[Job]) -> None:
-    for job in sorted(jobs, key=lambda job: not job.ticket.exists()):  # or the runner would start the next
+    for job in sorted(jobs, key=lambda job: not job.ticket.exists()):  # waiting jobs first, or one would start
         cancel(job)
     deadline = time.monotonic() + _CANCEL_PATIENCE
     with contextlib.suppress(KeyboardInterrupt):

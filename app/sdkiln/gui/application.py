@@ -27,7 +27,7 @@ def run_window() -> int:
         window.close()
         application.exit()
 
-    for number in (signal.SIGINT, signal.SIGTERM):  # an orderly end, which the next start does not take for a crash
+    for number in (signal.SIGINT, signal.SIGTERM):  # close cleanly, or the next start would report a crash
         signal.signal(number, end)
     UnexpectedErrors(window).install()
     window.offer_bundle_after_a_crash()
@@ -47,7 +47,7 @@ def open_window() -> tuple[QApplication, MainWindow]:
     apply_theme(application, window.appearance)
     window.show()
     _prepare_hidden([window.library.view, *window.pages.values()])
-    gc.freeze()  # so that collections skip all that the start has made
+    gc.freeze()  # so that collections skip the objects that were made at start-up
     collecting = QTimer(application, interval=_COLLECTING_MS)
     collecting.timeout.connect(gc.collect)
     collecting.start()
@@ -55,6 +55,6 @@ def open_window() -> tuple[QApplication, MainWindow]:
 
 
 def _prepare_hidden(pages: list[QWidget]) -> None:
-    """Styles them one at a time while the window is idle, so that the first turn to each is quick."""
+    """Styles the hidden pages one at a time while the window is idle, so that each opens quickly the first time."""
     for turn, page in enumerate(pages, 3):
         QTimer.singleShot(turn * _PREPARING_MS, page, page.ensurePolished)

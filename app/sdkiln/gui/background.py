@@ -14,11 +14,11 @@ Value = TypeVar("Value")
 
 
 def ignore(_: object) -> None:
-    """For an answer that nobody waits for."""
+    """A callback that discards its argument."""
 
 
 class Background(QObject):
-    """Runs one kind of work in a thread. Only the latest call gets an answer."""
+    """Runs work in a thread, and calls back on the event loop. Only the latest call's result is delivered."""
 
     _answered = Signal(int, object)
 

@@ -1,4 +1,4 @@
-"""Which of the user's installs of ComfyUI is meant."""
+"""Lets the user choose one of their ComfyUI installs."""
 
 from pathlib import Path
 

@@ -34,7 +34,7 @@ class Dialog(QDialog):
         return handled
 
     def add_buttons(self, *buttons: QWidget) -> None:
-        """At the bottom right. A primary one answers to Enter."""
+        """Adds buttons at the bottom right. Enter presses the primary one."""
         self.body.addWidget(row(QWidget(), *buttons, stretched=0))
         for each in buttons:
             if isinstance(each, QPushButton) and each.property("look") == "primary":

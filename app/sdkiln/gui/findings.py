@@ -37,7 +37,7 @@ _FIELDS = {
 
 
 class Notice(Frame):
-    """`tone` is error, warning, info or good. The buttons stand beside the text, or under it."""
+    """A box whose tone is error, warning, info or good. Its buttons stand beside the text or under it."""
 
     def __init__(self, *buttons: QWidget, beside: bool = True) -> None:
         super().__init__("notice")
@@ -111,7 +111,7 @@ class FindingList(QWidget):
 
 
 def with_field_names(advice: str) -> str:
-    """An option becomes the name of its field, unless the line gives a command to type."""
+    """Replaces command-line options with the names of the window's fields, unless the line is a command to type."""
     for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
         advice = advice.replace(f" ({option})", "").replace(option, field)
     return advice

@@ -20,6 +20,6 @@ class LimitFields(QWidget):
         return self.stall.text().strip(), self.give_up.text().strip(), self.memory.text().strip()
 
     def reader(self, base: Limits | None = None) -> Callable[[], Limits]:
-        """Holds the texts as they are now, for another thread to parse. It raises KilnError for a bad one."""
+        """Returns a function that parses the current texts, for another thread to call. It may raise KilnError."""
         texts = self.texts()
         return lambda: parse_limits(*texts, base)

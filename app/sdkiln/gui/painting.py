@@ -1,4 +1,4 @@
-"""Strokes that the hand-painted cards, tiles and rows share. Text is drawn as text, never as markup."""
+"""Drawing helpers for the custom-painted cards, tiles and rows. Text is never read as markup."""
 
 from PySide6.QtCore import QPoint, QRect, QRectF, Qt
 from PySide6.QtGui import QFont, QFontMetrics, QImage, QPainter, QPainterPath, QPen
@@ -49,7 +49,7 @@ def paint_pill(painter: QPainter, corner: QPoint, text: str, tone: str) -> None:
 
 
 def paint_cover(painter: QPainter, place: QRect, image: QImage | None, placeholder: str = "picture") -> None:
-    """The picture, cropped to fill the place; or an icon while there is none."""
+    """Draws the picture cropped to fill `place`, or a placeholder icon if there is none."""
     if image is None or image.isNull():
         paint_box(painter, place, "well", radius=7)
         paint_icon(painter, placeholder, centred(place, min(30, place.width() // 2)), "edge")

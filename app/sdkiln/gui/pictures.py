@@ -18,7 +18,7 @@ _MOST_MAGNIFICATION = 3
 
 
 def read_image(path: Path, least_side: int | None = None) -> QImage:
-    """Null if it cannot be read. Previews are often JPEG under another name, so the content decides."""
+    """Returns a null image on failure. The content decides the format, since previews are often misnamed JPEGs."""
     reader = QImageReader(str(path))
     reader.setDecideFormatFromContent(True)
     reader.setAutoTransform(True)
@@ -29,7 +29,7 @@ def read_image(path: Path, least_side: int | None = None) -> QImage:
 
 
 class Thumbnails(QObject):
-    """For a widget that paints many pictures. Those asked for last are read first, so scrolling leaves no backlog."""
+    """Loads and caches thumbnails. The latest request is read first, so scrolling leaves no backlog."""
 
     _arrived = Signal(str, QImage)
 
@@ -56,7 +56,7 @@ class Thumbnails(QObject):
 
     def _read(self) -> None:
         while True:
-            with contextlib.suppress(queue.Empty, RuntimeError):  # the second: the widget has gone
+            with contextlib.suppress(queue.Empty, RuntimeError):  # RuntimeError: the widget was deleted
                 while True:
                     name, side = self._wanted.get_nowait()
                     if name in self._images:
@@ -72,7 +72,7 @@ class Thumbnails(QObject):
 
 
 class PictureView(QWidget):
-    """One picture, whole. With `cover` it is cropped to fill the widget."""
+    """Shows one picture whole, or with `cover` cropped to fill the widget."""
 
     def __init__(self, name: str = "Picture", placeholder: str = "picture", cover: bool = False) -> None:
         super().__init__()

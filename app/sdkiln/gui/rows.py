@@ -24,10 +24,10 @@ class ItemLook:
 
 
 class ItemList(QListView, Generic[Item]):
-    """A subclass paints an item, and says it in words for screen readers and the tooltip."""
+    """A subclass paints each item, and describes it for screen readers and the tooltip."""
 
     chosen = Signal(object)  # by a click, or Enter
-    moved = Signal(object)  # the selection, by the user
+    moved = Signal(object)  # the user moved the selection
 
     def __init__(self, name: str, item_size: QSize, grid: bool = False) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class ItemList(QListView, Generic[Item]):
         raise NotImplementedError
 
     def identify(self, item: Item) -> object:
-        """What stays the same while an item changes."""
+        """Returns a key that stays the same when the item's contents change."""
         return item
 
     @property
@@ -64,7 +64,7 @@ class ItemList(QListView, Generic[Item]):
         return self.items[row] if 0 <= row < len(self.items) else None
 
     def show_items(self, items: Sequence[Item]) -> None:
-        """Keeps the selection and the scroll position."""
+        """Replaces the items, keeping the selection and the scroll position."""
         before = self.current
         self.items, self._replacing = items, True
         self._model.resize(len(items))

@@ -10,8 +10,8 @@ class Shell(QObject):
     job_started = Signal(object)  # a Job that the user has just asked for
     export_wanted = Signal(object, object)  # its folder, and any Picture that a job has drawn with it
     page_wanted = Signal(str)
-    told = Signal(str)  # a few words that fade away
-    refused = Signal(object)  # a Finding that has no place of its own
+    told = Signal(str)  # a short message for the toast
+    refused = Signal(object)  # a Finding to show in a dialog
 
 
 def reveal(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The way between the pages, and the running job in brief."""
+"""The sidebar: a button for each page, and the running job's progress."""
 
 from PySide6.QtCore import QPoint, QRect, QSize, Signal
 from PySide6.QtGui import QFontMetrics, QIcon, QPainter

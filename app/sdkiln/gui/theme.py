@@ -1,4 +1,4 @@
-"""One look, in light or dark: as the system has it, unless the user has chosen."""
+"""The app's colours and fonts, light or dark. It follows the system unless the user has chosen."""
 
 from pathlib import Path
 from string import Template
@@ -74,7 +74,7 @@ def fixed_font() -> QFont:
 
 
 def apply_basics(application: QApplication) -> None:
-    """All that widgets need in order to be made. That goes far quicker before there is a style sheet."""
+    """Sets the style and font, which is all that making widgets needs. That is far quicker with no style sheet."""
     application.setStyle("Fusion")
     application.setFont(_readable(application.font()))
 

@@ -34,7 +34,7 @@ _BAR_STEPS = 1000
 
 
 class Text(QLabel):
-    """Never markup, since it shows file names and log lines. `kind` is title, large, heading or small."""
+    """A plain-text label, safe for file names and log lines. `kind` is title, large, heading or small."""
 
     def __init__(self, text: str = "", kind: str = "", tone: str = "", wrap: bool = True) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ class Pill(Text):
 
 
 class Glyph(QWidget):
-    """An icon that stands beside a text which says the same."""
+    """A decorative icon. The text beside it must say the same, for screen readers."""
 
     def __init__(self, name: str, tone: str = "muted", side: int = 18) -> None:
         super().__init__()
@@ -285,7 +285,7 @@ def column(*widgets: QWidget, spacing: int = 8, margin: int = 0) -> QVBoxLayout:
 
 
 def stack(*widgets: QWidget, spacing: int = 8, top: bool = False) -> QWidget:
-    """With `top`, spare height stays at the bottom."""
+    """Stacks widgets vertically. With `top`, spare height stays at the bottom."""
     holder = QWidget()
     holder.setLayout(layout := column(*widgets, spacing=spacing))
     if top:
@@ -307,7 +307,7 @@ def row(*widgets: QWidget, stretched: int | None = None, spacing: int = 8, even:
 
 
 class Frame(QFrame):
-    """The style sheet knows it by its name."""
+    """A frame that the style sheet selects by `name`."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

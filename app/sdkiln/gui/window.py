@@ -131,7 +131,7 @@ class MainWindow(QMainWindow):
             change_settings(geometry=geometry, choices=self.export.choices())
 
     def ask_to_close(self) -> None:
-        """As the user does it: where jobs are under way, it first says what becomes of them."""
+        """Closes the window, first telling the user that any jobs under way will keep running."""
         if not (count := len(self.queue.state.under_way)):
             self.close()
             return

@@ -14,12 +14,12 @@ from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import installed_packages
 
 ROOT = Path("/")  # of /sys, /proc and /dev
-# A healthy driver that has to wake several cards can take many seconds, which a job can wait for and a question cannot.
+# A healthy driver that has to wake several cards can take many seconds. A job can wait that long; a query cannot.
 PATIENT_SECONDS, BRISK_SECONDS = 15.0, 5.0
 
 
 def detect_host(device: str | None = None, seconds: float = PATIENT_SECONDS) -> Host:
-    """`device` is as the user typed it. Each probe has `seconds` to answer."""
+    """Probes the hardware, giving each probe `seconds` to answer. `device` is --device as the user typed it."""
     nvidia, reading = NvidiaProbe(), in_background(_read_system_files)
     packages = installed_packages()
     try:
@@ -32,7 +32,7 @@ def detect_host(device: str | None = None, seconds: float = PATIENT_SECONDS) -> 
 
 
 def with_device(host: Host, typed: str | None) -> Host:
-    """By its number, the start of its UUID, or a part of its name that only one model of card has."""
+    """Selects a device by its number, the start of its UUID, or a part of its name that fits only one model."""
     text = (typed or "").strip().lower()
     if not text:
         return replace(host, device=None)

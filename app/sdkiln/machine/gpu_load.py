@@ -15,7 +15,7 @@ _STALE_SECONDS = 5
 
 @dataclass(frozen=True)
 class GpuReading:
-    """None is "not known"."""
+    """One GPU's readings. A field is None if the driver does not report it."""
 
     load: int | None = None  # percent, of the whole card
     used: int | None = None
@@ -24,7 +24,7 @@ class GpuReading:
 
 
 def own_load(readings: list[GpuReading], pids: Collection[int]) -> int | None:
-    """In percent, for processes that have CUDA loaded. None where it cannot be told from another program's."""
+    """The GPU load in percent due to `pids`, which have CUDA loaded. None if another program's may be mixed in."""
     if not readings:
         return None
     # A container is given the host's process ids, and then none of ours is listed.

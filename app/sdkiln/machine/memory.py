@@ -25,7 +25,7 @@ class ControlGroup:
     version: int
 
     def number(self, version_1: str, version_2: str) -> int | None:
-        """None for "max", and for a file that this kernel does not have."""
+        """Reads a memory.* file by its name in this cgroup version. Returns None for "max" or a missing file."""
         text = proc_text(self.folder / f"memory.{version_1 if self.version == 1 else version_2}").strip()
         return int(text) if text.isdigit() else None
 

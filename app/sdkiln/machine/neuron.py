@@ -47,7 +47,7 @@ def with_chips(host: Host, on_bus: list[PciDevice], root: Path) -> Host:
 
 
 def _described(chip: Chip, root: Path) -> Chip:
-    """Cores are counted by their folders, since only root may read core_count."""
+    """Adds the chip's cores and free memory. Cores are counted by folder, since only root may read core_count."""
     cores = list((root / _DRIVER_FOLDER / f"neuron{chip.number}").glob("neuron_core*"))
     # The file called "total" holds what is in use now.
     used = [proc_text(core / "stats/memory_usage/device_mem/total").strip() for core in cores]

@@ -1,4 +1,4 @@
-"""The NVIDIA GPUs that this process may use, and what is wrong where the bus has a card that it may not."""
+"""Lists the NVIDIA GPUs that this process can use, and explains any card on the bus that it cannot."""
 
 import contextlib
 import os
@@ -37,12 +37,12 @@ class _Report:
 
     @property
     def answered(self) -> bool:
-        """For at least one card."""
+        """Whether the driver answered for at least one card."""
         return any(card.error != _NO_PERMISSION for card in self.cards)
 
 
 class NvidiaProbe:
-    """It starts at once, so that other questions can be asked meanwhile."""
+    """Queries NVML in a child process. That starts at once, so that other probes can run meanwhile."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -89,7 +89,7 @@ class NvidiaProbe:
 
 
 def visible_gpus(gpus: list[Gpu], chosen: str) -> list[Gpu]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: numbers or the starts of UUIDs, up to the first that names no card."""
+    """Applies CUDA_VISIBLE_DEVICES as CUDA does: numbers or UUID prefixes, up to the first that names no card."""
     visible: list[Gpu] = []
     for entry in map(str.strip, chosen.split(",")):
         if not (named := gpus_named(gpus, entry)):
@@ -99,7 +99,7 @@ def visible_gpus(gpus: list[Gpu], chosen: str) -> list[Gpu]:
 
 
 def gpus_named(gpus: list[Gpu], text: str) -> list[Gpu]:
-    """By number, where a card's also names its slices, or by the start of a UUID."""
+    """Finds GPUs by number or by UUID prefix. A card's number also matches its MIG slices."""
     is_uuid = text.upper().startswith(("GPU-", "MIG-"))
     return [
         gpu
@@ -128,7 +128,7 @@ def _card_problem(card: _Card) -> Finding | None:
 
 
 def _problem(report: _Report, on_bus: list[PciDevice], host: Host) -> Finding | None:
-    """Where there is neither a card nor a driver, nothing is wrong."""
+    """Explains why the driver is unusable. Returns None if it works, or if there is neither card nor driver."""
     cards = " and ".join(dict.fromkeys(map(card_name, on_bus))) or "An NVIDIA GPU"
     if report.error == _MISMATCH:
         title = f"{cards} is there, but its driver and the driver's library differ"

@@ -9,7 +9,7 @@ import pynvml
 
 
 def or_none(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None where the driver does not say, as under MIG, WSL2 and Windows."""
+    """Calls NVML. Returns None if the driver does not support the query, as under MIG, WSL2 and Windows."""
     try:
         return query(*arguments)
     except Exception:  # an old driver raises an error that is no NVMLError

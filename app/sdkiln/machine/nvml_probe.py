@@ -9,7 +9,7 @@ from sdkiln.machine.nvml_monitor import or_none
 
 
 def _device(handle: Any, card: Any, number: str) -> dict[str, Any]:
-    """A MIG slice answers for its memory and its users, and leaves the rest to its card."""
+    """Describes a card or a MIG slice. A slice reports its own memory and users; the rest comes from its card."""
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
     memory = or_none(pynvml.nvmlDeviceGetMemoryInfo, handle)
     users = or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []

@@ -36,7 +36,7 @@ def _is_display(folder: Path) -> bool:
 
 
 def _from_registry() -> list[PciDevice]:
-    """Windows also lists cards that were taken out, but only those that are present have a Control key."""
+    """Lists NVIDIA cards on Windows. The registry keeps removed cards too, but those have no Control key."""
     devices: list[PciDevice] = []
     if sys.platform == "win32":
         import winreg

@@ -12,7 +12,7 @@ _PATIENCE = 2
 
 @dataclass(frozen=True)
 class Volume:
-    """None is "it did not answer"."""
+    """The space on a folder's volume. The numbers are None if the volume did not answer."""
 
     purpose: str
     folder: Path

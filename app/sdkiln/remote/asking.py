@@ -1,4 +1,4 @@
-"""Questions to another machine that are answered at once. Each blocks on ssh, and may raise KilnError."""
+"""Quick queries to another machine. Each blocks on ssh, and may raise KilnError."""
 
 import contextlib
 from typing import Any
@@ -18,7 +18,7 @@ def remote_survey(address: str, device: str | None = None) -> Survey:
 
 
 def remote_preflight(address: str, model: str, options: ExportOptions, memory_limit: int | None = None) -> PlanReport:
-    """Only the model's header goes there."""
+    """Runs the preflight on the other machine, sending it only the model's header."""
     location, found = find_model(model, options.adjustments)
     given = {"location": location, "model": found, "options": options_for_far_side(options), "limit": memory_limit}
     return from_json(PlanReport, _ask(address, "preflight", **given))

@@ -74,7 +74,7 @@ def install_code(folder: Path, base_python: Path) -> None:
 
 @contextlib.contextmanager
 def making(folder: Path) -> Any:
-    """A folder counts once it is marked, and a failed one leaves nothing."""
+    """Makes a fresh folder, and marks it ready if the block succeeds. Otherwise the folder is removed."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:

@@ -1,4 +1,4 @@
-"""A job's hold on another machine: links are made again until the work is done, and cancel gets through."""
+"""A job's connection to another machine. It reconnects until the work is done, and stays cancellable."""
 
 import contextlib
 import time
@@ -24,7 +24,7 @@ class Connection:
         self._reached = False
 
     def do(self, work: Callable[[Link], Value]) -> Value:
-        """`work` is begun again each time that the link drops. A machine that was never reached fails at once."""
+        """Runs `work`, and again each time that the link drops. A machine that was never reached fails at once."""
         pause, down_since = 0.5, None
         while True:
             try:
@@ -59,7 +59,7 @@ class Connection:
 
 
 def cancel_far_side(machine: Machine, job_id: str) -> bool:
-    """On a link of its own, since the job's may be in the middle of a message. Returns whether it got through."""
+    """Cancels the remote job over a new link, since the job's own may be mid-message. Returns whether it did."""
     deadline = time.monotonic() + _CANCEL_PATIENCE
 
     def waiting() -> None:

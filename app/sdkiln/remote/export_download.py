@@ -1,4 +1,4 @@
-"""Brings a far job's export here as soon as it is built, whole and verified."""
+"""Downloads a remote job's export as soon as it is built, and verifies it."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class ExportDownload:
         self.total_bytes = 1
 
     def fetch(self, link: Link, on_progress: OnProgress) -> None:
-        """Call it again at the end: a part that failed its check is built anew, and the export with it."""
+        """Downloads the export if it changed. Call it again at the end: a part that fails its check is rebuilt."""
         text = link.call("read", job=self._job_folder.name, name=MANIFEST_NAME, offset=0, size=_LONGEST_MANIFEST)[1]
         if not text or (self.export and text == self._text):
             return

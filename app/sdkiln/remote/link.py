@@ -18,9 +18,9 @@ from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import Json, from_json, to_json
 from sdkiln_backends.protocol.remedies import Install
 
-SENDING = "Sending SD Kiln"  # which takes seconds; any other news is of an install, which takes minutes
+SENDING = "Sending SD Kiln"  # takes seconds; every other message is about an install, which takes minutes
 NOT_SET_UP = "machine-not-set-up"
-# ssh notices a dead link by itself. This is for a far side that answers ssh, and not us.
+# ssh notices a dead link by itself. These timeouts are for an agent that hangs while ssh stays up.
 _PATIENCE, _INSTALL_PATIENCE = 300, 3600
 _ADVISED_COMMAND = re.compile(r"sdkiln (?:env install [\w.-]*\w|selftest|hardware)")
 
@@ -35,7 +35,7 @@ class Link:
         self._ssh = subprocess.Popen(ssh_command(machine), stdin=pipe, stdout=pipe, stderr=self._errors, **apart())
 
     def greet(self, installing: Callable[[str], None] | None = None) -> None:
-        """Only with `installing`, which is told how it goes, may the far side download packages."""
+        """Starts the agent. The far side may download packages only if given `installing`, a progress callback."""
         message, _ = self._exchange(None, payload.starter())
         if message.get("system") != "Linux":
             title = f"{self.machine.address} runs {message.get('system')!s:.30}, and other machines must run Linux"
@@ -61,7 +61,7 @@ class Link:
             message, _ = self._exchange(answer, data, _INSTALL_PATIENCE)
 
     def call(self, operation: str, data: bytes = b"", /, **arguments: Any) -> tuple[Any, bytes]:
-        """Raises KilnError with the far side's own findings, or LinkError."""
+        """Runs an operation on the agent, and returns its result and bytes. Raises its KilnError, or LinkError."""
         answer, data = self._exchange({"operation": operation, "arguments": to_json(arguments)}, data)
         answer = self._with_machine_named(answer)
         if "findings" in answer:
@@ -77,7 +77,7 @@ class Link:
         self._errors.close()
 
     def _with_machine_named(self, value: Any) -> Any:
-        """A command that the far side advises is typed on this one, so it has to name that machine."""
+        """Adds --on HOST to the commands and remedies in a reply, since the user will run them on this machine."""
         if isinstance(value, list):
             return list(map(self._with_machine_named, value))
         if not isinstance(value, dict):

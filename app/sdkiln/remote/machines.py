@@ -10,7 +10,7 @@ from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
-# Nothing that a shell would read, since a ProxyCommand in the user's config is given the names.
+# Shell metacharacters are refused, since a ProxyCommand in the user's config is given the names.
 _ADDRESS = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[\w.@+-]*)@)?(?P<host>\[[\w:.%]+\]|[\w:][\w.:%-]*?)(?::(?P<port>\d+))?/?"
 )
@@ -21,7 +21,7 @@ class Machine:
     address: str  # [user@]host[:port], where the host may be a name in ssh's config
     home: str | None = None  # SD Kiln's folder there
     python: str | None = None
-    identity: str | None = None  # the file of a key, and never the key
+    identity: str | None = None  # the path of an ssh key, never the key itself
 
     def ssh_words(self) -> list[str]:
         parts = _parts(self.address)
@@ -37,7 +37,7 @@ class _Machines:
 
 
 def parse_machine(typed: str, home: str | None = None, python: str | None = None) -> Machine:
-    """An address, or an ssh command as a cloud console gives it. What was saved for that address fills the rest."""
+    """Parses an address, or an ssh command from a cloud console. Saved settings for that address fill the gaps."""
     try:
         words = command_words(typed)
     except ValueError:
@@ -74,7 +74,7 @@ def keep_machine(machine: Machine) -> None:
 
 
 def forget_machine(typed: str) -> None:
-    """Nothing on that machine is touched."""
+    """Takes the machine off the list. Nothing on that machine is touched."""
     address = parse_machine(typed).address
     if all(each.address != address for each in list_machines()):
         fix = "`sdkiln machines` lists them."

@@ -1,4 +1,4 @@
-"""Copies a far job's journal and logs into the job that stands for it here, so that the same views show it."""
+"""Copies a remote job's journal and logs into its local job, so that the usual views can show it."""
 
 import contextlib
 import time
@@ -24,7 +24,7 @@ class Ending:
 
 class Mirror:
     def __init__(self, session: Session, offset: int, waiting: Step, afterwards: list[Step]) -> None:
-        """`waiting` runs until the far job's turn comes."""
+        """`waiting` is the step to show until the remote job starts. `afterwards` are the local steps after it."""
         self._session, self._offset, self._afterwards = session, offset, afterwards
         self._waiting: Step | None = waiting
         self._since = time.monotonic()

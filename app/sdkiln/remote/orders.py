@@ -16,12 +16,12 @@ RemoteTask = Literal["add", "export", "install", "selftest", "check", "generate"
 class RemoteOrder:
     machine: Machine
     errand: RemoteTask
-    options: ExportOptions = field(default_factory=ExportOptions)  # `out` is on this side, and the rest is meant there
+    options: ExportOptions = field(default_factory=ExportOptions)  # `out` is local; the rest applies there
     location: Location | None = None  # of the model, for an export
     one_of_several: bool = False
     export: Path | None = None  # to check or draw with
     picture: PictureOptions | None = None
-    far_model: str | None = None  # where the export's model lies there, for PyTorch
+    far_model: str | None = None  # the model's path on that machine, for running PyTorch
     # These weigh the progress bar until the far side has announced its steps.
     expected_seconds: float = 600
     expected_bytes: int | None = None  # of the export

@@ -28,7 +28,7 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 
 
 def starter() -> bytes:
-    """Its length on a line, then the program."""
+    """The bootstrap program as ssh's stdin takes it: a line with its length, then its source."""
     here = Path(__file__).parent
     program = b"".join(path.read_bytes() for path in (Path(pinned.__file__), here / "frames.py", here / "bootstrap.py"))
     return b"%d\n%s" % (len(program), program)
@@ -36,7 +36,7 @@ def starter() -> bytes:
 
 @functools.cache
 def install_request() -> Json:
-    """The folders' names hold all that makes them, so versions stand side by side there."""
+    """The folders and pins to install. The names hash their contents, so that versions can stand side by side."""
     pins, code = _pins(), hashlib.sha256()
     packages = hashlib.sha256(repr(pins).encode()).hexdigest()[:12]
     for name, content in _files().items():
@@ -57,7 +57,7 @@ def code_archive() -> bytes:
 
 
 def uv_program(machine: str, environment: dict[str, str]) -> bytes:
-    """For Linux on that kind of processor. It is downloaded here, since the far side has nothing to do it with."""
+    """Returns uv for Linux on that processor. It is downloaded here, since the far side has no installer yet."""
     from uv import find_uv_bin
 
     if (sys.platform, platform.machine()) == ("linux", machine):
@@ -92,7 +92,7 @@ def _files() -> dict[str, bytes]:
 
 
 def _pins() -> dict[str, str]:
-    """All that the app depends on, at the versions here. What is not installed here is left to the far side."""
+    """Pins the app's dependencies at their local versions. Any not installed here is left to the far side."""
     pins: dict[str, str] = {}
     waiting = ["sdkiln"]
     while waiting:

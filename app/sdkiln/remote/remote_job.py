@@ -1,6 +1,6 @@
-"""The remote job: it stands here for a job on another machine, sends what that needs and brings back what it makes.
+"""The local side of a job on another machine: it uploads the inputs, mirrors the progress and downloads the results.
 
-`python -m sdkiln.remote.remote_job JOB` cancels the far side of one whose own process is gone.
+`python -m sdkiln.remote.remote_job JOB` cancels the far side of a job whose local process has died.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ from sdkiln_backends.protocol.records import Json, from_json, write_record
 from sdkiln_backends.protocol.units import bytes_text
 
 _POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
-_MAIN_UPLOAD = ""  # among the uploads, the model or export
+_MAIN_UPLOAD = ""  # the key of the model or export among the uploads
 
 
 def remote_job(session: Session, work: Json) -> Result:
@@ -72,7 +72,7 @@ class _RemoteJob:
             except LinkError as error:
                 if not (export := self._download.export):
                     raise
-                self._session.note(replace(error.finding, severity="warning"))  # it has gone, and the export is safe
+                self._session.note(replace(error.finding, severity="warning"))  # the export is already here
                 return Result(export, stored_check(export))
 
     def _run(self) -> Result:
@@ -113,10 +113,10 @@ class _RemoteJob:
         self._say(news, min(0.9, spent / _SET_UP_SECONDS) if self._step == "set-up" else 0)
 
     def _sources(self) -> dict[str, Path]:
-        """By their names in the upload. A model that the far side can fetch itself has none."""
+        """The model's or export's files, by their names in the upload. Empty if the far side can fetch the model."""
         location, export = self._order.location, self._order.export
         if export:
-            # Without its benchmarks, or each would have the whole export sent again.
+            # Benchmarks are left out of the manifest, or each new one would make the whole export upload again.
             write_record(manifest := self._job.folder / MANIFEST_NAME, as_built(export))
             files = {name: export / name for name in read_manifest(export).files} | {MANIFEST_NAME: manifest}
             return {f"export/{name}": path for name, path in files.items()}
@@ -168,7 +168,7 @@ class _RemoteJob:
         return transfer.folder_key(files)
 
     def _start(self, subject: str, keys: dict[str, str]) -> int:
-        """Returns where the far journal's latest attempt begins."""
+        """Starts or rejoins the remote job. Returns the offset of its latest attempt in its journal."""
         order, tries = self._job.order(), itertools.count()
         sent = replace(self._order, options=options_for_far_side(self._order.options))
 
@@ -181,7 +181,7 @@ class _RemoteJob:
             return answer
 
         started = self._connection.do(start)
-        # From here on the set-up can be made again, whatever becomes of that machine.
+        # With this record the build's environment can be recreated, even if that machine is lost.
         self._job.set_order(replace(order, work=order.work | started["record"] | {"far_job": started["id"]}))
         return int(started["offset"])
 
@@ -220,7 +220,7 @@ class _RemoteJob:
         return replace(result, export=export, check=check, picture=picture, report=report)
 
     def _checked_here(self, export: Path) -> Check | None:
-        """The check runs where the device is, which may be here."""
+        """Checks the export on this machine, in case the device is here and not where it was built."""
         try:
             runnable = runnable_export(export)
         except CannotRunError as error:
@@ -275,7 +275,7 @@ class _RemoteJob:
         self._session.record({"type": "step-ended", "step": step, "state": state, "seconds": seconds})
 
     def _report_transfer(self, verb: str, done: int, total: int, weight: int = 1) -> bool:
-        """Returns whether it was time to say so."""
+        """Records a transfer's progress, at most once per poll interval. Returns whether it did."""
         self._connection.raise_if_cancelled()
         if due := time.monotonic() - self._last_said >= _POLL_SECONDS:
             self._last_said = time.monotonic()

@@ -17,7 +17,7 @@ _OPTIONS = {
     "ClearAllForwardings": "yes",
     "RemoteCommand": "none",
 }
-# The same for every use, so that no name of the user's ever meets the far side's shell.
+# A fixed command, so that none of the user's file names or options ever reaches the remote shell.
 _STARTER = "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
 _NO_PROGRAM = (126, 127, 9009)
 

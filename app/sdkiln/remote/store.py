@@ -17,7 +17,7 @@ def received_folder(key: str) -> Path:
 
 
 def received_bytes(key: str, name: str, size: int) -> int | None:
-    """How much of it is here, or None if it is whole and has been verified."""
+    """Returns how many of the file's bytes have arrived, or None if it is complete and verified."""
     path = inside_folder(received_folder(key), name)
     if path.exists():
         return None
@@ -30,7 +30,7 @@ def received_bytes(key: str, name: str, size: int) -> int | None:
 
 
 def receive_piece(key: str, name: str, offset: int, size: int, sha256: str, data: bytes) -> int | None:
-    """Returns as `received_bytes` does. A piece that does not follow on is dropped, as when two jobs send one file."""
+    """Appends a piece, and returns as `received_bytes` does. One out of order, as from a second job, is dropped."""
     path = inside_folder(received_folder(key), name)
     path.parent.mkdir(parents=True, exist_ok=True)
     with holding(home() / "received" / f"{key}.lock", 280) as alone:

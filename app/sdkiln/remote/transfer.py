@@ -1,4 +1,4 @@
-"""Files to and from another machine. A transfer that is cut carries on where it stopped, and ends with a hash."""
+"""Uploads and downloads. An interrupted transfer resumes where it stopped, and each is verified by hash."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from sdkiln_backends.protocol.records import RecordError, read_record, to_json, 
 from sdkiln_backends.protocol.sharing import when_free
 from sdkiln_backends.protocol.units import MIB
 
-OnProgress = Callable[[int], object]  # is told how many bytes of the whole are done
+OnProgress = Callable[[int], object]  # called with the number of bytes done so far
 
 
 class _PieceSizer:
@@ -34,7 +34,7 @@ class _PieceSizer:
 
 
 def file_record(path: Path, on_progress: OnProgress) -> FileRecord:
-    """A model is read for this only once, however many machines and jobs it goes to."""
+    """Returns a file's size and hash. They are cached, so a model is hashed once for all machines and jobs."""
     note = home() / "sent" / cache_key("file", path, *file_stamp(path))
     with contextlib.suppress(OSError, RecordError):
         return read_record(FileRecord, note)
@@ -64,7 +64,7 @@ def upload(link: Link, files: dict[str, FileRecord], sources: dict[str, Path], o
 
 
 def download(link: Link, job: str, files: dict[str, FileRecord], folder: Path, on_progress: OnProgress) -> None:
-    """From the far job's export into `folder`."""
+    """Downloads the files of the remote job's export into `folder`."""
     done, sizer = 0, _PieceSizer()
 
     def still_working(_: int) -> None:

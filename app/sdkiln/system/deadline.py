@@ -1,4 +1,4 @@
-"""Calls that a sick driver or a dead network drive can block for good."""
+"""Timeouts for calls that a hung driver or a dead network drive can block for ever."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 def in_background(call: Callable[[], Value]) -> Future[Value]:
-    """Ask for the result with a timeout. Unlike an executor's, this thread cannot keep the program from ending."""
+    """Runs `call` in a daemon thread, which unlike an executor's cannot block exit. Wait with a timeout."""
     future: Future[Value] = Future()
 
     def run() -> None:

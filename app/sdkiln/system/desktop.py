@@ -25,10 +25,10 @@ $manager::CreateToastNotifier($sender).Show([Windows.UI.Notifications.ToastNotif
 
 @contextlib.contextmanager
 def staying_awake() -> Iterator[None]:
-    """The screen may still lock and turn off."""
+    """Keeps the machine from sleeping during the block. The screen may still lock and turn off."""
     with contextlib.ExitStack() as held:
         if sys.platform != "linux" or os.environ.get("DBUS_SESSION_BUS_ADDRESS"):
-            with contextlib.suppress(Exception):  # no desktop's fault may cost a build
+            with contextlib.suppress(Exception):  # a fault in the desktop must not fail the build
                 from wakepy import keep
 
                 held.enter_context(keep.running(on_fail="pass"))
@@ -40,7 +40,7 @@ def staying_awake() -> Iterator[None]:
 
 
 def notify(title: str, text: str, environment: Mapping[str, str]) -> None:
-    """`environment` is that of the session in which the user asked for the job."""
+    """Shows a desktop notification. `environment` is that of the session in which the user started the job."""
     with contextlib.suppress(Exception):
         if sys.platform == "win32":
             command = ["powershell", "-NoProfile", "-NonInteractive", "-Command", "; ".join(_TOAST.strip().split("\n"))]

@@ -18,7 +18,7 @@ def require_writable(folder: Path) -> None:
 
 
 def file_stamp(path: Path) -> list[int]:
-    """Differs after any change. The change time is included because tools can put the modification time back."""
+    """Returns numbers that change with the file. They include ctime, since tools can put mtime back."""
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, _change_time(path, stat), stat.st_ino]
 
@@ -29,7 +29,7 @@ if sys.platform == "win32":
     _FILE_BASIC_INFO = 0
 
     def _change_time(path: Path, stat: os.stat_result) -> int:
-        """Python's st_ctime is the time of creation here."""
+        """Asks Windows for the change time, since st_ctime is the creation time there."""
         times = (ctypes.c_int64 * 5)()  # created, read, written, changed, and the attributes
         with path.open("rb") as file:
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
@@ -37,7 +37,7 @@ if sys.platform == "win32":
         return int(times[3])
 
     def is_writable(folder: Path) -> bool:
-        """os.access does not look at a folder's permissions here."""
+        """Tries making a folder, since os.access ignores a folder's permissions on Windows."""
         probe = folder / f".sdkiln-{os.urandom(4).hex()}"
         try:
             probe.mkdir()

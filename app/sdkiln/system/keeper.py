@@ -71,7 +71,7 @@ else:
 
 
 def _follow_stdin(child: subprocess.Popen[bytes]) -> None:
-    """Reading and writing have a thread each, so that a child that has stopped reading cannot hide the end of stdin."""
+    """Forwards stdin, and kills the tree when it closes. With two threads, a blocked write cannot hide that."""
     pieces: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def read_then_kill() -> None:

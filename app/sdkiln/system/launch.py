@@ -24,7 +24,7 @@ class Launch:
 
     @property
     def is_apps_own(self) -> bool:
-        """Whether it has the same packages as this process."""
+        """Whether the worker has the same packages as this process."""
         return not (self.python or worker.OVERLAYS_VARIABLE in self.variables)
 
     @property

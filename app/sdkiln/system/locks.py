@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 @contextlib.contextmanager
 def holding(path: Path, wait: float = 0) -> Iterator[bool]:
-    """Yields whether the lock was had within `wait` seconds."""
+    """Holds the lock during the block. Yields whether it was acquired within `wait` seconds."""
     lock = FileLock(path)
     with contextlib.suppress(Timeout):
         lock.acquire(timeout=wait, poll_interval=0.01)
@@ -20,6 +20,6 @@ def holding(path: Path, wait: float = 0) -> Iterator[bool]:
 
 
 def is_held(path: Path) -> bool:
-    """Looking takes the lock for an instant, so a real holder must be ready to wait."""
+    """Tests the lock by taking it for an instant, so a real holder must be ready to wait."""
     with holding(path) as free:
         return not free

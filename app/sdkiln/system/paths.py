@@ -16,13 +16,13 @@ def home() -> Path:
 
 
 def unquoted(text: str) -> str:
-    """Without the spaces and quotes that come with pasting, as from Windows' "Copy as path"."""
+    """Strips the spaces and quotes that come with pasting, as from Windows' "Copy as path"."""
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
 def typed_path(typed: str | os.PathLike[str]) -> Path:
-    """An absolute path. Links are not followed, since a link's name can be the only readable one."""
+    """Makes a typed path absolute. Links are not followed, since a link's name can be the only readable one."""
     text = os.fspath(typed)
     if not os.path.lexists(text):
         text = unquoted(text)
@@ -39,7 +39,7 @@ def nearest_existing(path: Path) -> Path:
 
 
 def inside_folder(folder: Path, name: str) -> Path:
-    """For a name that comes from another machine. Raises ValueError if it would lead anywhere else."""
+    """Joins an untrusted name from another machine to `folder`. Raises ValueError if it would lead outside."""
     parts = PureWindowsPath(name) if os.name == "nt" else PurePosixPath(name)
     if parts.anchor or ".." in parts.parts or not parts.parts:
         raise ValueError(f"{name!r} lies outside its folder")
@@ -47,7 +47,7 @@ def inside_folder(folder: Path, name: str) -> Path:
 
 
 def folder_bytes(folder: Path) -> int:
-    """Files may come and go meanwhile."""
+    """Adds up the sizes of a folder's files, skipping any that vanish meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

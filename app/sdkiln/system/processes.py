@@ -15,7 +15,7 @@ import psutil
 
 
 def app_command(module: str, *arguments: str) -> list[str]:
-    """Runs one of our modules. -P keeps the current folder, which may be anyone's, off the import path."""
+    """The command that runs one of our modules. -P keeps the untrusted current folder off the import path."""
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
@@ -32,7 +32,7 @@ def apart() -> dict[str, Any]:
 
 
 def portable_environment() -> dict[str, str]:
-    """This process's variables, fit for a process that works in another folder."""
+    """Copies this process's variables with their paths made absolute, for a process in another folder."""
     environment = dict(os.environ)
     for name in ("PYTHONPATH", "SDKILN_HOME", "HF_HOME", "HF_HUB_CACHE"):
         if environment.get(name):
@@ -44,7 +44,7 @@ def portable_environment() -> dict[str, str]:
 def start_detached(
     command: Sequence[str], folder: Path, log: Path, environment: Mapping[str, str]
 ) -> Callable[[], bool]:
-    """The process outlives this one and its terminal. Returns a function that tells whether it still runs."""
+    """Starts a process that outlives this one and its terminal. Returns a function that tells if it still runs."""
     with log.open("ab") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         options: dict[str, Any] = {"cwd": folder, "env": environment, **streams, **apart()}
@@ -72,7 +72,7 @@ def living_descendants(root: psutil.Process) -> list[psutil.Process]:
 
 
 def kill_descendants(root: psutil.Process, patience: float = 2.0) -> None:
-    """Repeats, because a process can fork between being listed and being killed."""
+    """Kills until none is left, because a process can fork between being listed and being killed."""
     deadline = time.monotonic() + patience
     while (processes := living_descendants(root)) and time.monotonic() < deadline:
         for process in processes:

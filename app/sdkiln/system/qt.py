@@ -78,6 +78,6 @@ def _x_server_answers() -> bool:
 
 
 def claim_taskbar_icon() -> None:
-    """Windows would otherwise group the window under Python's icon."""
+    """Gives the window its own taskbar icon on Windows, which would otherwise group it under Python's."""
     if sys.platform == "win32":
         ctypes.windll.shell32.SetCurrentProcessExplicitAppUserModelID("SDKiln.Window")

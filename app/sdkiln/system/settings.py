@@ -1,4 +1,4 @@
-"""What the user has set for good."""
+"""The user's saved settings."""
 
 import contextlib
 import threading
@@ -21,7 +21,7 @@ class Settings:
     appearance: Appearance = "system"
     notify: bool = True
     geometry: str = ""  # the window's, as Qt encodes it
-    choices: dict[str, str] = field(default_factory=dict)  # the latest in the window's forms
+    choices: dict[str, str] = field(default_factory=dict)  # what was last entered in the window's forms
 
 
 def read_settings() -> Settings:

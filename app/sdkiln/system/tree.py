@@ -1,4 +1,4 @@
-"""A command and all the processes that it starts, as one thing."""
+"""Runs a command and all the processes that it starts as one unit."""
 
 import contextlib
 import os
@@ -38,18 +38,18 @@ class ProcessTree:
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def write(self, data: bytes) -> None:
-        """Sends it to the command's stdin. If the command has ended, `status` tells."""
+        """Writes to the command's stdin. It raises nothing if the command has ended; `status` tells that."""
         assert self._keeper.stdin
         with contextlib.suppress(OSError):
             self._keeper.stdin.write(data)
             self._keeper.stdin.flush()
 
     def status(self) -> int | None:
-        """None while it runs. A signal is negative."""
+        """The exit status, which is negative for a signal, or None while the command runs."""
         return self._keeper.poll()
 
     def end(self, last_seen: Sequence[psutil.Process]) -> None:
-        """Safe to call at any time. It does not wait for a process that is stuck in the kernel."""
+        """Kills the whole tree. It is safe at any time, and does not wait for a process stuck in the kernel."""
         kill_descendants(self.root)
         # A keeper that was itself killed has let go of its tree.
         for process in last_seen:

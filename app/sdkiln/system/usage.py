@@ -14,7 +14,7 @@ _MOST_THREADS = 256
 
 @dataclass(frozen=True)
 class Counters:
-    """They only grow. On Linux they include the children that the process has waited for."""
+    """A process's cumulative counters. On Linux they include the children that it has waited for."""
 
     cpu: float = 0.0
     disk: int = 0  # bytes to and from storage
@@ -27,7 +27,7 @@ class Counters:
         )
 
     def gain_over(self, earlier: "Counters") -> "Counters":
-        """Never negative: a process that ends unawaited takes its counts with it."""
+        """The increase since `earlier`, clamped at 0: a process that ends unawaited takes its counts with it."""
         return Counters(
             max(0.0, self.cpu - earlier.cpu),
             max(0, self.disk - earlier.disk),
@@ -37,7 +37,7 @@ class Counters:
 
 
 def proc_text(path: str | Path) -> str:
-    """Empty for a file that is gone or closed to us, as they all are on other systems."""
+    """Reads a /proc or /sys file. Returns "" if it is missing or unreadable, as on other systems."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - called thousands of times
             return file.readall().decode(errors="replace")
@@ -56,7 +56,7 @@ if sys.platform == "linux":
     _TICKS = os.sysconf("SC_CLK_TCK")
 
     def _stat(path: str | Path) -> list[str]:
-        """From the state onwards: the name before it can hold anything."""
+        """Splits a stat file from the state field on, since the name before it can hold anything."""
         return proc_text(path).rpartition(")")[2].split()
 
     def counters(process: psutil.Process) -> Counters:
@@ -65,7 +65,7 @@ if sys.platform == "linux":
         return Counters(cpu, field_sum(io, "read_bytes", "write_bytes"), field_sum(io, "wchar"), faults)
 
     def memory(process: psutil.Process) -> int:
-        """Its own pages, swapped ones included. Mapped files are left out, since the system can drop them."""
+        """The process's own bytes, swap included. Mapped files are left out, since the system can drop them."""
         return 1024 * field_sum(proc_text(f"/proc/{process.pid}/status"), "RssAnon", "RssShmem", "VmSwap")
 
     def memory_share(process: psutil.Process) -> int:
@@ -74,7 +74,7 @@ if sys.platform == "linux":
         return 1024 * field_sum(text, "Pss_Anon", "Pss_Shmem", "SwapPss") or memory(process)
 
     def thread_states(processes: Sequence[psutil.Process]) -> set[str]:
-        """R is running or waiting for a core, and D is waiting for a device."""
+        """The threads' states: R is running or waiting for a core, and D is waiting for a device."""
         tasks: list[Path] = []
         for process in processes:
             with contextlib.suppress(OSError):

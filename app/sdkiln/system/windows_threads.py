@@ -25,7 +25,7 @@ def _threads(listing: bytes) -> Iterator[tuple[int, int]]:
 
 
 def process_listing() -> bytes:
-    """Empty where it cannot be had."""
+    """Returns Windows' raw table of processes and threads, or b"" if it is unavailable."""
     if sys.platform == "win32":
         needed, status = ctypes.c_ulong(1 << 19), _LENGTH_MISMATCH
         while status == _LENGTH_MISMATCH:

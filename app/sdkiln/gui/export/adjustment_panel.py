@@ -1,4 +1,4 @@
-"""Under the model: its LoRAs, and the choices that its own files usually make."""
+"""The panel under the model: its LoRAs, and overrides for its VAE, clip skip, prediction and distillation."""
 
 import os
 from pathlib import Path
@@ -37,7 +37,7 @@ class AdjustmentPanel(FoldingPanel):
     def __init__(self, remembered: dict[str, str]) -> None:
         super().__init__()
         self._model = PRACTICE
-        self.folders = {kind: remembered.get(kind, "") for kind in ("lora", "vae")}  # that were last browsed
+        self.folders = {kind: remembered.get(kind, "") for kind in ("lora", "vae")}  # where the user last browsed
         self.loras, self.vae = LoraList(), line_edit("VAE", "The model's own; or a file or a Hugging Face id")
         self.clip_skip, self.prediction = combo("Clip skip", _CLIP_SKIPS), combo("Prediction", _PREDICTIONS)
         self.distilled = combo("Few-step model", _DISTILLATIONS)
@@ -66,7 +66,7 @@ class AdjustmentPanel(FoldingPanel):
             self.unfold(True)
 
     def take(self, path: Path, found: Inspection) -> bool:
-        """False for a file that is neither a LoRA nor a VAE."""
+        """Adds the file as a LoRA or as the VAE. Returns False if it is neither."""
         if found.kind == "lora":
             self.folders["lora"] = str(path.parent)
             self.loras.add(path)

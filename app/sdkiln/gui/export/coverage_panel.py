@@ -1,4 +1,4 @@
-"""Under the sizes: what else the engines serve."""
+"""The panel under the sizes: the size range, batches, prompt length and features that the engines support."""
 
 from dataclasses import replace
 

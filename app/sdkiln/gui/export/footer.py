@@ -28,7 +28,7 @@ class Footer(Frame):
         self.setMinimumHeight(64)
 
     def explain(self, note: str, tone: str = "muted") -> None:
-        """In the estimates' place."""
+        """Shows a note in place of the estimates."""
         self._estimates.hide()
         self.note.say(note, tone)
 

@@ -78,7 +78,7 @@ class LoraList(QWidget):
         self.changed.emit()
 
     def match(self, model: str | None) -> None:
-        """None while there is no model that can be exported."""
+        """Matches every LoRA's layers against the model, which is None while no usable one is chosen."""
         self._model = model
         for each in self.rows:
             each.match(model)

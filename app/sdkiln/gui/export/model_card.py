@@ -1,4 +1,4 @@
-"""The first choice. The card says at once what the model is, or what is wrong with it."""
+"""The card for choosing a model. It says at once what the model is, or what is wrong with it."""
 
 import os
 from pathlib import Path

@@ -41,7 +41,7 @@ from sdkiln_backends.protocol.remedies import ChangeOptions, ClearCache, Install
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
 _GUTTER = 104
-_ALREADY_SHOWN = ("practice-model", "target-chosen", "lora-applied", "vae-replaced")  # by the cards
+_ALREADY_SHOWN = ("practice-model", "target-chosen", "lora-applied", "vae-replaced")  # the cards show these
 
 
 class ExportPage(QWidget):
@@ -89,7 +89,7 @@ class ExportPage(QWidget):
         self.model.look_for_models()
 
     def choices(self) -> dict[str, str]:
-        """To start with next time. A Hugging Face model is left out, since opening the window must use no network."""
+        """The choices to restore at the next start, without a Hugging Face model: starting must use no network."""
         local = self.model.usable and self.model.on_disk
         sizes = {"model": self.model.text, "sizes": ",".join(map(str, self.sizes.chosen))} if local else {}
         return {
@@ -112,7 +112,7 @@ class ExportPage(QWidget):
         return ExportRequest(self.model.text, self.advanced.added_to(options), limits, others)
 
     def take_files(self, paths: list[Path]) -> None:
-        """LoRAs and VAEs join the model. All else are models, and the first that can be exported is shown."""
+        """Adds LoRAs and VAEs to the model. Other files are taken as models, and the first usable one is shown."""
 
         def place(inspected: list[Inspection]) -> None:
             files = sorted(dict(zip(paths, inspected, strict=True)).items(), key=lambda file: not file[1].usable)
@@ -241,7 +241,7 @@ class ExportPage(QWidget):
     def _started(self, started: tuple[list[Job], list[Finding]]) -> None:
         (jobs, refusals), self._submitting = started, False
         self._replan()
-        for job in reversed(jobs):  # so that the first is the one on show
+        for job in reversed(jobs):  # so that the Jobs page ends up showing the first
             self._shell.job_started.emit(job)
         if refusals:
             title = f"{len(jobs)} of {len(jobs) + len(refusals)} models are in the queue"

@@ -1,4 +1,4 @@
-"""All that the page's choices come to: a preflight, a job, or the same job as a command."""
+"""Turns the page's choices into a preflight, a job, or the equivalent command line."""
 
 import os
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class ExportRequest:
     model: str
     options: ExportOptions
     limits: tuple[str, str, str]  # as they were typed
-    others: tuple[str, ...] = ()  # further models; the plan tells only of the first
+    others: tuple[str, ...] = ()  # further models; the plan covers only the first
 
     def plan(self, host: Callable[[], Host]) -> PlanReport:
         limit = parse_limits(*self.limits).memory_bytes
@@ -32,7 +32,7 @@ class ExportRequest:
         return preflight(self.model, self.options, host(), True, limit).report
 
     def start(self, host: Callable[[], Host]) -> tuple[list[Job], list[Finding]]:
-        """The jobs, and why any further model was passed over. Raises KilnError for the first model."""
+        """Returns the jobs, and why any further model was skipped. Raises KilnError if the first is refused."""
         here, limits = None if self.options.on else host(), parse_limits(*self.limits)
         jobs, refusals = [start_export(self.model, self.options, limits, here, one_of_several=True)], []
         for model in self.others:
@@ -43,7 +43,7 @@ class ExportRequest:
         return jobs, refusals
 
     def command(self, planned: PlanReport | None) -> str:
-        """With --out, the command names the very folder that the window would make inside the chosen one."""
+        """The equivalent command. Its --out names the folder that the window would make inside the chosen one."""
         options, path = self.options, typed_path(self.model)
         names_the_export = options.out and not (options.on or self.others or options.out.exists())
         values: dict[str, object] = {

@@ -1,4 +1,4 @@
-"""The third choice: sizes, drawn in their true proportions. Several can be chosen, and the first is the favourite."""
+"""Size tiles, drawn in their true proportions. Several can be chosen, and the first is the favourite."""
 
 from PySide6.QtCore import QRect, QSize, Signal
 from PySide6.QtGui import QPainter
@@ -19,7 +19,7 @@ _RULE = f"Width x height in pixels. Each side is a multiple of {MULTIPLE}, from 
 
 
 class SizeTile(Tile):
-    """With no size, it stands for adding one."""
+    """The tile of one size, or the "Custom" tile if `size` is None."""
 
     def __init__(self, size: Size | None, longest_side: int = 1) -> None:
         super().__init__(f"{size.width} by {size.height}, {_orientation(size)}" if size else "Custom size", bool(size))
@@ -78,7 +78,7 @@ class SizeTiles(QWidget):
         self.custom, self.chosen = SizeTile(None), list[Size]()  # in the order that they were chosen
 
     def offer(self, usual: list[Size]) -> None:
-        """Another model of the same family keeps the user's choice."""
+        """Shows the model's usual sizes. If they are unchanged, as within a family, the user's choice is kept."""
         if usual != self._usual:
             self._usual = usual
             self._lay_out(usual, usual[:1])

@@ -1,4 +1,4 @@
-"""The fourth choice: a card for each target, the best one chosen, the others with their reason or a set-up button."""
+"""A card for each target. The best is preselected, and an unusable one shows its reason or a set-up button."""
 
 import re
 import textwrap
@@ -65,7 +65,7 @@ class TargetCard(OptionTile):
 
     @property
     def value(self) -> str:
-        """For --target."""
+        """The choice as --target takes it."""
         return f"{self.report.target}:{self.architecture.currentData()}" if self.architecture else self.report.target
 
     def allow(self, allowed: bool) -> None:
@@ -83,18 +83,18 @@ class TargetCards(QWidget):
         super().__init__()
         self._flow, self._shown = Flow(self, _COLUMNS), list[object]()
         self.cards: dict[str, TargetCard] = {}
-        self.picked = ""  # by the user, as against the best
+        self.picked = ""  # the user's own choice, which overrides the best target
         self._required: str | None = None
         self.wait("Looking at this machine…")
 
     @property
     def chosen(self) -> str | None:
-        """A required target that cannot be used is named all the same, so that the plan says why."""
+        """The selected target. A required one is returned even if it is unusable, so that the plan says why."""
         unusable = self._required if self.cards else None
         return next((card.value for card in self.cards.values() if card.isChecked()), unusable)
 
     def require(self, target: str | None) -> None:
-        """The only one whose engines the chosen program loads."""
+        """Allows only this target, since the chosen program loads no other's engines. None allows all."""
         self._required = target
         self._check_one()
 
@@ -136,6 +136,6 @@ class TargetCards(QWidget):
 
 
 def _first_sentences(reason: str) -> str:
-    """As many as fit on a card. Its tooltip has them all."""
+    """Returns as many sentences as fit on a card. The tooltip has them all."""
     fitting = re.match(rf".{{1,{_LONGEST_REASON}}}\.(?=\s|$)", reason)
     return fitting[0] if fitting else textwrap.shorten(reason, _LONGEST_REASON, placeholder="…")

@@ -1,4 +1,4 @@
-"""The second choice: where the engines will be used, which settles their runtime."""
+"""Tiles for choosing the program that will use the engines, which decides their runtime."""
 
 from typing import get_args
 
@@ -27,7 +27,7 @@ _TEXTS: dict[Use | None, tuple[str, str, str]] = {
 
 
 class UseTile(OptionTile):
-    """With no use, it stands for what is not possible."""
+    """The tile of one use, or of the unsupported A1111 and Forge if `use` is None."""
 
     def __init__(self, use: Use | None) -> None:
         self._title, self._hint, explanation = _TEXTS[use]

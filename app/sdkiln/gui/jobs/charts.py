@@ -99,7 +99,7 @@ class Chart(QWidget):
             painter.drawLine(QPointF(left, y), QPointF(plot.right(), y))
 
     def _paint_pointer(self, painter: QPainter, plot: QRectF) -> tuple[str, str] | None:
-        """The value under the mouse, and the step that it belongs to."""
+        """Draws a line at the mouse, and returns the texts of the value and the step there."""
         if self._pointer is None:
             return None
         wanted = (self._pointer - plot.left()) / plot.width() * self._span
@@ -113,7 +113,7 @@ class Chart(QWidget):
 
 
 class Charts(QWidget):
-    """The GPU's two appear only where a GPU was measured."""
+    """The four charts. The two GPU charts appear only if a GPU was measured."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -68,7 +68,7 @@ class JobDisplay(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
 
     def show_folder(self, folder: Path) -> None:
-        """The job as far as its journal goes."""
+        """Shows a job's folder once, as its journal stands now."""
         job = Job(folder)
         self.shown = None
         self._reading.run(lambda: Snapshot.of(job, replay(job)), self.show_snapshot, self.findings.refuse)
@@ -89,13 +89,13 @@ class JobDisplay(QScrollArea):
         self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
         self.summary.say("good" if view.state == "finished" else "error", _summary(snapshot))
         self.findings.show_findings(finding for finding in view.findings if finding.severity == "error")
-        # While it is stuck, the verdict and the question say it; once it has moved on, that is no news.
+        # The verdict and the question already report a stuck job, and the warning is stale once it moves on.
         self.warnings.show_findings(
             each for each in view.findings if each.severity == "warning" and each.code != "stuck"
         )
         self.steps.show_steps(list(view.steps.values()))
         self.charts.show_timeline(view.timeline, not view.ended, order.limits.memory_bytes if order else None)
-        has_steps = not (order and order.kind == "watch")  # someone else's command has none to count
+        has_steps = not (order and order.kind == "watch")  # a watched command has no steps
         for widget, wanted in (
             (self._live, not (view.ended or view.asking)),
             (self._progress, has_steps),

@@ -30,7 +30,7 @@ _INDENT = 10
 
 
 class LogView(QWidget):
-    """It reads only while it is in sight."""
+    """The log and its search box. It reads the files only while it is visible."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -136,7 +136,7 @@ class LogLines(QTableView):
         self._widen()
 
     def _widen(self) -> None:
-        """To the longest line in sight."""
+        """Widens the column to fit the longest line seen so far."""
         first = max(0, self.rowAt(0))
         count = self.viewport().height() // self.verticalHeader().defaultSectionSize() + 1
         longest = max(map(len, map(self.text.line, range(first, min(len(self.text), first + count)))), default=0)

@@ -25,7 +25,7 @@ _UNKNOWN = Look("Unknown", "info", "muted")
 
 
 def look_of(state: str) -> Look:
-    """A journal from elsewhere can hold any word."""
+    """An unknown state gets a neutral look, since a bundle's journal can hold any word."""
     return LOOKS.get(str(state), _UNKNOWN)
 
 

@@ -92,7 +92,7 @@ class JobsPage(QWidget):
             self.show_job(jobs[0].job)
 
     def _ended(self, snapshot: Snapshot) -> None:
-        """Whoever watched an export being made sees its picture next."""
+        """Opens the export if the user was watching its job when it finished."""
         self._queue.refresh()
         view = snapshot.view
         if view.state == "finished" and view.result.export and self.isVisible():

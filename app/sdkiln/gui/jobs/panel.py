@@ -1,4 +1,4 @@
-"""One of this machine's jobs, live, with what can be done about it."""
+"""Follows one local job live, with buttons to cancel, retry or open it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ class _JobUpdate:
 
 
 class JobPanel(QWidget):
-    ended = Signal(object)  # the Snapshot of a job that was under way in front of the user
+    ended = Signal(object)  # the Snapshot of a job that ended while it was shown
 
     def __init__(self, shell: Shell) -> None:
         super().__init__()

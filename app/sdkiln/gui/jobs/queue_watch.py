@@ -1,4 +1,4 @@
-"""The queue as the window knows it. It attends the jobs that run, whichever page is shown."""
+"""Polls the queue, and holds each running job's window lock so that a stuck job asks the user before it stops."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class JobProgress:
 @dataclass(frozen=True)
 class QueueState:
     jobs: list[JobSummary] = field(default_factory=list)  # running, then waiting in their order, then the newest
-    progress: dict[str, JobProgress] = field(default_factory=dict)  # of those that run
+    progress: dict[str, JobProgress] = field(default_factory=dict)  # of the running jobs, by id
 
     @property
     def under_way(self) -> list[JobSummary]:
@@ -34,7 +34,7 @@ class QueueState:
 
 
 class QueueWatch(QObject):
-    changed = Signal(bool)  # whether this is the first that is known of it
+    changed = Signal(bool)  # True for the first reading
     job_ended = Signal()
 
     def __init__(self, parent: QObject) -> None:

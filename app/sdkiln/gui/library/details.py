@@ -22,7 +22,7 @@ _TIMING = "After a warm-up, it draws again and again with the settings under Dra
 
 
 class _Panel(QWidget):
-    """Its parts are made only once it is in sight."""
+    """A panel that builds its contents only once it is visible."""
 
     def __init__(self, *first: QWidget) -> None:
         super().__init__()

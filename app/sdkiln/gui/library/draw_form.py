@@ -65,7 +65,7 @@ class DrawForm(QWidget):
         self.sampler.setCurrentIndex(max(0, self.sampler.findText(picture.sampler)))
 
     def options(self) -> PictureOptions:
-        """Raises KilnError."""
+        """Reads the form. Raises KilnError if the seed is not a number."""
         typed = unicodedata.normalize("NFKC", self.seed.text()).strip().replace("\N{MINUS SIGN}", "-")
         try:
             seed = int(typed) if typed else None

@@ -104,7 +104,7 @@ class DrawPanel(QWidget):
             )
 
     def bench(self) -> bool:
-        """With the form's settings, on the machine that it draws on. False if they cannot be used."""
+        """Starts a benchmark with the form's settings and machine. Returns False if the settings are invalid."""
         if options := self._options():
             export, place = self._export, ExportOptions(on=self.machines.currentData())
             self._starting.run(

@@ -47,7 +47,7 @@ class _Opened:
     check: Check
     manifest: Manifest | None
     pictures: list[Shown]
-    obstacle: Finding | None  # to running it here
+    obstacle: Finding | None  # why it cannot run on this machine
 
 
 class ExportView(QWidget):
@@ -59,7 +59,7 @@ class ExportView(QWidget):
         super().__init__()
         self._machine_state, self._reading = machine_state, Background(self)
         self.export = Path()
-        self._timed: Path | None = None  # it opens at its speed once that is measured
+        self._timed: Path | None = None  # the export being benchmarked, which reopens on its Speed tab
         self.back = button("Library", self.left.emit, icon="back", look="quiet")
         self.title, self.status, self.facts = Line(kind="title"), Pill(), Line(tone="muted")
         self._reveal = button("Show in its folder", lambda: reveal(self.export), icon="folder")

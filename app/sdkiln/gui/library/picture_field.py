@@ -19,7 +19,7 @@ class PictureField(QWidget):
         super().__init__()
         self.path = line_edit("Start from a picture", "None; or drop one here")
         self.path.setClearButtonEnabled(True)
-        self.path.setAcceptDrops(False)  # so that the window gets the file, and not this its address as text
+        self.path.setAcceptDrops(False)  # the window takes the drop; this field would paste a URL
         self.strength = QDoubleSpinBox(maximum=1, decimals=2, singleStep=0.05, value=DEFAULT_STRENGTH)
         style_number(self.strength, "Strength")
         self.strength.setToolTip("How much is redrawn. At 0 the picture is only encoded and decoded.")

@@ -57,7 +57,7 @@ class EnvironmentsView(QWidget):
                 self._shell.refused.emit,
             )
 
-        if each.kind == "external":  # it is itself untouched
+        if each.kind == "external":  # only forgotten, so there is nothing to confirm
             remove()
         else:
             text = "Exports that were built with it are kept, but may not run until it is installed again."

@@ -17,7 +17,7 @@ from sdkiln.jobs.supervision.limits import Limits
 
 
 class MachinePage(QWidget):
-    """Only the part in sight is filled in."""
+    """Fills in only the visible tab."""
 
     def __init__(self, shell: Shell, machine_state: MachineState) -> None:
         super().__init__()

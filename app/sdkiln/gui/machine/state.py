@@ -38,11 +38,11 @@ class MachineState(QObject):
 
     @property
     def addresses(self) -> list[str]:
-        """Of the user's other machines."""
+        """The addresses of the user's other machines."""
         return [machine.address for machine in self.facts.machines] if self.facts else []
 
     def host(self, younger_than: float = float("inf")) -> Host:
-        """It can wait for a driver, so call it only from a background thread."""
+        """Returns the cached host, or detects it. That can block on a driver, so call it from a background thread."""
         with self._detecting:
             if self._host is None or time.monotonic() - self._detected > younger_than:
                 self._host, self._detected = detect_host(), time.monotonic()

@@ -69,7 +69,7 @@ class BundleDialog(Dialog):
 
 
 def open_bundle_dialog(parent: QWidget | None, job: Job | None = None) -> BundleDialog:
-    """By default for the latest job."""
+    """Opens the dialog for `job`, or for the latest job if it is None."""
     dialog = BundleDialog(parent, job)
     dialog.open()
     return dialog

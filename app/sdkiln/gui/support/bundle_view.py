@@ -22,7 +22,7 @@ _MOST_LINES = 6
 
 @dataclass(frozen=True)
 class OpenedBundle:
-    """The job's files lie in a temporary folder for as long as this is kept."""
+    """A bundle whose job is unpacked into a temporary folder, which lasts as long as this object."""
 
     path: Path
     bundle: Bundle
@@ -62,7 +62,7 @@ class BundleView(QWidget):
 
 
 def _brief(finding: Finding) -> Finding:
-    """Stacks would crowd out the job. The whole of it is in the bundle's files."""
+    """Shortens a finding, so that its stacks do not crowd out the job. The bundle's files have it in full."""
 
     def start(text: str, length: int) -> str:
         shown = "\n".join(text[:length].split("\n")[:_MOST_LINES])

@@ -69,7 +69,7 @@ class LogPane(QWidget):
         layout.addWidget(self._answer, 3)
 
     def begin(self, status: str) -> None:
-        """For a log that is not in the box."""
+        """Clears the pane and shows `status`, before explaining a log that is not in the text box."""
         self.box.clear()
         self._pause.stop()
         self._work.forget()

@@ -41,7 +41,7 @@ class SupportPage(QWidget):
         self._turn_to(self.log)
 
     def open_paths(self, paths: list[Path]) -> None:
-        """Two bundles are compared."""
+        """Compares two bundles, or else opens the first file."""
         if len(paths) == 2 and all(path.suffix.lower() == ".zip" for path in paths):
             self.compare_paths(*paths)
         elif paths:

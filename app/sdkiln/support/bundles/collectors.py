@@ -1,4 +1,4 @@
-"""Each gathers one part of a bundle, unmasked, as text or JSON data by file name."""
+"""Collectors. Each returns one part of a bundle, unmasked, as text or JSON data by file name."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ _DRIVER_SECONDS = 4.0
 
 
 def logs(job: Job) -> Files:
-    """Of this attempt and the one before, with stacks and compilers' command lines. The latest get the most room."""
+    """Excerpts the logs, stacks and compiler commands of the last two attempts. The newest get the most room."""
     earlier = sorted(job.folder.glob("logs-*"), key=lambda folder: (len(folder.name), folder.name))[-1:]
     found: dict[str, dict[int, Path]] = {}
     for path in (path for folder in (job.logs, *earlier) for path in folder.glob("*")):
@@ -55,7 +55,7 @@ def logs(job: Job) -> Files:
 
 
 def processes_of(job: Job) -> dict[psutil.Process, dict[str, str]]:
-    """With their variables, one of which names the job's folder."""
+    """Finds the job's processes by a variable that names its folder, and returns each one's environment."""
     found = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
@@ -98,7 +98,7 @@ def app_logs() -> Files:
 
 
 def recent_orders() -> list[Any]:
-    """They stay out of the bundle, but name what the app's own logs may mention."""
+    """Reads recent jobs' orders. They are not bundled, but hold private names that the app's logs may mention."""
     orders = []
     for path in sorted(jobs_folder().glob("*/job.json"))[-_RECENT_JOBS:]:
         with contextlib.suppress(OSError, RecordError):
@@ -107,7 +107,7 @@ def recent_orders() -> list[Any]:
 
 
 def model(work: Json) -> Files:
-    """From its header, or from the manifest of the export that the job runs. It never uses the network."""
+    """Describes the job's model from its header, or from its export's manifest. It never uses the network."""
     from sdkiln.models.inspection import inspect_model
 
     location, export = work.get("location"), work.get("export", work)

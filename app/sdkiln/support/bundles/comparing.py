@@ -9,7 +9,7 @@ from sdkiln.support.bundles.contents import Bundle
 from sdkiln.support.bundles.summary import flattened, job_packages
 from sdkiln_backends.protocol.units import bytes_text, duration_text
 
-# They differ between any two runs, or repeat another section.
+# These values differ between any two runs, or repeat another section.
 _NOISE = re.compile(
     r"^(version|created|title|work\.(host|findings|destination|location))\b|^findings"
     r"|_(free|available)$|\.(users|uuid|stamps|packages|app_packages)\b"

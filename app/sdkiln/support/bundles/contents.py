@@ -44,7 +44,7 @@ class Bundle:
     files: dict[str, str]
 
     def record(self, name: str) -> Json:
-        """Empty if it is missing or damaged."""
+        """Parses one of the bundle's JSON files. Returns {} if it is missing or damaged."""
         value = plain_json(self.files.get(name, ""))
         return value if isinstance(value, dict) else {}
 
@@ -60,7 +60,7 @@ class Bundle:
 
 
 def plain_json(text: str) -> Any:
-    """None for what is not JSON, or holds a number that no job could."""
+    """Parses untrusted JSON. Returns None if it is invalid, or holds NaN or a number too large for any job."""
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text, parse_int=_bounded_int, parse_float=_bounded_float, parse_constant=_bounded_float)
     return None

@@ -34,7 +34,7 @@ def crash_log() -> Path:
 
 @contextlib.contextmanager
 def watch_window() -> Iterator[None]:
-    """Leaves a mark unless the block ends in order, and keeps the stacks of a crash."""
+    """Keeps a marker file that only a clean exit from the block removes, and logs the stacks of a crash."""
     mark, usual_hook = _folder() / f"window-{os.getpid()}-{time.time_ns()}.open", sys.excepthook
 
     def record(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -58,7 +58,7 @@ def watch_window() -> Iterator[None]:
 
 
 def crash_to_offer() -> Crash | None:
-    """Each crash is told of once."""
+    """Returns a crash that the user has not been told of yet, and marks it as seen."""
     with contextlib.suppress(OSError):
         marks = [mark for mark in _folder().glob("window-*.open") if not is_held(mark.with_suffix(".lock"))]
         for mark in marks:

@@ -17,7 +17,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]")
 
 
 def head_and_tail(parts: Sequence[Path], room: int) -> str:
-    """`parts` are one log's files in order. Cuts fall between lines, since half a secret cannot be recognised."""
+    """Fits a log, given as its files in order, into `room`. It cuts between lines: half a secret escapes masking."""
     size = sum(part.stat().st_size for part in parts)
     if size <= room:
         return _readable(b"".join(_read(part, 0, room) for part in parts))
@@ -47,7 +47,7 @@ def _memory(event: Json) -> int:
 
 
 def _without_cut_label(event: Json) -> Json:
-    """A label that was cut may have lost the words that mark it as private."""
+    """Drops a truncated label, which may have lost the words that mark it as private."""
     return {**event, "label": ""} if len(event.get("label", "")) >= _CUT_LABEL else event
 
 
@@ -62,7 +62,7 @@ def _readable(data: bytes) -> str:
 
 
 def _line(raw: bytes) -> str:
-    """As a terminal would show it."""
+    """Renders one line as a terminal would show it, leaving out binary data and overlong text."""
     drawn = raw.rstrip(b"\r ").rpartition(b"\r")[2]
     text = as_text(drawn[: 4 * _LONGEST_LINE])
     if len(_UNPRINTABLE.findall(drawn[:400].decode(errors="replace"))) > max(4, len(text[:400]) / 5):

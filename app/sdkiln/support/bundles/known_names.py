@@ -1,4 +1,4 @@
-"""What is known to be private before any log is read: from this account, and from the job."""
+"""Finds the private names that are known before any log is read: this account's, and the job's."""
 
 import contextlib
 import getpass
@@ -54,7 +54,7 @@ def names_in_environment(environment: Mapping[str, str]) -> Names:
 
 
 def names_in_record(value: Any, path: Sequence[str] = ()) -> Names:
-    """By their keys, so that it serves every kind of job and manifest."""
+    """Finds private values by their JSON keys, which works for every kind of job and manifest."""
     key = path[-1] if path else ""
     if isinstance(value, dict):
         for inner, item in value.items():

@@ -40,7 +40,7 @@ class _Gathering:
         self.gaps: list[Gap] = []
 
     def start(self, part: str, collect: Callable[[], Value]) -> Callable[[], Value | None]:
-        """Returns the function that waits for it."""
+        """Starts a collector, and returns a function that waits for its result."""
         running = in_background(collect)
 
         def wait() -> Value | None:
@@ -56,14 +56,14 @@ class _Gathering:
 
 
 def latest_job() -> Job | None:
-    """Also one whose files are damaged. Ids tell the time only to the second."""
+    """Finds the newest job, even a damaged one. File times break ties, since ids are precise only to a second."""
     orders = sorted(jobs_folder().glob("*/job.json"))[-20:]
     newest = max(orders, key=lambda order: (order.parent.name[:13], order.stat().st_mtime), default=None)
     return Job(newest.parent) if newest else None
 
 
 def make_bundle(job: Job | None, seconds: float = GATHERING_SECONDS) -> Bundle:
-    """With no job it tells of the machine and the app alone."""
+    """Gathers and masks a bundle. With no job, it covers only the machine and the app."""
     gathering, variables = _Gathering(seconds), dict(os.environ)
     parts = {"hardware": collectors.hardware, "package versions": collectors.packages, "app logs": collectors.app_logs}
     waits = [gathering.start(part, collect) for part, collect in parts.items()]
@@ -87,7 +87,7 @@ def make_bundle(job: Job | None, seconds: float = GATHERING_SECONDS) -> Bundle:
 
 
 def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tuple[Files, Json]:
-    """Its files, and what the index tells of it. A running job's own variables are added to `variables`."""
+    """Returns the job's files and its fields for the index. Adds a running job's environment to `variables`."""
     judged = gathering.start("verdict", lambda: judge_job(job))
     read_order = gathering.start("recipe", lambda: dict(parse_json((job.folder / "job.json").read_bytes())))
     journal = gathering.start("journal", lambda: {contents.JOURNAL: thinned_events(job.journal)})
@@ -120,7 +120,7 @@ def _job_parts(job: Job, gathering: _Gathering, variables: dict[str, str]) -> tu
 
 
 def _window_crash(files: Files, job: Job | None) -> list[Finding]:
-    """Only one that came after the job's last word."""
+    """Reports a crash of the window, unless the job's journal was written after it."""
     crash = files.get(name := f"app/{crash_log().name}")
     with contextlib.suppress(OSError):
         if crash and not (job and job.journal.stat().st_mtime > crash_log().stat().st_mtime):

@@ -15,7 +15,7 @@ from sdkiln.support.bundles.private_text import SECRET_NAME, Kind, Span, private
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.spec import specs
 
-# They tell nothing of anyone, and masking them everywhere would ruin the log.
+# These names identify nobody, and masking them everywhere would ruin the log.
 _COMMON_NAMES = re.compile(
     r"(?i)root|users?|admin|ubuntu|ec2-user|runner|docker|default|public|shared|localhost|host|tests?|build|python\d*"
     r"|home|data|te?mp|linux|windows|cuda|torch|tensorrt|neuron|sdkiln|self|main|name|true|false|none|error|memory"
@@ -39,8 +39,8 @@ class Masker:
     def __init__(self, key: bytes, versions: Iterable[str] = ()) -> None:
         self._key = key
         self._versions = {version.partition("+")[0] for version in versions}
-        self._known: dict[str, tuple[Kind, str]] = {}  # each spelling, with what it is a spelling of
-        self._pieces: dict[str, tuple[str, int]] = {}  # of long ones, which a title or label may cut short
+        self._known: dict[str, tuple[Kind, str]] = {}  # each spelling, with its kind and original value
+        self._pieces: dict[str, tuple[str, int]] = {}  # fragments of long values, which a title may cut short
         self._spans: dict[str, list[Span]] = {}
         self._from_logs = 0
 
@@ -54,7 +54,7 @@ class Masker:
                 self.learn(kind, value.partition(".")[0])
 
     def study(self, value: Any) -> None:
-        """Call it for all that will be masked, before masking any."""
+        """Learns the private names in `value`. Study everything before masking anything."""
         for text in _strings(value):
             for span in self._looks_private(text := _plain(text)):
                 found = text[span.start : span.end]
@@ -67,7 +67,7 @@ class Masker:
                         self.learn(span.kind, found)
 
     def mask(self, value: Any) -> Any:
-        """Text, or JSON data."""
+        """Returns a masked copy of text or JSON data."""
         if isinstance(value, dict):
             return {self._mask_key(key): self._mask_item(key, item) for key, item in value.items()}
         if isinstance(value, list):
@@ -75,7 +75,7 @@ class Masker:
         return self._mask_text(value) if isinstance(value, str) else value
 
     def _mask_key(self, key: str) -> str:
-        """Most are the format's own, but some name files."""
+        """Masks a JSON key that may be a file name. Simple words are the format's own keys, and stay."""
         return key if re.fullmatch(r"[\w-]+", key) else self._mask_text(key)
 
     def _mask_item(self, key: str, item: Any) -> Any:
@@ -154,7 +154,7 @@ class Masker:
 
 
 def masking_key() -> bytes:
-    """It stays on this machine, so a name has one stand-in in all its bundles and cannot be guessed from it."""
+    """This machine's secret key. It gives a name one stand-in in all bundles, from which it cannot be guessed."""
     path, fresh = home() / "support" / "masking.key", secrets.token_bytes(32)
     with contextlib.suppress(OSError):
         if len(kept := path.read_bytes()) == len(fresh):
@@ -175,12 +175,12 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
-    """Also without colour codes, which could split a secret."""
+    """Removes invalid characters, and colour codes, which could split a secret."""
     return COLOUR_CODE.sub("", text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def _folded(text: str) -> str:
-    """In small letters, and of the same length."""
+    """Lower-cases the text without changing its length, so that offsets still apply."""
     return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
 
 

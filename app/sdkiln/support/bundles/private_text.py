@@ -1,4 +1,4 @@
-"""Finds private things in text by their look."""
+"""Finds private data in text by pattern."""
 
 import functools
 import ipaddress
@@ -77,7 +77,7 @@ _BEFORE_VERSION = re.compile(
     r"[\w-]*\W{0,4}(?:(?:is|of|to|library) )?|[=<>~]=\s?|\.so\.|\d\.\d+ (?:got|and|to|or|but loaded) )$"
 )
 _AFTER_VERSION = re.compile(r"\.(?:post|dev|dist-info|Linux|Windows)|[-+](?:cp|py|cu)\d|\+[0-9a-f]{6}")
-# These are as good as private addresses, and are often named with no word before them.
+# These versions look just like IP addresses, and logs often give them with no word before them.
 _TENSORRT_RELEASES = (
     *("8.5.3.1", "8.6.1.6", "10.0.1.6", "10.1.0.27", "10.2.0.19", "10.3.0.26", "10.4.0.26", "10.5.0.18", "10.6.0.26"),
     *("10.7.0.23", "10.8.0.43", "10.9.0.34", "10.10.0.31", "10.11.0.33", "10.12.0.36", "10.13.0.35", "10.13.2.6"),
@@ -93,7 +93,7 @@ class Span:
 
 
 def private_spans(text: str, versions: Collection[str]) -> Iterator[Span]:
-    """`versions` are known not to be addresses."""
+    """Yields the spans that look private. `versions` are version numbers not to mistake for IP addresses."""
     for index in _any_pattern().Match(text) or []:
         kind, pattern = _PATTERNS[index]
         for span in _groups(text, kind, pattern):
@@ -131,7 +131,7 @@ def _is_address(text: str, start: int, end: int, versions: Collection[str]) -> b
 
 
 def _is_random(word: str) -> bool:
-    """Names, paths and mangled symbols change between capitals, small letters and digits far less often than keys."""
+    """Whether a word looks like a key: it switches between capitals, small letters and digits more than names do."""
     classes = re.sub(r"[a-z]", "a", re.sub(r"[A-Z]", "A", re.sub(r"\d", "0", re.sub(r"[\W_]", "", word))))
     changes = len(re.findall(r"a+|A+|0+", classes))
     return len(set(classes)) > 1 and "A" in classes and changes > 0.42 * len(word) and not word.startswith(("_Z", "ZN"))

@@ -42,12 +42,12 @@ def is_bundle(archive: zipfile.ZipFile) -> bool:
 
 
 def unpacks_safely(member: zipfile.ZipInfo) -> bool:
-    """zipfile unpacks the other methods without a limit."""
+    """Allows only stored and deflated files, since zipfile unpacks the other methods without a size limit."""
     return member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) and not member.is_dir()
 
 
 def read_bundle(path: Path) -> Bundle:
-    """Into memory. What is odd or too large is listed as left out, and a zip inside is never opened."""
+    """Reads a bundle into memory. Odd or oversized files are listed as left out, and nested zips stay unopened."""
     with open_zip(path) as archive:
         if (top := _top_folder(archive)) is None:
             raise _refusal(path, f"It has no {contents.INDEX}.")
@@ -72,7 +72,7 @@ def read_bundle(path: Path) -> Bundle:
 
 
 def unpack_job(bundle: Bundle, into: Path) -> Path:
-    """A job's folder for the job view, from a bundle that `read_bundle` gave."""
+    """Writes out the job's folder for the job view. The bundle must come from `read_bundle`, which vets names."""
     job = bundle.index.job or ""
     folder = into / (job if re.fullmatch(r"[0-9a-f-]{1,40}", job) else "job")
     for name, text in bundle.files.items():
@@ -84,7 +84,7 @@ def unpack_job(bundle: Bundle, into: Path) -> Path:
 
 
 def _top_folder(archive: zipfile.ZipFile) -> str | None:
-    """Someone may have unpacked it and zipped its folder again."""
+    """Finds the folder that holds the index, which is not the root if someone unpacked and rezipped the bundle."""
     names = [name.replace("\\", "/") for name in archive.namelist()]
     tops = [name.removesuffix(contents.INDEX) for name in names if name.rpartition("/")[2] == contents.INDEX]
     return min(tops, key=len, default=None)
@@ -111,7 +111,7 @@ def _members(archive: zipfile.ZipFile, top: str) -> tuple[dict[str, str], list[G
 
 
 def _safe_events(events: list[Json]) -> Iterator[Json]:
-    """None names a file on this machine, or asks for endless rows."""
+    """Filters untrusted events, so that none can name a local file or add endless rows."""
     room = {"steps": 20 * _MOST_STEPS, "finding": 4 * _MOST_FINDINGS, "step-started": 4 * _MOST_STEPS}
     ids: set[str] = set()
     for event in map(_trimmed, events):

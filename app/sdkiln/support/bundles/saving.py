@@ -25,7 +25,7 @@ def usual_name(bundle: Bundle) -> str:
 
 
 def save_bundle(bundle: Bundle, out: Path) -> Path:
-    """Only ever as a .zip, so that a slip cannot put it in place of a model."""
+    """Saves the bundle. The name must end in .zip, so that a typo cannot overwrite a model."""
     out = out / usual_name(bundle) if out.is_dir() else out
     if out.suffix.lower() != ".zip":
         fix = f"Give a file name that ends in .zip, such as {out.name}.zip"

@@ -15,7 +15,7 @@ _LONGEST_EVIDENCE = 1500
 
 
 def flattened(value: Any, name: str = "", depth: int = 6) -> Iterator[tuple[str, str]]:
-    """Nested data as dotted names and their texts."""
+    """Flattens nested data into pairs of a dotted name and a text."""
     if isinstance(value, dict) and value.keys() == {"width", "height"}:
         yield name, f"{value['width']}x{value['height']}"
     elif isinstance(value, dict) and depth:
@@ -33,7 +33,7 @@ def flattened(value: Any, name: str = "", depth: int = 6) -> Iterator[tuple[str,
 
 
 def job_packages(bundle: Bundle) -> dict[str, str]:
-    """The job's own, which may be another Python's, or from before an update."""
+    """The versions that the job recorded, or else the app's. They differ for another Python or after an update."""
     recorded = dict(flattened(bundle.record(contents.ORDER)))
     own = {found[1]: text for name, text in recorded.items() if (found := _RECORDED_PACKAGE.fullmatch(name))}
     return own or dict(flattened(bundle.record(contents.PACKAGES)))
@@ -60,7 +60,7 @@ def main_facts(bundle: Bundle) -> dict[str, str]:
 
 
 def ticket_text(bundle: Bundle) -> str:
-    """All that came from the job stands in code blocks, where it is never markup."""
+    """Formats the bundle for a ticket. All text from the job goes in code blocks, so it is never read as markup."""
     blocks = []
     for verdict in bundle.index.findings[:1]:
         heading = re.sub(r"[^\w -]", "", f"{verdict.code} - {verdict.category}")

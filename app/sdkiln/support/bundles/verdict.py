@@ -1,4 +1,4 @@
-"""What a job has come to, also if it still runs or just stopped."""
+"""Gives a verdict on a job, even one that is still running or whose journal just stops."""
 
 import contextlib
 from dataclasses import replace
@@ -24,13 +24,13 @@ _STATES = {
 
 
 def judge_job(job: Job) -> JobView:
-    """Its findings are never empty, and the first is the verdict. It starts nothing."""
+    """Returns the job's view, whose first finding is always there and is the verdict. It starts no process."""
     view = replay(job)
     if not view.ended and not _may_be_alive(job):
         view = replay(job)  # it may have ended between the two looks
         if not view.ended:
             view.interrupt(_interruption(job, view))
-    if view.state == "running":  # an earlier hang is no news: it has moved on, or the alarm tells of it
+    if view.state == "running":  # drop earlier hangs: the job has moved on, or the alarm reports it
         others = [finding for finding in view.findings if finding.category != "hang"]
         view.findings = [_alarm(view), *others] if view.alarming else others
     if view.state == "finished":
@@ -67,7 +67,7 @@ def _alarm(view: JobView) -> Finding:
 
 
 def _interruption(job: Job, view: JobView) -> Finding:
-    """The last sample and the log are all that is left."""
+    """Infers why a job was interrupted from its last sample and its log, which are all that is left."""
     last, resume = view.sample or Sample(), "Then resume it, which keeps its finished steps."
     during = f' during "{view.current.step.title}"' if view.current else ""
     read = explain_step(job.log(view.current.step.id), "") if view.current else None

@@ -18,13 +18,13 @@ _AGAIN = "Resume the job: its finished steps are kept."
 @dataclass(frozen=True)
 class Ending:
     status: int  # a signal is negative
-    output: str  # the end of it
+    output: str  # the last part of its output
     peak_memory: int
     kernel_killed: bool | None  # whether the kernel had just killed a process for memory; None if it does not say
 
 
 def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Path) -> Finding:
-    """`reported` is the worker's own account, if it lived to give one. The log's first cause replaces a vague one."""
+    """Names a failed step's cause: the worker's `reported` error or its exit, or the log's if that one is vague."""
     own = reported or _explain_exit(ending, step, log.parent)
     # What stopped a process from outside is not in its log.
     from_outside = not reported and ending.status < 0 and -ending.status not in _CRASHES

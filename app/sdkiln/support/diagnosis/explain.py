@@ -73,7 +73,7 @@ def _is_worth_adding(each: Candidate, lead: Candidate, lines: set[int]) -> bool:
 
 
 def _quoted(lead: Candidate, seen: Sequence[Candidate], hits: dict[str, list[Hit]]) -> list[Hit]:
-    """The lead's own line, then those that bear it out or follow from it."""
+    """Picks the lines to quote: the main cause's own, then those that support it or follow from it."""
     rule, quoted = lead.rule, [lead.hit]
     if rule:
         quoted += [hits[pattern][0] for pattern in (rule.needs, rule.follows) if pattern]

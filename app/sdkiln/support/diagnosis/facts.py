@@ -61,7 +61,7 @@ class Facts:
 
 
 def gather_facts(hits: Mapping[str, list[Hit]], evidence: Sequence[Hit]) -> Facts:
-    """The component and sizes are those of the failure, which `evidence` quotes."""
+    """Takes the versions from the whole log, and the component and sizes from the failure's `evidence`."""
     versions = {
         name: re.findall(_NUMBER, hits[pattern][0].matched)[-1] for name, pattern in _VERSIONS.items() if hits[pattern]
     }

@@ -1,4 +1,4 @@
-"""Frightening lines that mean nothing."""
+"""Recognises log lines that look alarming but are harmless."""
 
 import functools
 
@@ -7,7 +7,7 @@ from sdkiln.support.diagnosis.scanner import Scanner
 
 
 def is_harmless(line: str) -> bool:
-    """By the line alone, in microseconds. Only a whole log can tell whether something fatal followed."""
+    """Judges one line alone, in microseconds. Only the whole log can tell whether something fatal followed."""
     return bool(_scanner().present(line.encode(errors="replace")))
 
 

@@ -42,13 +42,13 @@ class Block:
     last: bool
 
     def views(self) -> list[bytes]:
-        """What patterns are matched against. An offset in any of them is the same offset in `text`."""
+        """Returns the forms of the text that patterns are matched against. Each has the same offsets as `text`."""
         plain = self.text.replace(b"\r", b"\n") + (b"\n\0" if self.last else b"")  # a NUL marks the log's end
         return [plain, _unwrapped(plain)] if self.quoted and self.first_line == 1 else [plain]
 
 
 def decoded_chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Unpacked, and as UTF-8 where it was UTF-16 or UTF-32. A damaged archive gives what it can."""
+    """Yields the log decompressed, with UTF-16 and UTF-32 as UTF-8. A damaged archive yields what it can."""
     buffered = io.BufferedReader(cast(io.RawIOBase, stream), _BLOCK_BYTES)
     unpack = next((opener for mark, opener in _UNPACKERS.items() if buffered.peek(8).startswith(mark)), None)
     chunks = _chunks(cast(io.BufferedIOBase, unpack(buffered)) if unpack else buffered)
@@ -95,7 +95,7 @@ def without_decoration(raw: bytes) -> bytes:
 
 
 def as_text(data: bytes) -> str:
-    """A Windows console's own code page is the usual reason for bytes that are not UTF-8."""
+    """Decodes UTF-8, or else cp1252: a Windows console's code page is the usual source of other bytes."""
     text = data.decode(errors="replace")
     return data.decode("cp1252", "replace") if "\ufffd" in text and text.replace("\ufffd", "").isascii() else text
 
@@ -126,7 +126,7 @@ def _wide_encoding(start: bytes) -> str | None:
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """With whether each is the last, which always holds the log's last lines."""
+    """Regroups chunks into blocks of whole lines, and flags the last, which always holds the log's final lines."""
     held = b""
     for chunk in chunks:
         held += chunk

@@ -14,7 +14,7 @@ Role = Literal["cause", "broad", "symptom", "consequence", "suspect", "unfinishe
 
 @dataclass(frozen=True)
 class Rule:
-    """docs/support.md describes the keys."""
+    """One diagnosis rule. docs/support.md describes the keys."""
 
     code: str
     category: Category

@@ -35,7 +35,7 @@ class Scanner:
     """Patterns ignore case, a space stands for any white space, a leading ^ allows a prefix, and \\z ends the log."""
 
     def __init__(self, patterns: Iterable[str], automata: int = 1) -> None:
-        """One automaton for hundreds of patterns outgrows its memory on a varied log, and then crawls."""
+        """Splits the patterns over `automata`, since one for hundreds runs out of memory on a varied log and crawls."""
         self._patterns = list(dict.fromkeys(patterns))
         size = -(-len(self._patterns) // automata)
         groups = (self._patterns[start : start + size] for start in range(0, len(self._patterns), size))
@@ -45,7 +45,7 @@ class Scanner:
         return [group[index] for group, automaton in self._automata for index in automaton.Match(text) or []]
 
     def scan(self, blocks: Iterable[Block]) -> dict[str, list[Hit]]:
-        """Each pattern's first and last hits, in order."""
+        """Returns each pattern's first and last hits, in log order."""
         hits: dict[str, list[Hit]] = {pattern: [] for pattern in self._patterns}
         latest: dict[str, tuple[Block, bytes]] = {}
         for block in blocks:

@@ -9,7 +9,7 @@ from sdkiln_backends.protocol.units import MIB
 
 
 def explain_step(log: Path, last_output: str) -> Explanation:
-    """The most telling of its output, its stderr and its compiler's own log. A full disk leaves only `last_output`."""
+    """Explains a step by the best of its stdout, stderr and compiler log. A full disk leaves only `last_output`."""
     name = re.compile(rf"{re.escape(log.stem)}(-stderr|-log-[\w-]+|)(?:\.(\d+))?\.(?:log|txt)")
     streams: dict[str, dict[int, Path]] = {}
     for path in log.parent.glob("*"):

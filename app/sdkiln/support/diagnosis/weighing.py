@@ -11,7 +11,7 @@ from sdkiln.support.diagnosis.scanner import Hit
 
 Hits = Mapping[str, list[Hit]]
 
-# Lines that tell of an error which no rule knows, the most telling kind first.
+# Error lines that no rule knows, the most informative kind first.
 _ERROR_LINES = (
     r"(?-i:\b[A-Z]\w*(?:Error|Exception|Interrupt)(?::|[\t\x20]*$)|\bException: |^(?:[a-z_]+\.)+[A-Z][a-z]\w+: )"
     r"|Exception during processing !!! \w",
@@ -51,7 +51,7 @@ class Candidate:
 
 
 def weigh(hits: Hits) -> list[Candidate]:
-    """The most important comes first."""
+    """Turns the pattern hits into candidate causes, the most important first."""
     seen = [candidate for rule in all_rules() for candidate in _candidates(rule, hits)]
     # A harmless message of two lines excuses its first, which alone would be an error.
     excused = {each.hit.line for each in seen if each.weight == Weight.HARMLESS and "\n" in each.hit.matched}
@@ -89,7 +89,7 @@ def _candidates(rule: Rule, hits: Hits) -> Iterator[Candidate]:
 
 
 def _is_real_message(hit: Hit) -> bool:
-    """Not a part of a harmless line, nor of the code that a traceback quotes."""
+    """Whether the hit is a real message: not part of a harmless line, nor of code that a traceback quotes."""
     if _SOURCE_CODE.search(hit.before[-100:]) or _FRAME.search(hit.before):
         return False
     own_words = re.split(r"\[E\]|ERROR:root", hit.before)[-1]  # pasting can run several lines together
@@ -117,7 +117,7 @@ def _after_start(seen: list[Candidate], started: list[Hit]) -> list[Candidate]:
 
 
 def _states_an_error(each: Candidate) -> bool:
-    """A traceback's heading only announces the error at its end."""
+    """Whether it is an unknown error itself, and not a traceback's heading, which only announces one."""
     is_heading = re.search(r"(?i)traceback|\*\*\* Error|occurred when", each.hit.text)
     return each.weight == Weight.UNEXPLAINED and not is_heading
 
