@@ -38,6 +38,7 @@ from sdkiln.system.paths import home, inside_folder
 from sdkiln_backends.protocol.findings import KilnError, explain_exception
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME
 from sdkiln_backends.protocol.records import Json, from_json, to_json
+from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.units import MIB
 
 _MOST_EVENTS, _MOST_LOG_BYTES = 2000, 2 * MIB
@@ -67,7 +68,7 @@ class Agent:
         return store.receive_piece(key, name, offset, size, sha256, data)
 
     def knows(self, job: str) -> bool:
-        return self._note(job).exists() and self._job(job).journal.exists()
+        return self._id_file(job).exists() and self._job(job).journal.exists()
 
     def export_with(self, manifest: Json) -> str | None:
         """One that was built here, which then need not be sent."""
@@ -99,8 +100,8 @@ class Agent:
                 for place, (upload, name) in companions.items()
             }
             started = _start(from_json(RemoteOrder, order), path, places, bounds)
-            self._note(job).parent.mkdir(parents=True, exist_ok=True)
-            self._note(job).write_text(started.id)
+            self._id_file(job).parent.mkdir(parents=True, exist_ok=True)
+            self._id_file(job).write_text(started.id)
         elif again:
             resume_job(self._job(job), bounds)
         work = self._job(job).order().work
@@ -136,7 +137,7 @@ class Agent:
         for _ in range(2):
             with contextlib.suppress(FileNotFoundError):
                 if export := self._export(job):
-                    self.data = _piece(inside_folder(export, name), offset, size)
+                    self.data = read_range(inside_folder(export, name), offset, size)
                     return
 
     def read_result(self, job: str, path: str) -> None:
@@ -169,16 +170,16 @@ class Agent:
                 size, known = path.stat().st_size, sizes.get(path.name, 0)
                 if size != known and len(self.data) < _MOST_LOG_BYTES:
                     start = 0 if size < known or path == far.stacks else known  # the stacks are written anew
-                    piece = _piece(path, start, _MOST_LOG_BYTES if path != far.stacks else size)
+                    piece = read_range(path, start, _MOST_LOG_BYTES if path != far.stacks else size)
                     pieces.append([path.name, start, len(piece)])
                     self.data += piece
         return pieces
 
-    def _note(self, job: str) -> Path:
+    def _id_file(self, job: str) -> Path:
         return inside_folder(home() / "callers", job)
 
     def _job(self, job: str) -> Job:
-        return Job(jobs_folder() / self._note(job).read_text())
+        return Job(jobs_folder() / self._id_file(job).read_text())
 
 
 def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Limits) -> Job:
@@ -204,14 +205,10 @@ def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Lim
 def _attempt_start(journal: Path) -> int:
     reader, start, before = EventReader(journal), 0, 0
     for event in reader.new_events():
-        start, before = before if event["type"] == "queued" else start, reader.offset
+        if event["type"] == "queued":
+            start = before
+        before = reader.offset
     return start
-
-
-def _piece(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(size)
 
 
 def serve() -> None:
@@ -222,8 +219,7 @@ def serve() -> None:
         while True:
             call, agent.data = frames.receive(sys.stdin.buffer)
             try:
-                result = getattr(agent, call["operation"].lstrip("_"))(**call["arguments"])
-                answer = {"result": result}
+                answer = {"result": getattr(agent, call["operation"].lstrip("_"))(**call["arguments"])}
             except Exception as error:
                 answer = {"findings": error.findings if isinstance(error, KilnError) else [explain_exception(error)]}
             frames.send(answers, to_json(answer), agent.data if "result" in answer else b"")

@@ -60,9 +60,9 @@ def size_to_draw(picture: Size, manifest: Manifest) -> Size:
         return min(max(round(side * scale / _MULTIPLE) * _MULTIPLE, least or 0), most or 0)
 
     for least, most in ((part.profile.min, part.profile.max) for part in manifest.denoisers):
-        sizes.append(
-            Size(within(picture.width, least.width, most.width), within(picture.height, least.height, most.height))
-        )
+        width = within(picture.width, least.width, most.width)
+        height = within(picture.height, least.height, most.height)
+        sizes.append(Size(width, height))
     return min(sizes, key=lambda size: max(_UNSEEN_STRETCH, _share_cut(picture, size)))
 
 

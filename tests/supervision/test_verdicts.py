@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sdkiln.jobs.supervision.guard import disk_alarm, memory_alarm, next_interval
 from sdkiln.jobs.supervision.limits import Limits
-from sdkiln.jobs.supervision.patience import Company, reason_to_stop
+from sdkiln.jobs.supervision.patience import Attendance, reason_to_stop
 from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.jobs.supervision.sampler import Sampler
 from sdkiln.jobs.supervision.watchdog import Expectation, Verdict, judge
@@ -119,15 +119,15 @@ def test_samples_come_faster_only_on_the_way_to_a_limit():
 @pytest.mark.parametrize(
     ("condition", "minutes", "give_up", "company", "stops"),
     [
-        ("stuck", 2, None, Company(False, False, False), True),
-        ("stuck", 600, None, Company(attended=True, others_wait=True, told_to_wait=False), False),
-        ("stuck", 3, None, Company(attended=False, others_wait=False, told_to_wait=True), False),
-        ("overdue", 600, None, Company(False, False, False), False),
-        ("overdue", 59, None, Company(attended=False, others_wait=True, told_to_wait=False), False),
-        ("overdue", 60, None, Company(attended=False, others_wait=True, told_to_wait=False), True),
-        ("overdue", 600, None, Company(attended=True, others_wait=True, told_to_wait=False), False),
-        ("overdue", 60, 7200, Company(attended=False, others_wait=True, told_to_wait=False), False),
-        ("overdue", 20, 1200, Company(attended=True, others_wait=False, told_to_wait=False), True),
+        ("stuck", 2, None, Attendance(False, False, False), True),
+        ("stuck", 600, None, Attendance(attended=True, others_wait=True, told_to_wait=False), False),
+        ("stuck", 3, None, Attendance(attended=False, others_wait=False, told_to_wait=True), False),
+        ("overdue", 600, None, Attendance(False, False, False), False),
+        ("overdue", 59, None, Attendance(attended=False, others_wait=True, told_to_wait=False), False),
+        ("overdue", 60, None, Attendance(attended=False, others_wait=True, told_to_wait=False), True),
+        ("overdue", 600, None, Attendance(attended=True, others_wait=True, told_to_wait=False), False),
+        ("overdue", 60, 7200, Attendance(attended=False, others_wait=True, told_to_wait=False), False),
+        ("overdue", 20, 1200, Attendance(attended=True, others_wait=False, told_to_wait=False), True),
     ],
 )
 def test_when_a_step_is_stopped(condition, minutes, give_up, company, stops):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.actions.jobs import queue_job, start_remote
+from sdkiln.actions.jobs import start_job, start_remote
 from sdkiln.build.coverage import require_readable
 from sdkiln.build.options import ExportOptions
 from sdkiln.build.plan import ExportPlan
@@ -47,7 +47,7 @@ def cleared_plan(
 
 
 def queue_export(plan: ExportPlan, limits: Limits) -> Job:
-    return queue_job("export", plan.title, limits, plan)
+    return start_job("export", plan.title, limits, plan)
 
 
 def start_rebuild(
@@ -56,9 +56,8 @@ def start_rebuild(
     """The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
-    model, options = options_to_rebuild(
-        folder, manifest, given, model, replace(host, gpus=[]) if given.on else with_device(host, given.device)
-    )
+    builder = replace(host, gpus=[]) if given.on else with_device(host, given.device)
+    model, options = options_to_rebuild(folder, manifest, given, model, builder)
     if options.on:
         return start_export(model, options, limits, host)
     plan = cleared_plan(model, options, limits, host)

@@ -16,21 +16,15 @@ from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import from_json, to_json
 
 
-def queue_job(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
+def start_job(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
     job = create_job(kind, title, limits, work)
-    submit(job)
-    return job
-
-
-def start_at_once(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
-    job = create_job(kind, title, limits, work)
-    start_beside_queue(job)
+    _launch(job, kind)
     return job
 
 
 def start_remote(title: str, limits: Limits, order: RemoteOrder) -> Job:
     """Beside the queue, since it is the other machine that does the work."""
-    return start_at_once("remote", f"{title} on {order.machine.address}", limits, order)
+    return start_job("remote", f"{title} on {order.machine.address}", limits, order)
 
 
 def start_watch(command: list[str], folder: Path, limits: Limits, merged: bool) -> Job:
@@ -44,7 +38,7 @@ def start_watch(command: list[str], folder: Path, limits: Limits, merged: bool) 
         fix = "Give the program and each argument as separate words, as in: sdkiln watch -- python build.py"
         raise failure("command-not-found", "configuration", title, "It is not found, or not executable.", fix)
     plan = WatchPlan([str(Path(program).absolute()), *command[1:]], folder, merged)
-    return start_at_once("watch", f"Watch {plan.title}", limits, plan)
+    return start_job("watch", f"Watch {plan.title}", limits, plan)
 
 
 def resume_job(job: Job, limits: Limits) -> None:
@@ -55,7 +49,11 @@ def resume_job(job: Job, limits: Limits) -> None:
     if order.kind == "export" and state != "queued":
         order = replace(order, work=to_json(replanned(from_json(ExportPlan, order.work), detect_host())))
     job.set_order(order)
-    if order.kind in BESIDE_QUEUE:
+    _launch(job, order.kind)
+
+
+def _launch(job: Job, kind: JobKind) -> None:
+    if kind in BESIDE_QUEUE:
         start_beside_queue(job)
     else:
         submit(job)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from sdkiln.actions.exporting import cleared_plan
-from sdkiln.actions.jobs import queue_job, start_remote
+from sdkiln.actions.jobs import start_job, start_remote
 from sdkiln.actions.out_files import report_path
 from sdkiln.build.options import ExportOptions
 from sdkiln.build.selftest import SelftestPlan
@@ -22,7 +22,7 @@ from sdkiln_backends.protocol.host import Host
 
 
 def start_install(plan: InstallPlan, limits: Limits) -> Job:
-    return queue_job("install", f"Set up {plan.wanted.title}", limits, plan)
+    return start_job("install", f"Set up {plan.wanted.title}", limits, plan)
 
 
 def start_selftest(options: ExportOptions, limits: Limits, host: Host, report: Path | None = None) -> Job:
@@ -38,7 +38,7 @@ def start_selftest(options: ExportOptions, limits: Limits, host: Host, report: P
     if obstacle := backends()[plan.target.backend].cannot_run(plan.target, plan.toolchain.seen_from(host)):
         fix = f"{obstacle.fix} A selftest runs the engines, so it needs the machine that has the device."
         raise KilnError(replace(obstacle, fix=fix.strip(), severity="error"))
-    return queue_job("selftest", f"Selftest of {plan.target}", limits, SelftestPlan(plan, report))
+    return start_job("selftest", f"Selftest of {plan.target}", limits, SelftestPlan(plan, report))
 
 
 def start_add_machine(machine: Machine, limits: Limits) -> Job:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.actions.jobs import queue_job, start_at_once, start_remote
+from sdkiln.actions.jobs import start_job, start_remote
 from sdkiln.actions.out_files import picture_path
 from sdkiln.build.options import ExportOptions
 from sdkiln.build.plan import named_toolchain
 from sdkiln.environments.store import reference_launch
 from sdkiln.exports.original import find_original, require_pytorch_beside
-from sdkiln.exports.placement import find_export
+from sdkiln.exports.placement import open_export
 from sdkiln.exports.running import Runnable, runnable_export
 from sdkiln.frontends.delivery import Delivery
 from sdkiln.generate.bench import BenchPlan, without_pytorch
@@ -24,14 +24,14 @@ from sdkiln.remote.orders import RemoteOrder
 from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.manifest import Manifest
 
 _FEWEST_TIMED_STEPS = 2  # the first step also warms up, so it is not timed
 
 
 def start_check(export: str | Path, limits: Limits, device: str | None = None, python: str | None = None) -> Job:
     runnable = runnable_export(export, detect_host(device), named_toolchain(None, python))
-    return queue_job("check", f"Check {runnable.folder.name}", limits, runnable)
+    return start_job("check", f"Check {runnable.folder.name}", limits, runnable)
 
 
 def start_generate(
@@ -42,21 +42,19 @@ def start_generate(
     device: str | None = None,
     python: str | None = None,
 ) -> Job:
-    folder = find_export(export)
-    manifest = read_manifest(folder)
-    require_files(folder, manifest)
+    folder, manifest = open_export(export)
     settings = picture_settings(options, manifest)
     runnable = runnable_export(folder, detect_host(device), named_toolchain(None, python))
     plan = PicturePlan(runnable, settings, picture_path(out) if out else None)
-    return queue_job("generate", f"Draw with {folder.name}", limits, plan)
+    return start_job("generate", f"Draw with {folder.name}", limits, plan)
 
 
 def start_remote_run(
     export: str | Path, place: ExportOptions, limits: Limits, picture: PictureOptions | None = None
 ) -> Job:
     """Checks the export on the machine `place.on`, or draws `picture` with it there and saves that as `place.out`."""
-    folder, machine = find_export(export), parse_machine(place.on or "")
-    require_files(folder, manifest := read_manifest(folder))
+    folder, manifest = open_export(export)
+    machine = parse_machine(place.on or "")
     if picture:
         picture_settings(picture, manifest)
         place = replace(place, out=place.out and picture_path(place.out))
@@ -68,11 +66,11 @@ def start_compare(
     export: str | Path, options: PictureOptions, limits: Limits, model: str | None = None, device: str | None = None
 ) -> Job:
     """`model` is where the export's model lies now, if it has moved."""
-    folder, manifest, settings = _to_time(export, options)
+    folder, manifest, settings = _timing_inputs(export, options)
     runnable = runnable_export(folder, host := detect_host(device))
     location, _ = find_original(folder, manifest, model, "PyTorch")
     plan = ComparePlan(runnable, settings, location, reference_launch(_on_its_card(host, runnable)))
-    return queue_job("compare", f"Compare {folder.name} with PyTorch", limits, plan)
+    return start_job("compare", f"Compare {folder.name} with PyTorch", limits, plan)
 
 
 def start_bench(
@@ -84,16 +82,10 @@ def start_bench(
     keep: bool = True,
 ) -> Job:
     """PyTorch is timed too where it can run on the engines' own device, and has the model."""
-    folder, manifest, settings = _to_time(export, options)
+    folder, manifest, settings = _timing_inputs(export, options)
     if place.on:
-        order = RemoteOrder(
-            parse_machine(place.on),
-            "bench",
-            place,
-            export=folder,
-            picture=replace(options, image=None, strength=None),
-            far_model=model,
-        )
+        picture = replace(options, image=None, strength=None)
+        order = RemoteOrder(parse_machine(place.on), "bench", place, export=folder, picture=picture, far_model=model)
         return start_remote(f"Time {folder.name}", limits, order)
     runnable = runnable_export(folder, host := detect_host(place.device), named_toolchain(None, place.python))
     host, location, findings = _on_its_card(host, runnable), None, []
@@ -105,17 +97,16 @@ def start_bench(
             raise
         findings.append(without_pytorch(error.finding))
     plan = BenchPlan(runnable, settings, location, reference_launch(host), findings, keep)
-    return queue_job("bench", f"Time {folder.name}", limits, plan)
+    return start_job("bench", f"Time {folder.name}", limits, plan)
 
 
 def start_send(delivery: Delivery, limits: Limits) -> Job:
     """For one that the user has agreed to."""
-    return start_at_once("send", f"Send {delivery.export.name} to ComfyUI", limits, delivery)
+    return start_job("send", f"Send {delivery.export.name} to ComfyUI", limits, delivery)
 
 
-def _to_time(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
-    folder = find_export(export)
-    require_files(folder, manifest := read_manifest(folder))
+def _timing_inputs(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
+    folder, manifest = open_export(export)
     settings = picture_settings(replace(options, image=None, strength=None), manifest)  # speeds are of txt2img
     if settings.steps < _FEWEST_TIMED_STEPS:
         if options.steps is None:  # the model's own number

@@ -3,13 +3,13 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.build.cache import ENTRY_NAME, cache_folder
 from sdkiln.system.locks import holding
 from sdkiln.system.paths import folder_bytes, home, remove_tree
-from sdkiln.system.settings import read_settings, write_settings
+from sdkiln.system.settings import change_settings, read_settings
 from sdkiln_backends.protocol.findings import failure
 
 _CLEARING_PATIENCE = 600
@@ -42,7 +42,7 @@ def cache_usage() -> CacheUsage:
 
 def set_cache_limit(limit: int) -> None:
     """During an export it takes effect when that ends."""
-    write_settings(replace(read_settings(), cache_limit_bytes=limit))
+    change_settings(cache_limit_bytes=limit)
     with holding(_lock()) as idle:
         if idle:
             _trim(limit)

@@ -27,11 +27,8 @@ def parse_batches(texts: list[str]) -> list[int]:
     for text in texts:
         plain = unicodedata.normalize("NFKC", text).lower()
         ends = [sorted((int(first), int(last or first))) for first, last in _BATCHES.findall(plain)]
-        if (
-            not ends
-            or _BATCHES.sub("", plain).strip(" \t,;\"'")
-            or not all(1 <= a <= b <= MOST_PICTURES for a, b in ends)
-        ):
+        leftover = _BATCHES.sub("", plain).strip(" \t,;\"'")
+        if leftover or not ends or not all(1 <= first <= last <= MOST_PICTURES for first, last in ends):
             fix = f"Give the number of pictures at once, from 1 to {MOST_PICTURES}, as in 4, 1,4 or 1-4."
             raise failure("batch-unusable", "configuration", f"{text!r:.80} is not a batch size", fix=fix)
         batches += [number for first, last in ends for number in range(first, last + 1)]
@@ -78,9 +75,8 @@ def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, t
     tokens = usual_tokens if options.tokens is None else whole_chunks(options.tokens)
     static = options.static or not dynamic
     if size_range and static:
-        reason = (
-            "--static gives each size an engine of its own" if options.static else f"{backend.title} has fixed sizes"
-        )
+        fixed = f"{backend.title} has fixed sizes"
+        reason = "--static gives each size an engine of its own" if options.static else fixed
         raise _cannot_vary(f"serve the range {size_range}", reason, "List the sizes that you need, with commas.")
     if not dynamic and (batches, tokens) != ([1], CHUNK_ROOM):
         reason = f"On {backend.title} they draw one picture at a time, from up to {CHUNK_ROOM} tokens"

@@ -6,8 +6,7 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.build.assembly import Assembly
-from sdkiln.build.cache import Cache
+from sdkiln.build.assembly import assemble
 from sdkiln.build.cache_limit import using_cache
 from sdkiln.build.fallbacks import fall_back, fallback_findings
 from sdkiln.build.plan import ExportPlan, replanned
@@ -30,7 +29,7 @@ from sdkiln.models.opening import open_model
 from sdkiln.system.keys import cache_key
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.manifest import Manifest, read_manifest
+from sdkiln_backends.protocol.manifest import Manifest
 from sdkiln_backends.protocol.model import Network
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.remedies import command_line
@@ -39,8 +38,7 @@ from sdkiln_backends.protocol.steps import WeightHashes
 
 def export_job(session: Session, work: Json) -> Result:
     plan = from_json(ExportPlan, work)
-    for finding in plan.findings:
-        session.note(finding)
+    session.note(*plan.findings)
     if usable(plan.toolchain) != plan.toolchain:  # its packages changed while the job was queued
         plan = replanned(plan, plan.host)
     if downloads := download_steps(plan.location):  # the other steps are known once the model is here
@@ -76,17 +74,14 @@ class Export:
             self._runner.reuse_cached(self._tasks.all_for(self._planned))
             for index in self._build_ahead():
                 self._build(index)
-            assembly = Assembly(self._runner)
-            for planned in self._planned:
-                assembly.add(planned, self._runner.graph_hash(planned, self._planned))
-            assembly.write(self._session, self._last_steps()[0], staging, identity)
+            assemble(self._session, self._runner, self._planned, self._last_steps()[0], staging, identity)
             check = self._check(staging, self._plan.destination.folder)
             if not self._raise_precision(check):
                 break
             self._round += 1
         store_check(staging, check)
         export = publish(staging, self._plan.destination)
-        self._note_fallbacks(export)
+        self._session.note(*fallback_findings(export))
         if check.status == "not-run":  # its advice names the folder, which may have been given a number
             return Result(export, keep_check(export, self._check(export, export)))
         return Result(export, stored_check(export))
@@ -94,8 +89,8 @@ class Export:
     def _trace_ahead(self, hashing: Task[WeightHashes]) -> None:
         """The graphs need no weights, so they can be traced while those are read."""
         if self._tasks.needs_graphs and not self._recipe.check:  # or PyTorch's worker has the imports already
-            tracing, cache = self._tasks.graphs(self._planned), Cache()
-            uncached = not (cache.get(hashing.key, hashing.answer) or cache.get(tracing.key, tracing.answer))
+            tracing = self._tasks.graphs(self._planned)
+            uncached = not (hashing.cached() or tracing.cached())
             if uncached and self._runner.lookahead.has_room(hashing.step, [tracing.step]):
                 self._runner.lookahead.begin([tracing])
 
@@ -124,10 +119,6 @@ class Export:
                 self._announce()
             else:
                 return
-
-    def _note_fallbacks(self, export: Path) -> None:
-        for finding in fallback_findings(read_manifest(export)):
-            self._session.note(finding)
 
     def _announce(self, *first: Step) -> None:
         self._session.plan([*first, *(task.step for task in self._tasks.all_for(self._planned)), *self._last_steps()])
@@ -190,8 +181,7 @@ class Export:
 
     def _reuse(self, export: Path) -> Result:
         title = "This export was already built, so it is used again"
-        self._session.note(Finding("export-reused", "harmless", title, severity="info"))
-        self._note_fallbacks(export)
+        self._session.note(Finding("export-reused", "harmless", title, severity="info"), *fallback_findings(export))
         check = stored_check(export)
         passed = check is not None and check.status == "passed"
         self._session.plan([] if passed else self._last_steps()[1:])

@@ -1,12 +1,13 @@
 """What to do when the compiler fails on one component: the next fallback, or advice once none is left."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from sdkiln.build.tasks import EnginePlan, Tasks
 from sdkiln.environments.sets import version_sets
 from sdkiln.models.sizes import nearest_usual_sizes
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.manifest import read_manifest
 
 # Lack of memory or disk, a hang and a kill would only happen again.
 _WORTH_ANOTHER_TRY = ("compiler-bug", "unsupported-operator", "shape-out-of-range")
@@ -21,9 +22,9 @@ def fall_back(tasks: Tasks, planned: EnginePlan, error: KilnError) -> EnginePlan
     raise KilnError(_uncompilable(tasks, planned, error.finding)) from error
 
 
-def fallback_findings(manifest: Manifest) -> list[Finding]:
+def fallback_findings(export: Path) -> list[Finding]:
     findings = []
-    for part in manifest.components:
+    for part in read_manifest(export).components:
         if part.notes:
             title = f"The {part.title} runs on the CPU" if part.on_cpu else f"The {part.title} was built another way"
             slower = "Each picture takes longer, and the export loads with sdkiln.load, not with from_pretrained."

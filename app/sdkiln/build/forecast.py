@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sdkiln.build.cache import Cache, cache_folder
+from sdkiln.build.cache import cache_folder
 from sdkiln.build.precision import choose_precision
 from sdkiln.build.tasks import EnginePlan, Task, Tasks
 from sdkiln.jobs.history import CostedStep, read_history
@@ -34,14 +34,13 @@ class Forecast:
 
 
 def forecast(tasks: Tasks) -> Forecast:
-    plan, cache, history = tasks.plan, Cache(), read_history()
-    hashing = tasks.hashing()
-    if hashes := cache.get(hashing.key, hashing.answer):
+    plan, history, hashing = tasks.plan, read_history(), tasks.hashing()
+    if hashes := hashing.cached():
         tasks.weight_hashes = hashes.parts
-    components = [_likely(tasks, cache, network) for network in tasks.networks]
+    components = [_likely_plan(tasks, network) for network in tasks.networks]
     every: list[Task[Any]] = [hashing, *tasks.all_for(components)]
     known = {task.key: history.corrected(task.step) for task in every}
-    cached = {task.key for task in every if cache.get(task.key, task.answer)}
+    cached = {task.key for task in every if task.cached()}
     in_export = [known[task.key].disk_bytes for task in every if task.answer is not Graphs]
     output, store = volume_of("output", plan.destination.folder), volume_of("cache", cache_folder())
     copied = sum(size for size in in_export if output.id != store.id or size < LINK_FROM_BYTES)
@@ -57,9 +56,8 @@ def forecast(tasks: Tasks) -> Forecast:
     return Forecast(steps, [known[key] for key in known if key in cached], components, estimate, needs)
 
 
-def _likely(tasks: Tasks, cache: Cache, network: Network) -> EnginePlan:
-    task = tasks.reference(network)
-    peak = reference.peak_activation if (reference := cache.get(task.key, task.answer)) else 0
+def _likely_plan(tasks: Tasks, network: Network) -> EnginePlan:
+    peak = reference.peak_activation if (reference := tasks.reference(network).cached()) else 0
     return tasks.as_cached(EnginePlan(network, choose_precision(tasks.plan.recipe, network, peak)[0]))
 
 

@@ -31,28 +31,26 @@ _PATIENCE_FACTOR, _LEAST_PATIENCE = 2, 10
 class Lookahead:
     def __init__(self, session: Session, tasks: Tasks) -> None:
         self._session, self._tasks, self._cache = session, tasks, Cache()
-        self._lane, self._stop = ThreadPoolExecutor(1), threading.Event()
+        self._executor, self._stop = ThreadPoolExecutor(1), threading.Event()
         self._begun: dict[str, Future[float | None]] = {}
 
     def has_room(self, long: CostedStep, small: list[CostedStep]) -> bool:
         """The guards see only the long step, so there must be memory to spare, and no limit of the user's."""
-        steps = [long, *small]
-        if (
-            not small
-            or self._session.limits.memory_bytes
-            or any(step.rough or step.device_memory_bytes for step in steps)
-        ):
+        uncertain = any(step.rough or step.device_memory_bytes for step in (long, *small))
+        if not small or uncertain or self._session.limits.memory_bytes:
             return False
         needed = long.memory_bytes + max(step.memory_bytes for step in small)
+        model_bytes = sum(piece.length for part in self._tasks.parts.values() for piece in part.pieces)
         return (
             self._tasks.plan.host.computer.cores >= 2
-            and sum(piece.length for part in self._tasks.parts.values() for piece in part.pieces)
-            >= WORTHWHILE_MODEL_BYTES
+            and model_bytes >= WORTHWHILE_MODEL_BYTES
             and MemoryGauge().read().available > _MEMORY_MARGIN * needed
         )
 
     def begin(self, tasks: list[Task[Any]]) -> None:
-        self._begun |= {task.key: self._lane.submit(self._make, task) for task in tasks if task.key not in self._begun}
+        for task in tasks:
+            if not self.holds(task):
+                self._begun[task.key] = self._executor.submit(self._make, task)
 
     def holds(self, task: Task[Any]) -> bool:
         return task.key in self._begun
@@ -68,12 +66,12 @@ class Lookahead:
 
     def close(self) -> None:
         self._stop.set()
-        self._lane.shutdown()
+        self._executor.shutdown()
 
     def _make(self, task: Task[Any]) -> float | None:
         if self._stop.is_set():
             return None
-        started, job, doubts, status = time.monotonic(), self._session.job, list[object](), None
+        started, job, warnings, status = time.monotonic(), self._session.job, list[object](), None
         with (
             contextlib.suppress(OSError, KilnError, RecordError),
             self._cache.making(task.key) as folder,
@@ -83,8 +81,8 @@ class Lookahead:
             worker.send(task.request, folder, job.log(task.step.id))
             while status is None and not self._stop.is_set():
                 status = worker.wait(_POLL_SECONDS)
-            worker.news(doubts.append)
-            if status == 0 and not doubts and self._tasks.stamp_files() == self._tasks.file_stamps:
+            worker.news(warnings.append)
+            if status == 0 and not warnings and self._tasks.stamp_files() == self._tasks.file_stamps:
                 answer = worker.answer(Ending(status, worker.last_output, 0, None), task.step.title)
                 self._cache.commit(task.key, from_json(task.answer, answer))
                 return round(time.monotonic() - started, 2)

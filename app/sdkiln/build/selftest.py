@@ -36,13 +36,12 @@ class SelftestPlan:
 def selftest_job(session: Session, work: Json) -> Result:
     plan, started = from_json(SelftestPlan, work), time.monotonic()
     export, model = plan.export, open_model(plan.export.location)
-    for finding in export.findings:
-        session.note(finding)
+    session.note(*export.findings)
     control, trial = None, secrets.token_hex(8)
     with using_cache():
         check = _checked(session, _TrialTasks(export, model, model, trial), "practice")
         if check.status == "passed":
-            control = _checked(session, _TrialTasks(export, _miswired(model), model, trial), "control")
+            control = _checked(session, _TrialTasks(export, _with_shuffled_weights(model), model, trial), "control")
     caught = control is not None and any(finding.code == "engine-wrong" for finding in control.findings)
     if control and not caught:
         title, fix = "The check did not catch an engine that is wrong on purpose", "Send us the report."
@@ -68,7 +67,7 @@ def _checked(session: Session, tasks: Tasks, name: str) -> Check:
     return check
 
 
-def _miswired(model: Model) -> Model:
+def _with_shuffled_weights(model: Model) -> Model:
     """Each of the UNet's weights takes the place of the next one of its shape."""
     role = spec_for("denoise").role
     part = model.parts[role]

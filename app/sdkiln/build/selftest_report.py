@@ -39,9 +39,9 @@ def write_report(
     denoiser = spec_for("denoise").role
     wrong = [each for each in control.comparisons if each.component.startswith(denoiser)] if control else []
     for label, comparisons in (("", check.comparisons), (", wrong on purpose", wrong)):
-        lines += [
-            f"| {c.component}{label} | {'no output' if c.error is None else f'{c.error:.3%}'} |" for c in comparisons
-        ]
+        for each in comparisons:
+            error = "no output" if each.error is None else f"{each.error:.3%}"
+            lines.append(f"| {each.component}{label} | {error} |")
     problems = [finding for finding in (*check.findings, *plan.findings) if finding.severity != "info"]
     lines += ["", *(f"- {each.severity} {each.code}: {each.title}. {each.evidence}" for each in problems)]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,19 +16,19 @@ _CROWDED_SHARE = 0.5
 _LONGEST_IN_CACHE, _LONGEST_IN_EXPORT = 75, 55
 
 
-def _least(step: CostedStep, amount: int) -> float:
+def _lower_bound(step: CostedStep, amount: int) -> float:
     """Our measured estimates are good to a tenth, and public reports to a half."""
     return amount * (0.5 if step.rough else 0.9)
 
 
-def _about(step: CostedStep, amount: int) -> str:
+def _amount_text(step: CostedStep, amount: int) -> str:
     return f"{'roughly' if step.rough else 'about'} {bytes_text(amount)}"
 
 
 def memory_shortage(tasks: Tasks, expected: Forecast, limit: int | None = None) -> Finding | None:
     computer, step = tasks.plan.host.computer, max(expected.steps, key=lambda step: step.memory_bytes)
     needed = step.memory_bytes
-    title = f'"{step.title}" needs {_about(step, needed)} of memory'
+    title = f'"{step.title}" needs {_amount_text(step, needed)} of memory'
     if limit and needed > limit:
         evidence, fix = f"It will be stopped at {bytes_text(limit)}.", "Raise --memory-limit, or leave it out."
         return Finding("memory-limit-low", "host-memory", f"{title}, more than its limit", evidence, fix, "warning")
@@ -45,7 +45,7 @@ def memory_shortage(tasks: Tasks, expected: Forecast, limit: int | None = None) 
         elsewhere += f", for the target {tasks.plan.target}"
     fix = f"{more} {bytes_text(lack)}, {elsewhere}."
     advice = (remark for remark in tasks.backend.remarks(tasks.builder_host) if remark.category == "host-memory")
-    if _least(step, needed) > computer.memory_total + computer.swap_free:
+    if _lower_bound(step, needed) > computer.memory_total + computer.swap_free:
         if own := next(advice, None):
             return replace(own, evidence=f"{title}. {evidence}", severity="error")
         return Finding("memory-short", "host-memory", f"{title}, more than this machine has", evidence, fix)
@@ -62,7 +62,7 @@ def device_shortage(tasks: Tasks, expected: Forecast) -> Finding | None:
     if not (needed and total):
         return None
     name = device.name if (device := host.gpu or host.chip) else tasks.backend.title
-    need = f'"{step.title}" needs {_about(step, needed)} of its memory'
+    need = f'"{step.title}" needs {_amount_text(step, needed)} of its memory'
     if needed > total:
         # Working memory is a rough figure, but the weights have to fit.
         weights = max(tasks.load(planned).weight_bytes for planned in expected.components)
@@ -96,13 +96,10 @@ def disk_shortages(expected: Forecast) -> list[Finding]:
         elif needed * 1.1 > free:
             certain = needed * surely > free
             title = f"There is {'not enough' if certain else 'hardly enough'} disk space for the {volume.purpose}"
-            evidence = (
-                f"About {bytes_text(needed)} is needed, and the volume of {volume.folder} has {bytes_text(free)}."
-            )
-            code = "disk-short" if certain else "disk-tight"
-            findings.append(
-                Finding(code, "disk-space", title, evidence, DISK_ADVICE, "error" if certain else "warning")
-            )
+            has = f"the volume of {volume.folder} has {bytes_text(free)}"
+            evidence = f"About {bytes_text(needed)} is needed, and {has}."
+            short = Finding("disk-short", "disk-space", title, evidence, DISK_ADVICE)
+            findings.append(short if certain else replace(short, code="disk-tight", severity="warning"))
     return findings
 
 

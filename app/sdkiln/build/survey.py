@@ -97,9 +97,8 @@ def _best(host: Host) -> str | None:
 
 def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, list[Finding]]:
     def report(status: Status, reason: str, cause: Finding | None = None) -> TargetReport:
-        pinned = (
-            version_sets(backend.name, host.wheel_cuda) if cause and Install(backend.name) in cause.remedies else []
-        )
+        installable = cause and Install(backend.name) in cause.remedies
+        pinned = version_sets(backend.name, host.wheel_cuda) if installable else []
         download, device = pinned[0].download_bytes if pinned else None, backend.capabilities.device
         fix = cause.advice() if cause else ""
         return TargetReport(backend.name, backend.title, status, reason.strip(), fix, best, elsewhere, download, device)

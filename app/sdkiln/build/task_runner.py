@@ -1,6 +1,5 @@
 """Does a model's tasks, or takes their results from the cache."""
 
-from pathlib import Path
 from typing import Any
 
 from sdkiln.build.cache import Cache
@@ -21,16 +20,13 @@ class TaskRunner:
         self._cache = Cache()
         self._made: dict[str, Any] = {}
 
-    def files(self, task: Task[Any]) -> Path:
-        return self._cache.files(task.key)
-
     def is_due(self, task: Task[Any]) -> bool:
         return task.key not in self._made and not self.lookahead.holds(task)
 
     def reuse_cached(self, tasks: list[Task[Any]]) -> None:
         """Takes them off the progress bar in advance, so that it measures only real work."""
         for task in tasks:
-            if self.is_due(task) and (cached := self._cache.get(task.key, task.answer)):
+            if self.is_due(task) and (cached := task.cached()):
                 self._made[task.key] = cached
                 self._session.reuse(task.step)
 
@@ -54,7 +50,7 @@ class TaskRunner:
         if not self.tasks.needs_graphs:
             return self.tasks.engine(planned)
         self.make(graphs := self.tasks.graphs(components))
-        return self.tasks.engine(planned, self.files(graphs))
+        return self.tasks.engine(planned, graphs.files)
 
     def graph_hash(self, planned: EnginePlan, components: list[EnginePlan]) -> str:
         if not self.tasks.needs_graphs:
@@ -64,13 +60,12 @@ class TaskRunner:
     def _claim(self, task: Task[Any]) -> None:
         self._session.record({"type": "step-started", "step": task.step.id})
         seconds = self.lookahead.claim(task)
-        if seconds is not None and (made := self._cache.get(task.key, task.answer)):
+        if seconds is not None and (made := task.cached()):
             self._made[task.key] = made
             self._session.record({"type": "step-ended", "step": task.step.id, "state": "done", "seconds": seconds})
 
     def _require_unchanged_files(self) -> None:
         if self.tasks.stamp_files() != self.tasks.file_stamps:
             title = f"{self.tasks.model.facts.name} was changed, moved or deleted during the export"
-            raise failure(
-                "model-changed", "model-access", title, fix="Export again, and leave it in place until the end."
-            )
+            fix = "Export again, and leave it in place until the end."
+            raise failure("model-changed", "model-access", title, fix=fix)

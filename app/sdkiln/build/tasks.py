@@ -46,6 +46,13 @@ class Task(Generic[Record]):
     request: steps.Request
     launch: Launch
 
+    @property
+    def files(self) -> Path:
+        return Cache().files(self.key)
+
+    def cached(self) -> Record | None:
+        return Cache().get(self.key, self.answer)
+
 
 class Tasks:
     def __init__(self, plan: ExportPlan, model: Model) -> None:
@@ -88,15 +95,13 @@ class Tasks:
         network, target, cost = engine.network, self.plan.target, self.backend.build_cost(self.load(engine))
         way = [engine.precision, *(fallback.name for fallback in engine.fallbacks[-1:])]
         name, title = "-".join(["build", network.name, *way]), f"Build the {network.title} ({', '.join(way)})"
-        request = steps.Build(
-            backend_path(target.backend), target, network.title, None, self.parts[network.role].weights
-        )
+        weights = self.parts[network.role].weights
+        request = steps.Build(backend_path(target.backend), target, network.title, None, weights)
         made_from: list[object]
         if self.needs_graphs:
             made_from = [self._graph_key([engine.blueprint]), network.profile]
-            request = replace(
-                request, graph=graphs and graphs / engine.blueprint.file_name, inputs=input_ranges(network)
-            )
+            graph = graphs / engine.blueprint.file_name if graphs else None
+            request = replace(request, graph=graph, inputs=input_ranges(network))
         else:
             options = engine.fallbacks[-1].options if engine.fallbacks else {}
             siblings = self.model.networks(network.size or self.plan.recipe.sizes[0], self.plan.recipe.features)
@@ -113,7 +118,7 @@ class Tasks:
     def as_cached(self, engine: EnginePlan) -> EnginePlan:
         """Starts from the fallback that built it before, so that a failure of many minutes is not repeated."""
         tried: EnginePlan | None = engine
-        while tried and not Cache().get(self.engine(tried).key, steps.Engine):
+        while tried and not self.engine(tried).cached():
             tried = self.next_fallback(tried)
         return tried or engine
 

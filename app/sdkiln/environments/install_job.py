@@ -31,8 +31,7 @@ _PROOF = Step("prove", "Prove it with a tiny build", 10, "prove")
 def install_job(session: Session, work: Json) -> Result:
     plan = from_json(InstallPlan, work)
     wanted = plan.wanted
-    for finding in plan.findings:
-        session.note(finding)
+    session.note(*plan.findings)
     if plan.present:
         return Result(summary=f"{wanted.title} is already here, in the environment {plan.present.name}.")
     toolchain = Toolchain(wanted.name, wanted.kind, wanted.title, wanted.target)

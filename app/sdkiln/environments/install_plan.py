@@ -33,11 +33,9 @@ class InstallPlan:
         """For this machine's own device if the backend suits it, and otherwise for any that needs none."""
         backend = backends()[self.wanted.target]
         elsewhere = list(backend.architectures())
-        return (
-            f"{backend.name}:{elsewhere[len(elsewhere) // 2]}"
-            if elsewhere and not backend.preference(self.host)
-            else backend.name
-        )
+        if elsewhere and not backend.preference(self.host):
+            return f"{backend.name}:{elsewhere[len(elsewhere) // 2]}"
+        return backend.name
 
 
 def plan_install(typed: str, host: Host, version: str | None = None, cuda: int | None = None) -> InstallPlan:
@@ -57,9 +55,8 @@ def plan_recreation(export: str, host: Host) -> InstallPlan:
     origin = find_origin(export)
     backend = origin.target.backend
     if backend not in backends():
-        raise failure(
-            "backend-missing", "missing-dependency", f"There is no backend {backend!r:.40}", fix="Update SD Kiln."
-        )
+        title = f"There is no backend {backend!r:.40}"
+        raise failure("backend-missing", "missing-dependency", title, fix="Update SD Kiln.")
     wanted = recorded_set(origin, host)
     ours = (each for each in toolchains_for(backend) if each.kind != "external")
     present = next((each for each in ours if provides(each, host, wanted, origin)), None)
@@ -79,12 +76,13 @@ def _checked(plan: InstallPlan) -> InstallPlan:
     free = volume_of("environments", environments_folder()).free_bytes
     if free is not None and free < wanted.installed_bytes * (0.7 if wanted.rough else 1):
         evidence = f"It takes {bytes_text(wanted.installed_bytes)}, and {environments_folder()} has {bytes_text(free)}."
-        raise failure(
-            "disk-short", "disk-space", f"There is not enough disk space for {wanted.title}", evidence, DISK_ADVICE
-        )
+        title = f"There is not enough disk space for {wanted.title}"
+        raise failure("disk-short", "disk-space", title, evidence, DISK_ADVICE)
     if host.gpu and not host.allows_cuda(13) and ("-cu13" in wanted.name or not host.allows_cuda(12)):
         title = f"Driver {host.driver} is too old for {wanted.title}"
-        fix = "Update the NVIDIA driver to 580 or later." + " Or install it with --cuda 12." * host.allows_cuda(12)
+        fix = "Update the NVIDIA driver to 580 or later."
+        if host.allows_cuda(12):
+            fix += " Or install it with --cuda 12."
         raise failure("driver-too-old", "driver", title, f"It supports CUDA up to {host.cuda}.", fix)
     return replace(plan, findings=plan.findings + findings)
 

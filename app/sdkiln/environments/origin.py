@@ -19,7 +19,7 @@ class Origin:
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Origin":
-        return cls(manifest.components[0].target, manifest.environment, manifest.recipe)
+        return cls(manifest.target, manifest.environment, manifest.recipe)
 
 
 def find_origin(typed: str) -> Origin:

@@ -29,10 +29,10 @@ def pip_settings(variables: "Mapping[str, str]") -> "dict[str, str]":
     with contextlib.suppress(configparser.Error, UnicodeError):
         config.read(files)
     settings = dict(config["global"]) if config.has_section("global") else {}
-    from_variables = {
-        name: variables.get("PIP_" + name.upper().replace("-", "_")) for name in ("index-url", "find-links")
-    }
-    return {**settings, **{name: value for name, value in from_variables.items() if value}}
+    for name, variable in (("index-url", "PIP_INDEX_URL"), ("find-links", "PIP_FIND_LINKS")):
+        if variables.get(variable):
+            settings[name] = variables[variable]
+    return settings
 
 
 def uv_defaults(variables: "Mapping[str, str]") -> "dict[str, str]":

@@ -33,10 +33,8 @@ def recorded_set(origin: Origin, host: Host) -> VersionSet:
         return _named(wanted, recorded.get(roots[0][1], ""))
     vendors = {product_of(_name(pin)) for pin in model.packages}
     own = {name: version for name, version in recorded.items() if product_of(name) in vendors}
-    moved = {
-        name: recorded[name] for name in _worker_packages() & set(recorded) if not _has(host, name, recorded[name])
-    }
-    moved = {name: version for name, version in moved.items() if name not in own}
+    libraries = (_worker_packages() & set(recorded)) - set(own)
+    moved = {name: recorded[name] for name in libraries if not _has(host, name, recorded[name])}
     more = _UNKNOWN_BYTES * len(moved)
     wanted = replace(
         model,
@@ -60,9 +58,8 @@ def provides(toolchain: Toolchain, host: Host, wanted: VersionSet, origin: Origi
 def _recorded_versions(origin: Origin) -> dict[str, str]:
     """Without suffixes such as "+cpu", which tell builds apart and not releases."""
     versions = {name: version.partition("+")[0] for name, version in origin.environment.packages.items()}
-    plain = {
-        name: v for name, v in versions.items() if re.fullmatch(r"[a-z0-9][a-z0-9-]* \d[\w.!]*", f"{name} {v}", re.A)
-    }
+    well_formed = re.compile(r"[a-z0-9][a-z0-9-]* \d[\w.!]*", re.ASCII).fullmatch
+    plain = {name: version for name, version in versions.items() if well_formed(f"{name} {version}")}
     return {name: version for name, version in plain.items() if not is_alias(name, plain)}
 
 

@@ -15,6 +15,7 @@ from sdkiln_resources import VERSION_SETS
 
 CUDA_TORCH = "torch-cuda"
 _MEGABYTE = 10**6
+_SHARED_FIELDS = ("kind", "rough", "resolve", "constraints", "index", "python")  # the same for all of a file's releases
 _WHOLE_RELEASE = re.compile(r"\d{1,3}(\.\d{1,4}){2,3}(\.post\d{1,2})?", re.ASCII)
 
 
@@ -81,10 +82,8 @@ def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
     if version and _WHOLE_RELEASE.fullmatch(version) and wanted >= tuple(definition.get("any_from", [math.inf])):
         release = definition["releases"][0] | {"version": version}
         return replace(_version_set(target, definition, release, f"cu{cuda}"), rough=True)
-    title, fix = (
-        f"There is no pinned set for {target} {version!s:.40}",
-        "For another, install it yourself and use --python.",
-    )
+    title = f"There is no pinned set for {target} {version!s:.40}"
+    fix = "For another, install it yourself and use --python."
     raise failure("release-unknown", "configuration", title, f"There are {', '.join(s.version for s in known)}.", fix)
 
 
@@ -92,9 +91,8 @@ def split_request(typed: str) -> tuple[str, str | None, int | None]:
     """The target, release and CUDA of "tensorrt-rtx==1.6", "tensorrt-rtx@1.6" or "tensorrt-rtx-1.6.1.120-cu12"."""
     text = re.sub(r":sm.*", "", typed.strip().lower().replace("_", "-"))
     cuda = re.search(r"[-+ ]cu(1[23])\b", text)
-    found = re.fullmatch(
-        r"(.*?)(?:[-=@: ]+v?(\d[\d.]*(?:post\d+)?))?", text.replace(cuda[0], "") if cuda else text, re.DOTALL
-    )
+    rest = text.replace(cuda[0], "") if cuda else text
+    found = re.fullmatch(r"(.*?)(?:[-=@: ]+v?(\d[\d.]*(?:post\d+)?))?", rest, re.DOTALL)
     assert found
     return found[1], found[2], int(cuda[1]) if cuda else None
 
@@ -113,9 +111,5 @@ def _version_set(target: str, definition: Json, release: Json, cuda: str) -> Ver
         torch_backend=variant.get("torch_backend"),
         version=version,
         needs_device=release.get("needs_device", False),
-        **{
-            key: definition[key]
-            for key in ("kind", "rough", "resolve", "constraints", "index", "python")
-            if key in definition
-        },
+        **{key: definition[key] for key in _SHARED_FIELDS if key in definition},
     )

@@ -43,11 +43,8 @@ def find_toolchain(typed: str) -> Toolchain:
     alike = [each for each in known if start and each.name.startswith(start) and (not cuda or f"cu{cuda}" in each.name)]
     found = [each for each in known if typed.strip() in (each.name, each.external_python)] or alike
     if len(found) != 1:
-        title = (
-            f"{len(found)} environments have a name like {typed!r}"
-            if found
-            else f"There is no environment {typed!r:.80}"
-        )
+        several = f"{len(found)} environments have a name like {typed!r}"
+        title = several if found else f"There is no environment {typed!r:.80}"
         evidence = f"There are: {', '.join(each.name for each in found or known)}."
         raise failure("environment-not-found", "configuration", title, evidence, "Add one with `sdkiln env install`.")
     return found[0]
@@ -87,11 +84,18 @@ def discard_unfinished() -> None:
             remove_tree(folder)
 
 
+def cuda_torch_toolchain(host: Host) -> Toolchain | None:
+    """The environment whose PyTorch has CUDA, if there is one. The app's own is preferred."""
+    if has_cuda_torch(host):
+        return BASE
+    return next((each for each in stored_toolchains() if each.target == CUDA_TORCH and not each.problem), None)
+
+
 def reference_launch(host: Host) -> Launch:
-    """For running PyTorch itself: on the GPU, where a build with CUDA is there."""
-    cuda = [each for each in stored_toolchains() if each.target == CUDA_TORCH and not each.problem]
-    chosen = cuda[0] if cuda and host.gpu and not has_cuda_torch(host) else BASE
-    return chosen.launch({"CUDA_VISIBLE_DEVICES": host.gpu.uuid} if host.gpu else {})
+    """How to start a worker that runs PyTorch itself: on the GPU, if a build with CUDA is installed."""
+    if not host.gpu:
+        return BASE.launch()
+    return (cuda_torch_toolchain(host) or BASE).launch({"CUDA_VISIBLE_DEVICES": host.gpu.uuid})
 
 
 def _release(toolchain: Toolchain) -> tuple[int, ...]:

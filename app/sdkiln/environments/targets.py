@@ -90,9 +90,8 @@ def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selec
         has_device = host.gpu or host.chip or name != AUTO
         reason = choice.reason if has_device else f"{host.no_gpu_reason} {choice.reason}"
         doubts = [replace(finding, severity="warning") for finding in passed_over[:1]]
-        return replace(
-            choice, reason=reason, findings=doubts + choice.findings + (host.problems if name == AUTO else [])
-        )
+        problems = host.problems if name == AUTO else []
+        return replace(choice, reason=reason, findings=doubts + choice.findings + problems)
     raise KilnError(passed_over[0])
 
 

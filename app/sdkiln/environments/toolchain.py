@@ -49,10 +49,8 @@ class Toolchain:
 
     @property
     def problem(self) -> str | None:
-        if (
-            self.kind == "overlay"
-            and version_numbers(self.python_version)[:2] != version_numbers(BASE.python_version)[:2]
-        ):
+        other_python = version_numbers(self.python_version)[:2] != version_numbers(BASE.python_version)[:2]
+        if self.kind == "overlay" and other_python:
             return f"It was made for Python {self.python_version}, and SD Kiln now runs on {BASE.python_version}."
         needed = self.launch().python or (self.contents if self.kind == "overlay" else None)
         return f"{needed} is gone." if needed and not Path(needed).exists() else None
@@ -66,9 +64,8 @@ class Toolchain:
         """The machine with this environment's packages in place of the app's."""
         hidden = set(map(product_of, self.packages))
         beneath = {name: version for name, version in host.packages.items() if product_of(name) not in hidden}
-        return replace(
-            host, packages=dict(sorted(((beneath if self.shares_app_python else {}) | self.packages).items()))
-        )
+        packages = beneath | self.packages if self.shares_app_python else self.packages
+        return replace(host, packages=dict(sorted(packages.items())))
 
 
 BASE = Toolchain()

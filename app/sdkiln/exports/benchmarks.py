@@ -51,7 +51,7 @@ class Benchmark:
 
     @property
     def title(self) -> str:
-        batch = f", {self.batch} at once" * (self.batch > 1)
+        batch = f", {self.batch} at once" if self.batch > 1 else ""
         return f"On the {self.engines.device} at {self.size}, {self.steps} steps{batch} ({self.created[:10]})"
 
     @property

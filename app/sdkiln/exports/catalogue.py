@@ -111,9 +111,8 @@ def latest_check(folder: Path) -> Check:
 
 def search_entries(entries: Iterable[Entry], query: str) -> list[Entry]:
     def words(entry: Entry) -> str:
-        return " ".join(
-            [entry.model, entry.export.name, entry.family, entry.target, *entry.sizes, STATUS_TITLES[entry.status]]
-        )
+        status = STATUS_TITLES[entry.status]
+        return " ".join([entry.model, entry.export.name, entry.family, entry.target, *entry.sizes, status])
 
     return [entry for entry in entries if matches(words(entry), query)]
 

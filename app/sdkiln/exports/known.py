@@ -11,7 +11,7 @@ from sdkiln_backends.protocol.records import RecordError, read_record, write_rec
 
 
 @dataclass(frozen=True)
-class _Note:
+class _Pointer:
     folder: Path
     version: int = 1
 
@@ -23,13 +23,13 @@ def own_exports_folder() -> Path:
 def remember_export(folder: Path) -> None:
     """Failing to note it is no reason to fail a job."""
     with contextlib.suppress(OSError):
-        if folder.parent != own_exports_folder() and not (path := _note_path(folder)).exists():
+        if folder.parent != own_exports_folder() and not (path := _pointer_path(folder)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_record(path, _Note(folder))
+            write_record(path, _Pointer(folder))
 
 
 def forget_export(folder: Path) -> None:
-    _note_path(folder).unlink(missing_ok=True)
+    _pointer_path(folder).unlink(missing_ok=True)
 
 
 def remembered_exports() -> list[Path]:
@@ -37,9 +37,9 @@ def remembered_exports() -> list[Path]:
     folders = []
     for path in (home() / "library").glob("[!.]*.json"):
         with contextlib.suppress(OSError, RecordError):
-            folders.append(read_record(_Note, path).folder)
+            folders.append(read_record(_Pointer, path).folder)
     return folders
 
 
-def _note_path(folder: Path) -> Path:
+def _pointer_path(folder: Path) -> Path:
     return home() / "library" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}.json"

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch
-from sdkiln.environments.store import stored_toolchains
+from sdkiln.environments.sets import CUDA_TORCH
+from sdkiln.environments.store import cuda_torch_toolchain
 from sdkiln.environments.targets import backends
 from sdkiln.exports.recipe import recipe_of
 from sdkiln.models.model import Model
@@ -37,8 +37,6 @@ def require_pytorch_beside(target: Target, host: Host) -> None:
         return
     if device != "gpu":
         raise failure("pytorch-elsewhere", "harmless", "PyTorch cannot run a model on that device uncompiled")
-    if not (
-        has_cuda_torch(host) or any(each.target == CUDA_TORCH and not each.problem for each in stored_toolchains())
-    ):
+    if not cuda_torch_toolchain(host):
         title = "PyTorch with CUDA is not installed"
         raise failure("pytorch-elsewhere", "missing-dependency", title, remedy=Install(CUDA_TORCH))

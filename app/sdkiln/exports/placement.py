@@ -83,6 +83,14 @@ def find_export(typed: str | os.PathLike[str]) -> Path:
     raise failure("export-not-found", "configuration", f"{path} is not an export", evidence, fix)
 
 
+def open_export(typed: str | os.PathLike[str]) -> tuple[Path, Manifest]:
+    """Finds the export and reads its manifest. Raises KilnError if one of its files is missing or cut short."""
+    folder = find_export(typed)
+    manifest = read_manifest(folder)
+    require_files(folder, manifest)
+    return folder, manifest
+
+
 def existing_export(destination: Destination, is_same: Callable[[Path, Manifest], bool]) -> Path | None:
     """The same export, whole, from an earlier run."""
     for folder in itertools.takewhile(os.path.lexists, destination.candidates()):

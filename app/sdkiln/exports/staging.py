@@ -19,7 +19,7 @@ def staging_folder(export: Path, job_id: str) -> Path:
 def staging_beside(export: Path, job_id: str) -> Iterator[Path]:
     """Beside the export, so that one rename finishes it. The runner's one is noted, in case it is killed."""
     folder = staging_folder(export, job_id)
-    _note().write_bytes(os.fsencode(folder))
+    _pointer_file().write_bytes(os.fsencode(folder))
     try:
         yield folder
     finally:
@@ -34,11 +34,11 @@ def empty_staging(folder: Path) -> None:
 
 def discard_staging() -> None:
     with contextlib.suppress(OSError):
-        folder = Path(os.fsdecode(_note().read_bytes()))
+        folder = Path(os.fsdecode(_pointer_file().read_bytes()))
         if folder.name.startswith(".") and folder.suffix == _SUFFIX:  # the note itself may be half written
             empty_staging(folder)
-        _note().unlink()
+        _pointer_file().unlink()
 
 
-def _note() -> Path:
+def _pointer_file() -> Path:
     return home() / "staging"

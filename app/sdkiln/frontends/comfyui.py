@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from sdkiln.frontends.programs import (
     is_webui,
     program_folders,
     programs_under,
+    real_path,
 )
 from sdkiln.system.settings import read_settings
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
@@ -51,7 +52,9 @@ class ComfyUI:
 
     def model_folders(self, kind: str) -> list[Path]:
         """All in which it looks for that kind of model."""
-        configs = [self.folder / "extra_model_paths.yaml", *[desktop_model_paths()] * (self.kind == "Desktop")]
+        configs = [self.folder / "extra_model_paths.yaml"]
+        if self.kind == "Desktop":
+            configs.append(desktop_model_paths())
         return [self.folder / "models" / kind, *(path for config in configs for path in comfy_folders(config, [kind]))]
 
     def python_release(self) -> str | None:
@@ -113,28 +116,20 @@ def _installs(programs: Iterable[Path]) -> list[ComfyUI]:
     found: dict[str, ComfyUI] = {}
     for folder in programs:
         if is_comfyui(folder) and has(folder, "custom_nodes"):
-            found.setdefault(_identity(folder), ComfyUI(folder, _kind(folder)))
+            found.setdefault(real_path(folder), ComfyUI(folder, _kind(folder)))
     return list(found.values())
 
 
 def _kind(folder: Path) -> str:
     if has(folder.parent, _PORTABLE_PYTHON):
         return "portable"
-    if _identity(folder) == _identity(desktop_folder()):
+    if real_path(folder) == real_path(desktop_folder()):
         return "Desktop"
     return "Stability Matrix" if is_stability_matrix(folder.parent.parent) else "manual install"
 
 
-def _identity(folder: Path) -> str:
-    return os.path.normcase(os.path.realpath(folder))
-
-
 def _site_folders(environment: Path) -> list[Path]:
-    def found() -> Iterator[Path]:
-        yield from environment.glob("Lib/site-packages")
-        yield from environment.glob("lib/python3.*/site-packages")
-
     try:
-        return list(found())
+        return [*environment.glob("Lib/site-packages"), *environment.glob("lib/python3.*/site-packages")]
     except OSError:
         return []

@@ -10,7 +10,7 @@ from pathlib import Path
 from sdkiln.environments.sets import VersionSet
 from sdkiln.environments.targets import backends
 from sdkiln.exports.original import find_original
-from sdkiln.exports.placement import find_export
+from sdkiln.exports.placement import open_export
 from sdkiln.frontends.comfyui import PRACTICE_NOT_FOR_COMFYUI, STOCK_LOADER, ComfyUI, find_comfyui
 from sdkiln.frontends.loader_node import node_folder, outdated_sources, runtime_at_hand, runtime_set
 from sdkiln.frontends.placing import FileToInstall, same_file
@@ -25,7 +25,7 @@ from sdkiln_backends.comfyui.delivery import runtime_folder
 from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest
 from sdkiln_backends.protocol.remedies import Changes, Rebuild, Use
 from sdkiln_backends.protocol.spec import spec_of
 from sdkiln_backends.protocol.units import bytes_text
@@ -75,9 +75,7 @@ class Delivery:
 
 def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str | None = None) -> Delivery:
     """`named` is the ComfyUI, and `model` where the export's model lies now, if it has moved."""
-    folder = find_export(export)
-    manifest = read_manifest(folder)
-    require_files(folder, manifest)
+    folder, manifest = open_export(export)
     backend = _loadable_backend(manifest)
     comfyui = find_comfyui(named)
     location, original = find_original(folder, manifest, model, "ComfyUI")
@@ -151,18 +149,10 @@ def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
 
 def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
     """The manifest comes last, since it is what makes the node list them."""
-    place, files = (
-        comfyui.folder / "models" / _OURS / name,
-        [*(part.engine for part in manifest.denoisers), MANIFEST_NAME],
-    )
+    place = comfyui.folder / "models" / _OURS / name
+    files = {part.engine: "the engine" for part in manifest.denoisers} | {MANIFEST_NAME: "its manifest"}
     return name, [
-        FileToInstall(
-            folder / file,
-            place / file,
-            (folder / file).stat().st_size,
-            "its manifest" if file == MANIFEST_NAME else "the engine",
-        )
-        for file in files
+        FileToInstall(folder / file, place / file, (folder / file).stat().st_size, what) for file, what in files.items()
     ]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from sdkiln.exports.catalogue import matches
 from sdkiln.frontends.app_configs import json_text, read_text
 from sdkiln.frontends.model_folders import HUGGING_FACE, ModelFolder
+from sdkiln.frontends.programs import real_path
 from sdkiln.models.configs import INDEX_NAME
 from sdkiln_backends.protocol.spec import spec_for
 from sdkiln_backends.protocol.units import GIB
@@ -34,9 +35,8 @@ def found_models(folders: Iterable[ModelFolder]) -> list[FoundModel]:
     seen: set[object] = set()
     models: list[FoundModel] = []
     for folder in folders:
-        models += (
-            _in_hub_cache(folder.path) if folder.source == HUGGING_FACE else _walk(folder.path, folder.source, seen)
-        )
+        is_hub = folder.source == HUGGING_FACE
+        models += _in_hub_cache(folder.path) if is_hub else _walk(folder.path, folder.source, seen)
     return sorted(models, key=lambda model: model.name.casefold())
 
 
@@ -50,7 +50,7 @@ def preview_of(model: Path) -> Path | None:
 
 
 def _walk(folder: Path, source: str, seen: set[object], depth: int = 0) -> Iterator[FoundModel]:
-    real = os.path.normcase(os.path.realpath(folder))
+    real = real_path(folder)
     if real in seen or depth > _DEEPEST:  # links can loop
         return
     seen.add(real)
@@ -63,20 +63,16 @@ def _walk(folder: Path, source: str, seen: set[object], depth: int = 0) -> Itera
         yield FoundModel(folder, folder.name, source, 0, preview_of(folder))
         return
     for name, child in children.items():
+        stem, path = name.removesuffix(".safetensors").removesuffix(".ckpt"), Path(child.path)
         with contextlib.suppress(OSError):
             if child.is_dir():
-                yield from _walk(Path(child.path), source, seen, depth + 1)
-            elif (stem := name.removesuffix(".safetensors").removesuffix(".ckpt")) != name and not stem.endswith(
-                ".vae"
-            ):
-                target = os.path.realpath(child.path) if child.is_symlink() else os.path.join(real, child.name)  # noqa: PTH118
-                if os.path.normcase(target) not in seen:
-                    seen.add(os.path.normcase(target))
-                    previews = (
-                        children[stem + ending].path for ending in _PREVIEW_ENDINGS if stem + ending in children
-                    )
-                    path, preview = Path(child.path), next(map(Path, previews), None)
-                    yield FoundModel(path, path.stem, source, child.stat().st_size, preview)
+                yield from _walk(path, source, seen, depth + 1)
+            elif stem != name and not stem.endswith(".vae"):
+                target = real_path(path) if child.is_symlink() else os.path.normcase(Path(real, child.name))
+                if target not in seen:
+                    seen.add(target)
+                    previews = (Path(children[stem + end].path) for end in _PREVIEW_ENDINGS if stem + end in children)
+                    yield FoundModel(path, path.stem, source, child.stat().st_size, next(previews, None))
 
 
 def _in_hub_cache(cache: Path) -> Iterator[FoundModel]:
@@ -85,9 +81,8 @@ def _in_hub_cache(cache: Path) -> Iterator[FoundModel]:
             snapshots = repository / "snapshots"
             main = read_text(repository / "refs" / "main").strip()
             snapshot = snapshots / main if main else max(snapshots.iterdir(), key=os.path.getmtime)
-            if json_text(snapshot / INDEX_NAME, "_class_name") in _PIPELINES and any(
-                snapshot.glob(f"{spec_for('denoise').folder}/*.safetensors")
-            ):
+            is_pipeline = json_text(snapshot / INDEX_NAME, "_class_name") in _PIPELINES
+            if is_pipeline and any(snapshot.glob(f"{spec_for('denoise').folder}/*.safetensors")):
                 name = repository.name.removeprefix("models--").replace("--", "/", 1)
                 yield FoundModel(repository if main else snapshot, name, HUGGING_FACE, 0, None)
             for file in snapshot.glob("*.safetensors"):

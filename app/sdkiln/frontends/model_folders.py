@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sdkiln.frontends import programs
 from sdkiln.frontends.app_configs import comfy_folders, json_text, named_path, webui_folders
-from sdkiln.frontends.programs import (
-    desktop_model_paths,
-    has,
-    is_comfyui,
-    is_stability_matrix,
-    is_webui,
-    program_folders,
-)
 from sdkiln.system.settings import change_settings, read_settings
 from sdkiln_backends.protocol.findings import failure
 
@@ -32,15 +25,15 @@ class ModelFolder:
 def model_folders() -> list[ModelFolder]:
     """Those that exist. One that several programs share is named once."""
     added = [Path(text) for text in read_settings().model_folders]
-    candidates = [folder for program in program_folders() for folder in _folders_of(program)]
-    candidates += [ModelFolder(path, "ComfyUI") for path in comfy_folders(desktop_model_paths())]
+    candidates = [folder for program in programs.program_folders() for folder in _folders_of(program)]
+    candidates += [ModelFolder(path, "ComfyUI") for path in comfy_folders(programs.desktop_model_paths())]
     for folder in added:
         candidates += [*_folders_of(folder)] or [ModelFolder(folder, ADDED)]
     candidates.append(ModelFolder(_hub_cache(), HUGGING_FACE))
     found: dict[str, ModelFolder] = {}
     for candidate in candidates:
         if os.path.isdir(candidate.path):  # noqa: PTH112 - never raises
-            found.setdefault(os.path.normcase(os.path.realpath(candidate.path)), candidate)
+            found.setdefault(programs.real_path(candidate.path), candidate)
     return list(found.values())
 
 
@@ -66,14 +59,14 @@ def companions_folder(model: Path, kind: Literal["lora", "vae"]) -> Path | None:
 
 
 def _folders_of(program: Path) -> Iterator[ModelFolder]:
-    if is_comfyui(program):
+    if programs.is_comfyui(program):
         own = [program / "models" / "checkpoints", program / "models" / "diffusers"]
         yield from (ModelFolder(path, "ComfyUI") for path in own + comfy_folders(program / "extra_model_paths.yaml"))
-    if is_webui(program):
+    if programs.is_webui(program):
         chosen = [path for name in ("webui-user.bat", "webui-user.sh") for path in webui_folders(program / name)]
-        source = "Forge" if has(program, "modules_forge") else "A1111"
+        source = "Forge" if programs.has(program, "modules_forge") else "A1111"
         yield from (ModelFolder(path, source) for path in (program / "models" / "Stable-diffusion", *chosen))
-    if is_stability_matrix(program):
+    if programs.is_stability_matrix(program):
         models = named_path(program, json_text(program / "settings.json", "ModelDirectoryOverride") or "Models")
         yield ModelFolder(models / "StableDiffusion", "Stability Matrix")
 
@@ -83,6 +76,5 @@ def _hub_cache() -> Path:
     variables, here = os.environ, Path.cwd()
     caches = named_path(here, variables.get("XDG_CACHE_HOME") or "~/.cache")
     hub_home = named_path(here, variables.get("HF_HOME") or str(caches / "huggingface"))
-    return named_path(
-        here, variables.get("HF_HUB_CACHE") or variables.get("HUGGINGFACE_HUB_CACHE") or str(hub_home / "hub")
-    )
+    chosen = variables.get("HF_HUB_CACHE") or variables.get("HUGGINGFACE_HUB_CACHE")
+    return named_path(here, chosen or str(hub_home / "hub"))

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.machine.volumes import volume_of
-from sdkiln_backends.protocol.sharing import when_free
+from sdkiln_backends.protocol.sharing import replacing, when_free
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
 _PIECE = 16 * MIB
+_PARTIAL_NAME = ".{}.partial"  # ComfyUI does not list such a file
 
 
 @dataclass(frozen=True)
@@ -59,28 +60,15 @@ def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None])
         with contextlib.suppress(OSError):
             link(source)
             return
-    partial = _partial(place)
-    try:
+    with replacing(place, _PARTIAL_NAME.format(place.name)) as partial:
         with source.open("rb") as reading, partial.open("wb") as writing:
             while piece := reading.read(_PIECE):
                 copied(writing.write(piece))
         with contextlib.suppress(OSError):
             shutil.copystat(source, partial)
-        when_free(partial.replace, place)
-    finally:
-        when_free(partial.unlink, missing_ok=True)
 
 
 def write_whole(place: Path, data: bytes) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
-    partial = _partial(place)
-    try:
+    with replacing(place, _PARTIAL_NAME.format(place.name)) as partial:
         partial.write_bytes(data)
-        when_free(partial.replace, place)
-    finally:
-        when_free(partial.unlink, missing_ok=True)
-
-
-def _partial(place: Path) -> Path:
-    """Under a name that ComfyUI does not list."""
-    return place.with_name(f".{place.name}.partial")

@@ -32,6 +32,11 @@ def has(folder: Path, *names: str) -> bool:
     return any(os.path.exists(folder / name) for name in names)  # noqa: PTH110 - never raises
 
 
+def real_path(path: Path) -> str:
+    """The path with links resolved and Windows' case folded, so that two names of one folder compare equal."""
+    return os.path.normcase(os.path.realpath(path))
+
+
 def is_comfyui(folder: Path) -> bool:
     return has(folder, "models/checkpoints", "extra_model_paths.yaml", "folder_paths.py")
 

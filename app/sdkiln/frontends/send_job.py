@@ -32,8 +32,7 @@ def send_job(session: Session, work: Json) -> Result:
     setting_up = Step("node", "Set up the loader node", 1 + transfer_seconds(fetched_bytes), "node")
     copying = Step("copy", "Put the engine and its workflow in place", 1 + to_copy / _COPIED_PER_SECOND, "send")
     session.plan([*original_steps(delivery.model), *([setting_up] if node else []), copying])
-    for finding in delivery.findings:
-        session.note(finding)
+    session.note(*delivery.findings)
     _, fetched = open_original(session, delivery.model, read_manifest(delivery.export))
     if node:
         _set_up_node(session, setting_up, node)
@@ -61,12 +60,8 @@ def _put_files(session: Session, step: Step, delivery: Delivery, model: Location
 
     for file in delivery.files:
         if not file.arrived:
-            put(
-                (roots.get(file.repository or "") or model.root or Path()) / file.source,
-                file.place,
-                file.lasting,
-                copied,
-            )
+            root = roots.get(file.repository or "") or model.root or Path()
+            put(root / file.source, file.place, file.lasting, copied)
 
 
 def _set_up_node(session: Session, step: Step, node: NodeNeeds) -> None:

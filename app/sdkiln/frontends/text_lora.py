@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sdkiln.models.model import ITEM_BYTES, Model
 from sdkiln_backends.protocol.model import StoredTensor
+from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_of
 
 
@@ -37,9 +38,7 @@ def text_lora(model: Model) -> bytes:
 
 
 def _values(tensor: StoredTensor) -> bytes:
-    with Path(tensor.file).open("rb") as file:
-        file.seek(tensor.offset)
-        stored = file.read(tensor.length)
+    stored = read_range(Path(tensor.file), tensor.offset, tensor.length)
     if not tensor.strides:
         return stored
     width = ITEM_BYTES[tensor.dtype]

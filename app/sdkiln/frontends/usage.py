@@ -18,10 +18,9 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         f"    result = pipeline({prompt!r}, width={size.width}, height={size.height}, num_inference_steps=25)\n"
         '    result.images[0].save("picture.png")'
     )
+    command = command_line(*drawing, "--size", str(size), "--out", "picture.png")
     ways = [
-        Usage(
-            "From a terminal", _serves(manifest), command_line(*drawing, "--size", str(size), "--out", "picture.png")
-        ),
+        Usage("From a terminal", _serves(manifest), command),
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
     ]
     if manifest.components_for("encode-picture"):

@@ -37,8 +37,7 @@ def bench_job(session: Session, work: Json) -> Result:
     plan = from_json(BenchPlan, work)
     timing, settings = Timing(session, plan.export, plan.settings, repeated=True), plan.settings
     session.plan([timing.ours, *([*original_steps(plan.model), timing.theirs] if plan.model else [])])
-    for finding in plan.findings:
-        session.note(finding)
+    session.note(*plan.findings)
     drawn = timing.engines()
     engines, picture = _figures(session, drawn, settings), drawn.picture
     created = datetime.now(UTC).isoformat(timespec="seconds")

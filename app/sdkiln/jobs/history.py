@@ -52,9 +52,10 @@ class History:
         """By the same step's last runs, or else by how far off the guesses were for steps like it."""
         runs = [run for run in self.runs if run.kind == step.kind]
         same = [run for run in runs if (run.step, run.guess) == (step.id, step.seconds)]
-        seconds = _scaled(step.seconds, [(run.guess, run.seconds) for run in same or runs])
-        if same:  # a watched command has no guess to scale
+        if same:  # not scaled, since a watched command has no guess to scale
             seconds = statistics.median(run.seconds for run in same[-_RUNS_CONSULTED:])
+        else:
+            seconds = _scaled(step.seconds, [(run.guess, run.seconds) for run in runs])
         changes: dict[str, object] = {"seconds": seconds, "measured": bool(same)}
         if isinstance(step, CostedStep):
             # Sizes scale with a model's part, but say little about another part's.

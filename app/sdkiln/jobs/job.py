@@ -78,7 +78,7 @@ class Job:
 
     def log(self, step_id: str, stream: int = 0) -> Path:
         """Stream 1 is stderr, where it is kept apart."""
-        return self.logs / f"{step_id}{'-stderr' * stream}.log"
+        return self.logs / (f"{step_id}-stderr.log" if stream else f"{step_id}.log")
 
     def order(self) -> Order:
         order = read_record(Order, self.folder / _ORDER_NAME)

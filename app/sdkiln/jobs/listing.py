@@ -45,7 +45,8 @@ def list_jobs(most: int | None = None) -> list[JobSummary]:
             stamp = (job := Job(jobs_folder() / name)).journal.stat()
             summary, end = _as_recorded(job, stamp.st_size, stamp.st_mtime_ns)
             summaries.append(replace(summary, state=end or job_state(job)))
-            counted += summaries[-1].state != "queued"
+            if summaries[-1].state != "queued":
+                counted += 1
     return sorted(summaries, key=lambda summary: summary.created, reverse=True)
 
 
@@ -59,9 +60,7 @@ def _as_recorded(job: Job, *_journal_stamp: int) -> tuple[JobSummary, State | No
 def find_job(text: str) -> Job:
     """By its id, or by a start or an end of it that no other job has."""
     wanted, folders = text.strip().lower(), [journal.parent for journal in jobs_folder().glob("*/journal.jsonl")]
-    found = [
-        folder for folder in folders if wanted and (folder.name.startswith(wanted) or folder.name.endswith(wanted))
-    ]
+    found = [each for each in folders if wanted and (each.name.startswith(wanted) or each.name.endswith(wanted))]
     if len(found) != 1:
         title = f"{len(found)} jobs have an id like {text!r}" if found else f"There is no job {text!r}"
         raise failure("job-not-found", "configuration", title, fix="`sdkiln jobs` lists them with their ids.")

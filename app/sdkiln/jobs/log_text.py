@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sdkiln.jobs.supervision.output import segments_of
 from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
+from sdkiln_backends.protocol.sharing import read_range
 
 HEADING = "\N{BLACK RIGHT-POINTING SMALL TRIANGLE} "
 _BLOCK_BYTES = 64 * 1024
@@ -23,9 +24,8 @@ class _Span:
     length: int
 
     def read(self) -> bytes:
-        with contextlib.suppress(OSError), self.file.open("rb") as file:
-            file.seek(self.start)
-            return file.read(self.length)
+        with contextlib.suppress(OSError):
+            return read_range(self.file, self.start, self.length)
         return b""  # the middle of an endless log has just been dropped
 
 
@@ -104,9 +104,9 @@ class LogReader:
             places = {step: place for place, step in enumerate(titles)}
             blocks: list[_Block] = []
             for name in sorted(self._logs, key=lambda name: (places.get(_step_of(name), len(places)), name)):
-                title = " ".join(titles.get(_step_of(name), name).split()) + " (stderr)" * (name != _step_of(name))
+                title = " ".join(titles.get(_step_of(name), name).split())
                 if own := self._logs[name].blocks():
-                    blocks += [_heading(title), *own]
+                    blocks += [_heading(title if name == _step_of(name) else f"{title} (stderr)"), *own]
             self._text = LogText.of(blocks)
         return self._text
 
@@ -158,14 +158,16 @@ def _cut(spans: list[_Span], at: int) -> tuple[list[_Span], list[_Span]]:
     before, after = [], []
     for span in spans:
         taken = max(0, min(at, span.length))
-        before += [replace(span, length=taken)] * bool(taken)
-        after += [_Span(span.file, span.start + taken, span.length - taken)] * (taken < span.length)
+        if taken:
+            before.append(replace(span, length=taken))
+        if taken < span.length:
+            after.append(_Span(span.file, span.start + taken, span.length - taken))
         at -= span.length
     return before, after
 
 
 def _block(data: bytes, spans: list[_Span]) -> _Block:
-    return _Block(data.count(b"\n") + (not data.endswith(b"\n")), tuple(spans))
+    return _Block(data.removesuffix(b"\n").count(b"\n") + 1, tuple(spans))
 
 
 def _heading(title: str) -> _Block:

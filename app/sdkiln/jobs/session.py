@@ -11,7 +11,7 @@ from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.journal import BackgroundJournal
 from sdkiln.jobs.process import Process
 from sdkiln.jobs.recorder import Recorder
-from sdkiln.jobs.supervisor import CancelledError, Oversight, ProgressSource, Supervisor
+from sdkiln.jobs.supervisor import CancelledError, JobContext, ProgressSource, Supervisor
 from sdkiln.jobs.view import Step
 from sdkiln.jobs.worker import Worker
 from sdkiln.machine.gpu_load import GpuMonitor
@@ -36,7 +36,7 @@ class Session:
         self.latest_peaks = 0, 0  # of the step that was last done: its memory, and its rise in device memory
         self._idle: Worker | None = None  # the last step's, for the next step in the same environment
         queued = order.kind not in ("watch", "send")
-        self._oversight = Oversight(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
+        self._context = JobContext(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
 
     def close(self) -> None:
         self.end_worker()
@@ -47,8 +47,9 @@ class Session:
         """Announces the steps to come. It may be called again as more becomes known."""
         self._journal.write("plan", steps=list(map(self._history.corrected, steps)))
 
-    def note(self, finding: Finding) -> None:
-        self._journal.write("finding", finding=finding)
+    def note(self, *findings: Finding) -> None:
+        for finding in findings:
+            self._journal.write("finding", finding=finding)
 
     def record(self, event: Json) -> None:
         """For what is not a supervised command: a transfer, or another machine's journal."""
@@ -63,7 +64,7 @@ class Session:
         """The step has failed if the block raises. `folder` is where it leaves its files."""
         if self.job.cancel_request.exists():
             raise CancelledError
-        supervisor, started = Supervisor(self._oversight, self._history.corrected(step)), time.monotonic()
+        supervisor, started = Supervisor(self._context, self._history.corrected(step)), time.monotonic()
 
         def end(state: str) -> float:
             seconds = round(time.monotonic() - started, 2)

@@ -16,7 +16,7 @@ from sdkiln.jobs.recorder import Recorder
 from sdkiln.jobs.supervision import guard
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.jobs.supervision.output import OutputPump
-from sdkiln.jobs.supervision.patience import KEEP_WAITING_STALLS, Company, hang_finding, reason_to_stop
+from sdkiln.jobs.supervision.patience import KEEP_WAITING_STALLS, Attendance, hang_finding, reason_to_stop
 from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.jobs.supervision.sampler import Sampler
 from sdkiln.jobs.supervision.stacks import Stacks, take_stacks
@@ -38,7 +38,7 @@ class CancelledError(Exception):
 
 
 @dataclass(frozen=True)
-class Oversight:
+class JobContext:
     """What all the steps of a job share."""
 
     job: Job
@@ -50,9 +50,9 @@ class Oversight:
 
 
 class Supervisor:
-    def __init__(self, oversight: Oversight, step: Step) -> None:
-        self._over, self._job, self._limits, self.step = oversight, oversight.job, oversight.limits, step
-        self._expected = Expectation(oversight.limits.stall_seconds, step.seconds, step.measured)
+    def __init__(self, context: JobContext, step: Step) -> None:
+        self._context, self._job, self._limits, self.step = context, context.job, context.limits, step
+        self._expected = Expectation(context.limits.stall_seconds, step.seconds, step.measured)
         self._samples: list[Sample] = []
         self._warned: set[str] = set()
         self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
@@ -66,7 +66,7 @@ class Supervisor:
 
         Unless its status is 0, its whole tree has ended afterwards.
         """
-        sampler, status = Sampler(process.tree.root, volumes, self._limits.memory_bytes, self._over.gpus), None
+        sampler, status = Sampler(process.tree.root, volumes, self._limits.memory_bytes, self._context.gpus), None
         self._dump_file = process.stack_dump
         try:
             status = self._watch(process, sampler, progress)
@@ -77,7 +77,7 @@ class Supervisor:
         return Ending(status, process.last_output, self.peak_memory, sampler.kernel_just_killed())
 
     def _watch(self, process: Process, sampler: Sampler, progress: ProgressSource) -> int:
-        recorder, progressed, next_sample = self._over.recorder, False, time.monotonic() + _POLL_SECONDS
+        recorder, progressed, next_sample = self._context.recorder, False, time.monotonic() + _POLL_SECONDS
         while True:
             status = process.wait(max(0, min(_POLL_SECONDS, next_sample - time.monotonic())))
             if news := progress(process.pumps):  # after the status, so that no last event is missed
@@ -92,8 +92,9 @@ class Supervisor:
                 self._remember(sampler.take(sum(pump.count for pump in process.pumps), progressed))
                 self._assess(sampler)
                 interval = guard.next_interval(self._samples, self._limits.memory_bytes)
-                taking_stacks = self._stacks and not self._stacks[1].done()
-                progressed, next_sample = False, time.monotonic() + min(interval, 0.25 if taking_stacks else interval)
+                if self._stacks and not self._stacks[1].done():
+                    interval = min(interval, 0.25)
+                progressed, next_sample = False, time.monotonic() + interval
 
     def _remember(self, sample: Sample) -> None:
         self._samples.append(sample)
@@ -112,13 +113,13 @@ class Supervisor:
         memory = guard.memory_alarm(samples, title, self._limits.memory_bytes)
         alarms = [alarm for alarm in (memory, guard.disk_alarm(samples, title, sampler.fullest_volume), hang) if alarm]
         stop = next((alarm for alarm in alarms if alarm.severity == "error"), None)
-        self._over.recorder.sample(self.step.id, samples[-1], verdict, asking, final=stop is not None)
+        self._context.recorder.sample(self.step.id, samples[-1], verdict, asking, final=stop is not None)
         if stop:
             raise KilnError(stop)
         for warning in alarms:
             if warning.code not in self._warned:
                 self._warned.add(warning.code)
-                self._over.note(warning)
+                self._context.note(warning)
 
     def _hang(self, verdict: Verdict, sampler: Sampler) -> tuple[Finding | None, bool]:
         """The finding, once the stacks are in, and whether the user is being asked what to do."""
@@ -127,10 +128,9 @@ class Supervisor:
         if not (self._stopping or stuck or now.silent_seconds >= too_long):
             self._stacks = None
             return None, False
-        company = self._company(now.clock)
-        if not self._stopping and (
-            why := reason_to_stop(verdict, now.silent_seconds, self._expected, self._limits, company)
-        ):
+        attendance = self._attendance(now.clock)
+        why = reason_to_stop(verdict, now.silent_seconds, self._expected, self._limits, attendance)
+        if why and not self._stopping:
             self._stopping = verdict, why
         verdict, reason = self._stopping or (verdict, None)
         occasion = "stopping" if reason else "stuck" if stuck else "overdue"
@@ -142,15 +142,15 @@ class Supervisor:
         if not self._stacks[1].done():
             return None, False
         summary = self._stacks[1].result().text(brief=True)
-        asking = stuck and not (reason or company.told_to_wait)
+        asking = stuck and not (reason or attendance.told_to_wait)
         return hang_finding(self.step.title, verdict, summary, self._job.stacks, reason), asking
 
-    def _company(self, clock: float) -> Company:
+    def _attendance(self, clock: float) -> Attendance:
         if self._job.keep_waiting_request.exists():
             when_free(self._job.keep_waiting_request.unlink, missing_ok=True)
             self._patient_until = clock + KEEP_WAITING_STALLS * self._limits.stall_seconds
-        others_wait = self._over.holds_up_queue and any_job_waits()
-        return Company(is_held(self._job.window_lock), others_wait, clock < self._patient_until)
+        others_wait = self._context.holds_up_queue and any_job_waits()
+        return Attendance(is_held(self._job.window_lock), others_wait, clock < self._patient_until)
 
     def _take_stacks(self, processes: list[psutil.Process], may_wake: bool) -> Stacks:
         stacks = take_stacks(processes, self._dump_file, may_wake)

@@ -16,8 +16,8 @@ class Reading:
     device_memory: int | None
     gpu_load: int | None
 
-    def highest(self, later: "Reading") -> "Reading":
-        """Stands for both, and loses no peak."""
+    def merged(self, later: "Reading") -> "Reading":
+        """One reading in place of two, which keeps the peaks of both."""
 
         def higher(one: int | None, other: int | None) -> int | None:
             return other if one is None else one if other is None else max(one, other)
@@ -58,11 +58,11 @@ class Timeline:
         reading = Reading(self.seconds, sample.memory, self._cores, sample.device_memory, sample.gpu_load)
         readings = self.readings
         if len(readings) > 2 and readings[-2].at - readings[-3].at < self._spacing:
-            readings[-2:] = [readings[-2].highest(readings[-1])]
+            readings[-2:] = [readings[-2].merged(readings[-1])]
         readings.append(reading)
         if len(readings) > _MOST_READINGS:
             pairs = zip(readings[:-1:2], readings[1:-1:2], strict=False)
-            self.readings = [*(first.highest(second) for first, second in pairs), reading]
+            self.readings = [*(first.merged(second) for first, second in pairs), reading]
             self._spacing = self.seconds / len(self.readings)
 
     @property

@@ -32,9 +32,8 @@ def missing_vae(model: Model) -> UnusableModelError | None:
     family = model.facts.family
     evidence = f"It is an {FAMILY_TITLES[family]} checkpoint that was published without one."
     fix = f'Give it one with --vae, such as {USUAL_VAES[family]}, or download its version marked "baked VAE".'
-    return UnusableModelError(
-        "checkpoint", "model-part-missing", f"{model.facts.name} has no VAE", evidence, fix, family
-    )
+    title = f"{model.facts.name} has no VAE"
+    return UnusableModelError("checkpoint", "model-part-missing", title, evidence, fix, family)
 
 
 def _with_clip_skip(model: Model, skip: int) -> Model:
@@ -45,10 +44,8 @@ def _with_clip_skip(model: Model, skip: int) -> Model:
         fix = "Leave it out: SDXL always reads the last layer but one." if is_xl else f"Give 1 to {layers}; 2 is usual."
         raise failure("argument-invalid", "configuration", f"The clip skip cannot be {skip}", fix=fix)
     if is_xl:
-        title, evidence = (
-            "The clip skip changes nothing for SDXL",
-            "It always reads the last layer but one, which is 2.",
-        )
+        title = "The clip skip changes nothing for SDXL"
+        evidence = "It always reads the last layer but one, which is 2."
         return model.noting(Finding("clip-skip-fixed", "harmless", title, evidence, severity="info"))
     shorter = replace(encoder, config=encoder.config | {"num_hidden_layers": layers - skip + 1})
     parts = model.parts | {spec_for("encode-text").role: shorter}

@@ -6,13 +6,7 @@ from typing import Any
 
 from sdkiln.models.file_source import FileSource
 from sdkiln.models.header import not_a_model
-from sdkiln.models.model import (
-    DOWNLOAD_AGAIN,
-    UnusableModelError,
-    other_family,
-    other_variant,
-    require_txt2img_channels,
-)
+from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError, other_family, other_variant, require_txt2img
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import Family, Role
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
@@ -124,7 +118,7 @@ def _family(index: Json, name: str) -> Family:
 def _require_plain_denoiser(config: Json, family: Family, name: str) -> None:
     if family == "sd15" and config.get("cross_attention_dim") == 1024:
         raise other_family(name, "an SD 2 model", "Its UNet takes text conditioning 1024 wide.")
-    require_txt2img_channels(name, config.get("in_channels", 4), family)
+    require_txt2img(name, config.get("in_channels", 4), family)
     for key in ("class_embed_type", "num_class_embeds", "encoder_hid_dim"):
         if config.get(key):
             raise other_variant(name, "a model whose UNet takes extra inputs", f"Its config sets {key}.", family)

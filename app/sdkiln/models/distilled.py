@@ -43,7 +43,8 @@ def with_distillation(model: Model, chosen: Distillation | None) -> Model:
     spacing = {"clip_sample": False} if name == "lcm" else {"timestep_spacing": "trailing", "use_karras_sigmas": False}
     scheduler = facts.scheduler | spacing | {"_class_name": kind.scheduler}
     facts = replace(facts, scheduler=scheduler, steps=steps, guidance=facts.guidance if embeds else 1.0)
-    title = f"It is run as {kind.title}: {steps} step{'s' * (steps > 1)}" + ", with guidance off" * (not embeds)
+    guidance = "" if embeds else ", with guidance off"
+    title = f"It is run as {kind.title}: {steps} {'steps' if steps > 1 else 'step'}{guidance}"
     fix = "" if chosen else "If it is an ordinary model, set --distilled none."
     return replace(model, facts=facts).noting(Finding("model-distilled", "harmless", title, reason, fix, "info"))
 

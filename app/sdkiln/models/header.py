@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from sdkiln.models.file_source import FileSource, LocalFolder
-from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError
+from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError, truncated
 from sdkiln.models.pickled import read_pickled
 from sdkiln_backends.protocol.model import StoredTensor, Weights
 from sdkiln_backends.protocol.records import RecordError, parse_json
@@ -59,7 +59,7 @@ def read_tensor_file(source: FileSource, name: str) -> Header:
             return Header(read_pickled(source.path(name)))
         raise problem
     if 8 + length > size:
-        raise _truncated(name, f"It has {bytes_text(size)}, and ends inside its own header.")
+        raise truncated(name, f"It has {bytes_text(size)}, and ends inside its own header.")
     text = start[8 : 8 + length] if 8 + length <= len(start) else source.head(name, 8 + length)[8:]
     try:
         entries = parse_json(text)
@@ -71,9 +71,8 @@ def read_tensor_file(source: FileSource, name: str) -> Header:
         raise UnusableModelError("damaged", "model-damaged", title, f"{error}.", DOWNLOAD_AGAIN) from error
     needed = max((tensor.offset + tensor.length for tensor in tensors.values()), default=0)
     if needed > size:
-        raise _truncated(
-            name, f"It has {bytes_text(size)} of {bytes_text(needed)}; {needed - size:,} bytes are missing."
-        )
+        evidence = f"It has {bytes_text(size)} of {bytes_text(needed)}; {needed - size:,} bytes are missing."
+        raise truncated(name, evidence)
     notes = metadata.items() if isinstance(metadata, dict) else ()
     return Header(tensors, {key: value for key, value in notes if isinstance(value, str)})
 
@@ -83,7 +82,7 @@ def not_a_model(name: str, start: bytes) -> UnusableModelError:
     if sample.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell saves text
         sample = sample.decode("utf-16", "ignore").encode()
     if len(start) < 9:
-        return _truncated(name, f"It has only {len(start)} bytes." if start else "It is empty.")
+        return truncated(name, f"It has only {len(start)} bytes." if start else "It is empty.")
     for pattern, kind, what, fix in _SIGNATURES:
         if re.match(pattern, sample):
             begins = " ".join(sample[:120].decode(errors="replace").split())
@@ -104,8 +103,3 @@ def _tensor(key: str, entry: object, file: str, data_start: int) -> StoredTensor
         ):
             return StoredTensor(file, data_start + begin, end - begin, dtype, tuple(shape))
     raise RecordError(f"The entry for {key!r:.100} makes no sense")
-
-
-def _truncated(name: str, evidence: str) -> UnusableModelError:
-    title = f"{name} is an incomplete download"
-    return UnusableModelError("truncated", "model-truncated", title, evidence, DOWNLOAD_AGAIN)

@@ -83,7 +83,5 @@ def _summary(model: Model) -> str:
     if facts.practice:
         return "The practice model: SD 1.5's layout at toy size"
     stored = sum(tensor.length for part in model.parts.values() for tensor in part.weights.values())
-    prediction = " v-prediction" if facts.prediction == "v_prediction" else ""
-    return (
-        f"{facts.name} is an {FAMILY_TITLES[facts.family]}{prediction} checkpoint with {bytes_text(stored)} of weights"
-    )
+    kind = FAMILY_TITLES[facts.family] + (" v-prediction" if facts.prediction == "v_prediction" else "")
+    return f"{facts.name} is an {kind} checkpoint with {bytes_text(stored)} of weights"

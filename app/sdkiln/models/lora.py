@@ -31,9 +31,8 @@ def with_lora(model: Model, lora: Lora) -> Model:
         spec, part_config = spec_of(layer.role), model.parts[layer.role].config if layer.role in names else {}
         name = names.get(layer.role, {}).get(own_path := spec.lora_layer(layer.path, part_config))
         if name and _fits(layer, tensor := weights[layer.role][name]):
-            change = LowRank(
-                layer.down, layer.up, lora.strength * layer_scale(path.name, layer, settings), layer.middle
-            )
+            scale = lora.strength * layer_scale(path.name, layer, settings)
+            change = LowRank(layer.down, layer.up, scale, layer.middle)
             weights[layer.role][name] = replace(tensor, changes=(*tensor.changes, change))
         elif name or not spec.never_runs(own_path, model.facts.family, part_config):
             misfits.append(layer)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from sdkiln.models.header import Header
 from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
-from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH
+from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH, find_name
 from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
 from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_for, specs
 
 _KEY = re.compile(
@@ -117,9 +118,7 @@ def layer_scale(name: str, layer: LoraLayer, settings: dict[str, Json]) -> float
 
 
 def _number(tensor: StoredTensor) -> float:
-    with Path(tensor.file).open("rb") as file:
-        file.seek(tensor.offset)
-        data = file.read(tensor.length)
+    data = read_range(Path(tensor.file), tensor.offset, tensor.length)
     # bf16 is the upper half of an fp32.
     form, data = ("<f", b"\0\0" + data) if tensor.dtype == "BF16" else (_NUMBER_FORMATS[tensor.dtype], data)
     return float(struct.unpack(form, data)[0])
@@ -144,7 +143,7 @@ def _layer(name: str, stem: str, factors: Weights) -> LoraLayer:
 def _family(name: str, header: Header) -> Family | None:
     tensors = header.tensors
     for pattern, what in _OTHER_FAMILIES:
-        if marker := next(filter(re.compile(pattern).search, tensors), None):
+        if marker := find_name(pattern, tensors):
             raise _other_family(name, what, f"It holds {marker}.")
     # The UNet's conditioning tells the families apart. A first text encoder is 768 wide in both of ours.
     first_encoder = rf"^({spec_for('encode-text').lora_pattern}).*k_proj"
@@ -157,7 +156,7 @@ def _family(name: str, header: Header) -> Family | None:
             raise _other_family(name, "the SDXL refiner", "It takes text conditioning 1280 wide.")
         if width in known:
             return known[width]
-    return next((family for family, sign in _SIGNS.items() if any(map(re.compile(sign).search, tensors))), None)
+    return next((family for family, sign in _SIGNS.items() if find_name(sign, tensors)), None)
 
 
 def _other_family(name: str, what: str, evidence: str) -> UnusableModelError:
@@ -166,7 +165,7 @@ def _other_family(name: str, what: str, evidence: str) -> UnusableModelError:
 
 
 def _other_kind(name: str, key: str, tensors: Weights, family: Family | None) -> UnusableModelError:
-    known = ((what, each) for pattern, what in _OTHER_KINDS for each in filter(re.compile(pattern).search, tensors))
+    known = ((what, marker) for pattern, what in _OTHER_KINDS if (marker := find_name(pattern, tensors)))
     what, key = next(known, ("a kind of LoRA", key))
     title = f"{name} is {what} that SD Kiln cannot bake in"
     fix = "Use a plain LoRA or LoCon, or merge this one into the checkpoint in another program and export that."

@@ -75,6 +75,11 @@ class UnusableModelError(KilnError):
         self.kind, self.family = kind, family
 
 
+def truncated(name: str, evidence: str) -> UnusableModelError:
+    title = f"{name} is an incomplete download"
+    return UnusableModelError("truncated", "model-truncated", title, evidence, DOWNLOAD_AGAIN)
+
+
 def other_family(name: str, what: str, evidence: str) -> UnusableModelError:
     title, fix = f"{name} is {what}, which SD Kiln does not export", "Choose an SD 1.5 or SDXL model."
     return UnusableModelError("checkpoint", "model-family-unsupported", title, evidence, fix)
@@ -85,7 +90,7 @@ def other_variant(name: str, what: str, evidence: str, family: Family | None) ->
     return UnusableModelError("checkpoint", "model-variant-unsupported", title, evidence, fix, family)
 
 
-def require_txt2img_channels(name: str, channels: object, family: Family) -> None:
+def require_txt2img(name: str, channels: object, family: Family) -> None:
     if channels != 4:
         what = "an inpainting model" if channels == 9 else "a model that works from an input picture"
         raise other_variant(name, what, f"Its UNet takes {channels} channels, and txt2img gives 4.", family)

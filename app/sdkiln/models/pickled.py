@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, UnusableModelError
+from sdkiln.models.model import ITEM_BYTES, UnusableModelError, truncated
 from sdkiln_backends.protocol.model import StoredTensor, Weights
 from sdkiln_backends.protocol.units import MIB
 
@@ -105,8 +105,7 @@ def read_pickled(path: Path) -> Weights:
                 raise EOFError
             return {name: _stored(view, places, path) for name, view in _tensors(saved).items()}
         except (zipfile.BadZipFile, EOFError) as error:
-            title, evidence = f"{path.name} is an incomplete download", "It is a PyTorch file whose end is missing."
-            raise UnusableModelError("truncated", "model-truncated", title, evidence, DOWNLOAD_AGAIN) from error
+            raise truncated(path.name, "It is a PyTorch file whose end is missing.") from error
         except Exception as error:  # a damaged pickle can raise nearly anything
             title = f"{path.name} is a pickled PyTorch file (.ckpt) that cannot be read"
             fix = "Download it again, or download the model's .safetensors version."
@@ -115,9 +114,8 @@ def read_pickled(path: Path) -> Weights:
 
 def _read_zip(file: IO[bytes]) -> tuple[Any, _Places]:
     archive, places = zipfile.ZipFile(file), {}
-    entry = min(
-        (each for each in archive.infolist() if each.filename.endswith("data.pkl")), key=lambda e: len(e.filename)
-    )
+    pickles = (each for each in archive.infolist() if each.filename.endswith("data.pkl"))
+    entry = min(pickles, key=lambda each: len(each.filename))
     if entry.file_size > PICKLE_LIMIT:
         raise ValueError(f"Its list of tensors is larger than {PICKLE_LIMIT // MIB} MB")
     folder = entry.filename.removesuffix(".pkl") + "/"
@@ -167,7 +165,5 @@ def _stored(view: _View, places: _Places, path: Path) -> StoredTensor:
     if view.start * item_bytes + length > room:
         raise ValueError("A tensor is larger than its storage")
     in_order = all(side < 2 or step == math.prod(view.shape[axis + 1 :]) for axis, (side, step) in enumerate(sides))
-    strides = () if in_order else view.strides
-    return StoredTensor(
-        str(path), offset + view.start * item_bytes, length, str(view.dtype), view.shape, strides=strides
-    )
+    start, strides = offset + view.start * item_bytes, () if in_order else view.strides
+    return StoredTensor(str(path), start, length, str(view.dtype), view.shape, strides=strides)

@@ -83,6 +83,6 @@ def _predicting(model: Model, prediction: Prediction, zero_snr: bool, reason: st
     if zero_snr != model.facts.zero_snr:
         scheduler |= _ZERO_SNR if zero_snr else {"rescale_betas_zero_snr": False}
     what = "epsilon prediction" if prediction == "epsilon" else "v-prediction"
-    title = f"The model is run with {what}" + " and zero terminal SNR" * zero_snr
+    title = f"The model is run with {what} and zero terminal SNR" if zero_snr else f"The model is run with {what}"
     facts = replace(model.facts, prediction=prediction, scheduler=scheduler)
     return replace(model, facts=facts).noting(Finding(_CODE, "harmless", title, reason, severity="info"))

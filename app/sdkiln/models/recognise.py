@@ -3,13 +3,7 @@
 import re
 
 from sdkiln.models.header import Header
-from sdkiln.models.model import (
-    PICK_A_CHECKPOINT,
-    UnusableModelError,
-    other_family,
-    other_variant,
-    require_txt2img_channels,
-)
+from sdkiln.models.model import PICK_A_CHECKPOINT, UnusableModelError, other_family, other_variant, require_txt2img
 from sdkiln_backends.protocol.model import Family, Weights
 from sdkiln_backends.protocol.spec import spec_for, specs
 
@@ -25,8 +19,8 @@ _OTHER_VARIANTS = (
     (r"^edm_(vpred\.|mean$)", "a model with an EDM noise schedule, like CosXL or Playground 2.5"),
     (r"\.(scale_weight|weight_scale|absmax)$", "a quantised model whose weights have separate scales"),
 )
-UNET_PREFIX = "model.diffusion_model."
-_FIRST_LAYER = f"{UNET_PREFIX}input_blocks.0.0.weight"
+_UNET_PREFIX = "model.diffusion_model."
+_FIRST_LAYER = f"{_UNET_PREFIX}input_blocks.0.0.weight"
 _LORA = r"\.lora(_linear_layer)?[_.](down|up|A|B)\b|_lora\.(down|up)\b|\.hada_w1_a|\.lokr_w1"
 _LORA += "".join(f"|^{prefix}" for spec in specs().values() for prefix in spec.kohya_prefixes)
 _LORA_FIX = "A LoRA only adjusts a checkpoint. Choose the checkpoint that it was made for, and add this with --lora."
@@ -51,7 +45,7 @@ class LoraGivenError(UnusableModelError):
 
 def lora_marker(tensors: Weights) -> str | None:
     """Merged checkpoints can carry leftovers of a LoRA, so a UNet counts for more."""
-    return None if _FIRST_LAYER in tensors else _find(_LORA, tensors)
+    return None if _FIRST_LAYER in tensors else find_name(_LORA, tensors)
 
 
 def checkpoint_family(name: str, header: Header) -> Family:
@@ -61,25 +55,26 @@ def checkpoint_family(name: str, header: Header) -> Family:
     if lora_marker(tensors):
         raise LoraGivenError(name, header)
     for pattern, what in _OTHER_FAMILIES:
-        if marker := _find(pattern, tensors):
+        if marker := find_name(pattern, tensors):
             raise other_family(name, what, f"It holds {marker}.")
     if first_layer and len(first_layer.shape) == 4:
         family = _unet_family(name, tensors)
-        require_txt2img_channels(name, first_layer.shape[1], family)
+        require_txt2img(name, first_layer.shape[1], family)
         for pattern, what in _OTHER_VARIANTS:
-            if marker := _find(pattern, tensors):
+            if marker := find_name(pattern, tensors):
                 raise other_variant(name, what, f"It holds {marker}.", family)
         return family
     for pattern, kind, what in _OTHER_KINDS:
-        if marker := _find(pattern, tensors):
+        if marker := find_name(pattern, tensors):
             title = f"{name} is {what}, not a checkpoint"
             raise UnusableModelError(kind, f"model-{kind}", title, f"It holds {marker}.", PICK_A_CHECKPOINT)
     raise _unknown(name, f"It holds {len(tensors)} tensors" + "".join(f", such as {key}" for key in list(tensors)[:1]))
 
 
 def _unet_family(name: str, tensors: Weights) -> Family:
-    width = _context_width(tensors, rf"^{re.escape(UNET_PREFIX)}.*attn2\.to_k\.weight$")
-    sizes = tensors.get(f"{UNET_PREFIX}label_emb.0.0.weight")
+    key = find_name(rf"^{re.escape(_UNET_PREFIX)}.*attn2\.to_k\.weight$", tensors)
+    width = tensors[key].shape[1] if key and len(tensors[key].shape) > 1 else 0
+    sizes = tensors.get(f"{_UNET_PREFIX}label_emb.0.0.weight")
     sizes_width = sizes.shape[-1] if sizes and sizes.shape else None
     evidence = f"Its UNet takes text conditioning {width} wide"
     if width == 1024:
@@ -91,12 +86,7 @@ def _unet_family(name: str, tensors: Weights) -> Family:
     return FAMILY_BY_CONTEXT_WIDTH[width]
 
 
-def _context_width(tensors: Weights, pattern: str) -> int:
-    key = _find(pattern, tensors)
-    return tensors[key].shape[1] if key and len(tensors[key].shape) > 1 else 0
-
-
-def _find(pattern: str, tensors: Weights) -> str | None:
+def find_name(pattern: str, tensors: Weights) -> str | None:
     return next(filter(re.compile(pattern).search, tensors), None)
 
 

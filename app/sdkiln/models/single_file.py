@@ -21,14 +21,11 @@ def read_single_file(source: FileSource, file: str) -> Model:
     configs = read_configs(LocalFolder(ARCHITECTURES), family, path.stem)
     weights = {spec: spec.weights_in_checkpoint(header.tensors, family) for spec in map(spec_of, configs.parts)}
     _require_whole(path.name, family, weights)
+    vocabulary = CLIP_VOCABULARY / "vocab.json", CLIP_VOCABULARY / "merges.txt"
     tokenizer_files = {
         f"{folder.name}/{shipped.name}": shipped
         for folder in sorted((ARCHITECTURES / family).glob("tokenizer*"))
-        for shipped in (
-            folder / "tokenizer_config.json",
-            CLIP_VOCABULARY / "vocab.json",
-            CLIP_VOCABULARY / "merges.txt",
-        )
+        for shipped in (folder / "tokenizer_config.json", *vocabulary)
     }
     parts = {spec.role: Part(spec.config_for(configs.parts[spec.role], own), own) for spec, own in weights.items()}
     model = _with_ema_note(Model(configs.facts, parts, tokenizer_files, [file]), header.tensors)
@@ -39,14 +36,9 @@ def _require_whole(name: str, family: Family, weights: dict[ComponentSpec, Weigh
     # A missing VAE can be made up for, so it is refused later.
     needed = [spec for spec in weights if not spec.feature and spec.purpose != "decode"]
     if missing := [spec.title for spec in needed if spec.required_weight not in weights[spec]]:
-        raise UnusableModelError(
-            "checkpoint",
-            "model-part-missing",
-            f"{name} has no {' and no '.join(missing)}",
-            f"It is an {FAMILY_TITLES[family]} checkpoint that was published without every part.",
-            "Download its full version.",
-            family,
-        )
+        title, fix = f"{name} has no {' and no '.join(missing)}", "Download its full version."
+        evidence = f"It is an {FAMILY_TITLES[family]} checkpoint that was published without every part."
+        raise UnusableModelError("checkpoint", "model-part-missing", title, evidence, fix, family)
     for spec, own in weights.items():
         if len(own) < (usual := spec.weight_counts.get(family, 0)):
             evidence = f"Its {spec.title} has {len(own)} tensors, and {FAMILY_TITLES[family]}'s has {usual}."

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.model import Family, Size
 
 MULTIPLE, SMALLEST_SIDE, LARGEST_SIDE = 8, 64, 2048
@@ -53,16 +53,14 @@ def _distance(size: Size, other: Size) -> int:
 
 def smaller_sizes(sizes: list[Size], family: Family, practice: bool) -> list[Size]:
     """The usual ones with fewer pixels than the largest of `sizes`: those of its shape first, then the largest."""
-    largest = max(sizes, key=lambda size: size.width * size.height)
-    usual = usual_sizes(family, practice)
-    smaller = [size for size in usual if size.width * size.height < largest.width * largest.height]
-    return sorted(
-        smaller,
-        key=lambda size: (
-            abs(size.width / size.height - largest.width / largest.height) > 0.2,
-            -size.width * size.height,
-        ),
-    )
+    largest = max(sizes, key=_area)
+    smaller = [size for size in usual_sizes(family, practice) if _area(size) < _area(largest)]
+    ratio = largest.width / largest.height
+    return sorted(smaller, key=lambda size: (abs(size.width / size.height - ratio) > 0.2, -_area(size)))
+
+
+def _area(size: Size) -> int:
+    return size.width * size.height
 
 
 def parse_sizes(texts: Iterable[str]) -> list[Size]:
@@ -98,9 +96,15 @@ def parse_size(text: str) -> Size:
 
 
 def _checked(size: Size) -> Size:
-    if size not in (nearest := _nearest(size)):
-        raise _refusal(size, nearest)
-    return size
+    if size in (nearest := _nearest(size)):
+        return size
+    raise failure(
+        "size-unusable",
+        "shape-out-of-range",
+        f"The model cannot make a picture of {size}",
+        f"Each side must be a multiple of {MULTIPLE}, from {SMALLEST_SIDE} to {LARGEST_SIDE}.",
+        f"The nearest that it can make: {', '.join(map(str, nearest))}.",
+    )
 
 
 def _nearest(size: Size) -> list[Size]:
@@ -110,13 +114,3 @@ def _nearest(size: Size) -> list[Size]:
 
     good = [Size(width, height) for width in sorted(around(size.width)) for height in sorted(around(size.height))]
     return sorted(good, key=lambda other: _distance(size, other))
-
-
-def _refusal(size: Size, nearest: list[Size]) -> KilnError:
-    return failure(
-        "size-unusable",
-        "shape-out-of-range",
-        f"The model cannot make a picture of {size}",
-        f"Each side must be a multiple of {MULTIPLE}, from {SMALLEST_SIDE} to {LARGEST_SIDE}.",
-        f"The nearest that it can make: {', '.join(map(str, nearest))}.",
-    )

@@ -47,11 +47,10 @@ def _require_fit(name: str, weights: Weights, config: Json, model: Model) -> Non
         evidence = "It has no decoder of the kind that Stable Diffusion uses."
         raise UnusableModelError("unknown", "vae-expected", f"{name} is not a VAE", evidence, fix)
     widths, levels = config.get("block_out_channels"), {key.split(".")[2] for key in weights if ".up_blocks." in key}
+    last_width = widths[-1:] if isinstance(widths, list) else None
     if (channels := first.shape[1]) != own.get("latent_channels", 4):
         evidence = f"It takes {channels} channels" + (", as those of SD 3 and Flux do." if channels == 16 else ".")
-    elif (
-        len(levels) != len(own["block_out_channels"]) or not isinstance(widths, list) or widths[-1:] != [first.shape[0]]
-    ):
+    elif len(levels) != len(own["block_out_channels"]) or last_width != [first.shape[0]]:
         evidence = f"Its decoder has {len(levels)} levels and is {first.shape[0]} wide."
     else:
         return

@@ -136,7 +136,7 @@ def _diffusers_name(name: str, layers_per_block: int = 2) -> str:
     if side is None:
         block, layer = "mid_block", int(slot) // 2
     else:  # a level has one more block than layers: a resampler going down, and a further layer going up
-        level, layer = divmod(int(number) - (side == "input"), layers_per_block + 1)
+        level, layer = divmod(int(number) - 1 if side == "input" else int(number), layers_per_block + 1)
         block = f"{'down' if side == 'input' else 'up'}_blocks.{level}"
     if rest.startswith("op."):
         return f"{block}.downsamplers.0.conv.{rest.removeprefix('op.')}"

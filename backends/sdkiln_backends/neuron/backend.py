@@ -61,9 +61,8 @@ class NeuronBackend(Backend):
             raise failure("neuron-missing", "missing-dependency", title, _ami_hint(), remedy=_INSTALL)
         if not self.preference(host) and version_numbers(host.packages["optimum-neuron"]) < _COMPILES_WITHOUT_DEVICE:
             title = f"optimum-neuron {host.packages['optimum-neuron']} compiles only on a machine that has the device"
-            raise failure(
-                "neuron-too-old", "version-mismatch", title, "0.4 and later compile anywhere.", remedy=_INSTALL
-            )
+            evidence = "0.4 and later compile anywhere."
+            raise failure("neuron-too-old", "version-mismatch", title, evidence, remedy=_INSTALL)
         generation = architecture or (host.chip.generation if host.chip else None)
         target = Target(self.name, host.packages["neuronx-cc"], "trn2" if generation == "trn2" else None)
         device = host.chip.name if host.chip and self.preference(host) else "Inferentia2"
@@ -139,9 +138,8 @@ class NeuronBackend(Backend):
                 title = f"The Neuron compiler has failed on the {network.spec.title} at sizes like {network.size}"
                 evidence = "If it does, that part runs on the CPU, which adds seconds to each picture."
                 fix = "Go ahead, or choose a square size."
-                faults.append(
-                    Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning", network.name)
-                )
+                fault = Finding("size-known-fault", "compiler-bug", title, evidence, fix, "warning", network.name)
+                faults.append(fault)
         return faults
 
     def fallbacks(self, network: Network) -> list[Fallback]:

@@ -36,9 +36,8 @@ def _compile(request: Build, folder: Path, scratch: Path, progress: Progress) ->
     assert source
     os.environ["NEURON_COMPILE_CACHE_URL"] = str(scratch / "compile-cache")  # the user's may be in the cloud
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = instance_type = request.target.architecture or "trn1"
-    pipeline = pipeline_around(
-        loaded_module(source.network, request.weights, share(progress, 0, 0.03)), source, scratch
-    )
+    loading = share(progress, 0, 0.03)
+    pipeline = pipeline_around(loaded_module(source.network, request.weights, loading), source, scratch)
     module, config = _prepared(pipeline, source, scratch)
     del pipeline  # it holds two more copies of the VAE
     gc.collect()
@@ -84,9 +83,8 @@ def _prepared(pipeline: Any, source: ModuleToCompile, scratch: Path) -> tuple[An
 
 def _trace_for_cpu(module: Any, config: Any, path: Path) -> None:
     """With the very interface that the compiled part would have had."""
-    inputs = config.flatten_inputs(
-        config.generate_dummy_inputs(**{a: getattr(config, a) for a in config.mandatory_axes})
-    )
+    axes = {axis: getattr(config, axis) for axis in config.mandatory_axes}
+    inputs = config.flatten_inputs(config.generate_dummy_inputs(**axes))
     for name, value in (config.values_override or {}).items():
         setattr(module.config, name, value)
     wrapped, _ = config.patch_model_and_prepare_aliases(module, list(inputs))

@@ -51,9 +51,8 @@ class CompilerLog:
             )
             return failure("neuron-compiler-killed", "host-memory", title, f"It reports {killed[0]}. {log}", fix)
         if "No space left on device" in said:
-            return failure(
-                "disk-full", "disk-space", f"The disk filled while compiling the {component}", log, DISK_ADVICE
-            )
+            title = f"The disk filled while compiling the {component}"
+            return failure("disk-full", "disk-space", title, log, DISK_ADVICE)
         evidence = "\n".join(filter(None, (self._first_error, f"{error}. {log}")))
         title, fix = f"The Neuron compiler failed on the {component}", "Try another size or another SDK release."
         return failure("neuron-compiler-error", "compiler-bug", title, evidence, fix)

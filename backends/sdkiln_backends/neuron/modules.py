@@ -31,9 +31,8 @@ def loaded_module(network: Network, weights: Weights, progress: Progress) -> Any
 
 def pipeline_around(module: Any, source: ModuleToCompile, scratch: Path) -> Any:
     own = source.network.spec.folder
-    parts = {each.spec.folder: _whole_module(each) for each in source.siblings if each.spec.folder != own} | {
-        own: module
-    }
+    parts = {each.spec.folder: _whole_module(each) for each in source.siblings if each.spec.folder != own}
+    parts[own] = module
     tokenizer, scheduler = _token_counter(scratch), diffusers.DDIMScheduler(steps_offset=1, clip_sample=False)
     if source.network.family == "sdxl":
         extras = {"tokenizer_2": tokenizer, "add_watermarker": False}

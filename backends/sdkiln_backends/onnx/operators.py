@@ -11,15 +11,7 @@ import torch
 
 from .writer import ONNX_TYPES, Axis, GraphWriter, Value, varies
 
-_PLAIN = {
-    "sin": "Sin",
-    "cos": "Cos",
-    "exp": "Exp",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "relu": "Relu",
-    "mish": "Mish",
-}
+_ELEMENTWISE = ("sin", "cos", "exp", "sigmoid", "tanh", "relu", "mish")  # ONNX has the same names, capitalised
 _ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "matmul": "MatMul"}
 _CASTS = ("to", "float", "type", "type_as")
 _RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
@@ -43,9 +35,9 @@ class Operators:
         if name in _RESHAPES:
             _require(x.dtype == self._result.dtype, "a view as another type")
             return [self._reshape(x.name, x.axes)]
-        if name in _PLAIN:
+        if name in _ELEMENTWISE:
             _require(not options.get("inplace"), f"{name} in place")
-            return [self._node(_PLAIN[name], self._cast(x))]
+            return [self._node(name.capitalize(), self._cast(x))]
         if name in _ARITHMETIC:
             return [self._arithmetic(name, *arguments, **options)]
         _require(hasattr(self, name), name)

@@ -97,9 +97,8 @@ class _Checker:
         finally:
             seconds = round(time.perf_counter() - started, 3)
             self._comparisons.append(Comparison(component.name, error, seconds, str(shape)))
-        if error is not None and (
-            finding := judge_error(component, error, self._engines.backend.capabilities.exact_fp32)
-        ):
+        exact_fp32 = self._engines.backend.capabilities.exact_fp32
+        if error is not None and (finding := judge_error(component, error, exact_fp32)):
             self._findings.append(finding)
 
     def _draw(self, size: Size, progress: Progress) -> None:

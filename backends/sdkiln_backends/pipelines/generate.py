@@ -19,7 +19,7 @@ from ..protocol.findings import Finding, failure
 from ..protocol.host import CPU_DEVICE
 from ..protocol.manifest import Manifest, read_manifest
 from ..protocol.remedies import Changes, Rebuild
-from ..protocol.sharing import when_free
+from ..protocol.sharing import replacing
 from .engines import Engines, kept_engines
 from .pipeline import Pipeline
 from .schedulers import sampler_title
@@ -47,9 +47,10 @@ def serve_draw(request: Draw, reporter: Reporter) -> Drawn | None:
         engines = kept_engines(request.export, request.backend)
     try:
         settings = request.settings
-        picture, runs = (
-            timed_runs(draw_one, settings, progress) if request.repeated else (draw_one(settings, progress), 1)
-        )
+        if request.repeated:
+            picture, runs = timed_runs(draw_one, settings, progress)
+        else:
+            picture, runs = draw_one(settings, progress), 1
         built_in = engines.manifest.component("denoise", settings.size).precision
         in_pytorch_on_cpu = request.pytorch and engines.device == CPU_DEVICE
         return Drawn(picture, engines.device or "", "fp32" if in_pytorch_on_cpu else built_in, runs)
@@ -151,9 +152,5 @@ def _save(image: Image.Image, out: Path, parameters: str) -> None:
     text = PngImagePlugin.PngInfo()
     text.add_text("parameters", parameters)
     out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".sdkiln-{os.getpid()}.png")
-    try:
+    with replacing(out, f".sdkiln-{os.getpid()}.png") as partial:
         image.save(partial, pnginfo=text)
-        when_free(partial.replace, out)
-    finally:
-        when_free(partial.unlink, missing_ok=True)

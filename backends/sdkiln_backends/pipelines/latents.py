@@ -40,10 +40,8 @@ class Latents:
         self._processor = VaeImageProcessor(vae_scale_factor=model.pixels_per_latent)
         self._scale: float = model.vae.get("scaling_factor", _DEFAULT_SCALE)
         normalised = model.vae.get("latents_mean") and model.vae.get("latents_std")
-        self._mean, self._deviation = (
-            torch.tensor(model.vae[key] if normalised else usual).view(1, -1, 1, 1)
-            for key, usual in (("latents_mean", 0.0), ("latents_std", 1.0))
-        )
+        self._mean = torch.tensor(model.vae["latents_mean"] if normalised else 0.0).view(1, -1, 1, 1)
+        self._deviation = torch.tensor(model.vae["latents_std"] if normalised else 1.0).view(1, -1, 1, 1)
 
     def size_of(self, picture: Any) -> Size:
         if isinstance(picture, Image.Image):
@@ -57,20 +55,18 @@ class Latents:
             return torch.stack(pictures).repeat(count // len(pictures), 1, 1, 1)
         encoder = self._engines.manifest.component("encode-picture", size)
         results = [self._engines.run(encoder, {"image": self._pixels(picture, size)}) for picture in pictures]
-        results *= count // len(pictures) if isinstance(generator, list) else 1
-        latents, logvar = (
-            torch.from_numpy(np.concatenate([each[name] for each in results])) for name in ("mean", "logvar")
-        )
+        if isinstance(generator, list):  # each row then draws its own noise
+            results *= count // len(pictures)
+        latents = torch.from_numpy(np.concatenate([each["mean"] for each in results]))
+        logvar = torch.from_numpy(np.concatenate([each["logvar"] for each in results]))
         if sample:
             noise = randn_tensor(latents.shape, generator, dtype=torch.float32)
             latents = latents + torch.exp(logvar.clamp(-30, 20) / 2) * noise
         return ((latents - self._mean) * self._scale / self._deviation).repeat(count // len(latents), 1, 1, 1)
 
     def decode(self, latents: torch.Tensor, size: Size, output_type: str) -> Any:
-        decoder, rows = (
-            self._engines.manifest.component("decode", size),
-            latents * self._deviation / self._scale + self._mean,
-        )
+        decoder = self._engines.manifest.component("decode", size)
+        rows = latents * self._deviation / self._scale + self._mean
         decoded = np.concatenate([self._engines.run(decoder, {"latent": row[None]})["image"] for row in rows.numpy()])
         return self._processor.postprocess(torch.from_numpy(decoded), output_type)
 

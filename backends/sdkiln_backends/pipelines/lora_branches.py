@@ -102,10 +102,8 @@ def _original_names(module: Any) -> dict[Any, str]:
     for side, stages in (("input", inputs), ("output", outputs)):
         places |= {f"{side}_blocks.{number}": stage for number, stage in enumerate(stages)}
     names = {module.conv_out: "out.2"}
-    for name, embedding in (
-        ("time_embed", module.time_embedding),
-        ("label_emb.0", getattr(module, "add_embedding", None)),
-    ):
+    embeddings = {"time_embed": module.time_embedding, "label_emb.0": getattr(module, "add_embedding", None)}
+    for name, embedding in embeddings.items():
         names |= {embedding.linear_1: f"{name}.0", embedding.linear_2: f"{name}.2"} if embedding else {}
     for place, stage in places.items():
         for slot, part in enumerate(stage):

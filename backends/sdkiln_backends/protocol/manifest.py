@@ -159,7 +159,7 @@ class Manifest:
     def sizes_with(self, size: Size) -> list[str]:
         """The values of --size that would make it again, with one more."""
         texts = list(map(str, dict.fromkeys([*self.sizes, size])))
-        return texts + [text.replace(" to ", "-") for text in [self.sizes_text] if self.recipe.get("size_range")]
+        return [*texts, self.sizes_text.replace(" to ", "-")] if self.recipe.get("size_range") else texts
 
     def component(self, purpose: Purpose, size: Size, batch: int = 1) -> Component:
         """The engine that takes `batch` rows of this size in the fewest calls. Raises KilnError if there is none."""

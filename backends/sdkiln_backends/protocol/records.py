@@ -10,7 +10,7 @@ import typing
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
-from .sharing import when_free
+from .sharing import replacing, when_free
 
 Record = TypeVar("Record")
 Json = dict[str, Any]
@@ -38,15 +38,13 @@ def from_json(kind: type[Record], value: Any) -> Record:
 def write_record(path: Path, value: Any, mode: int = 0o666) -> None:
     """Readers see the old file or the new one, even after a power cut."""
     text = json.dumps(to_json(value), indent=1) + "\n"
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(partial, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        when_free(partial.replace, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path, f".{path.name}.{os.getpid()}") as partial,
+        open(partial, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file,
+    ):
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def parse_json(data: bytes) -> Any:

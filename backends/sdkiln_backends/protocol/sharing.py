@@ -1,8 +1,10 @@
-"""Windows will not rename, replace or delete a file while a reader, or a virus scanner, has it open."""
+"""File access that copes with Windows, which will not rename or delete a file that a reader or a scanner has open."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
@@ -19,3 +21,20 @@ def when_free(change: Callable[..., Value], *arguments: Any, **options: Any) -> 
             if time.monotonic() >= deadline:
                 raise
             time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, partial_name: str) -> Iterator[Path]:
+    """Yields a file to write beside `path`, and renames it to `path` unless the block raises."""
+    partial = path.with_name(partial_name)
+    try:
+        yield partial
+        when_free(partial.replace, path)
+    finally:
+        when_free(partial.unlink, missing_ok=True)
+
+
+def read_range(path: Path, offset: int, length: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)

@@ -19,7 +19,7 @@ from ..protocol.remedies import Install
 from ..protocol.spec import Purpose
 from ..protocol.steps import Build
 from ..protocol.units import GIB, MIB
-from .driver import driver_finding
+from .driver import driver_findings
 
 _RTX_ARCHITECTURES = {
     "sm_75": "RTX 20 series",
@@ -77,8 +77,7 @@ class TensorRtBackend(Backend):
     def remarks(self, host: Host) -> list[Finding]:
         if self._version(host) or not self.preference(host):
             return self._driver_findings(host) if host.gpu else []
-        finding = driver_finding(host, host.wheel_cuda, self.title, Install(self.name))
-        return [finding] if finding else []
+        return driver_findings(host, host.wheel_cuda, self.title, Install(self.name))
 
     def device_memory(self, host: Host) -> DeviceMemory:
         return DeviceMemory(host.gpu.memory_total, host.gpu.memory_free) if host.gpu else DeviceMemory(None, None)
@@ -135,8 +134,7 @@ class TensorRtBackend(Backend):
 
     def _driver_findings(self, host: Host) -> list[Finding]:
         majors = (major for major in (13, 12) if f"{self._package}-cu{major}" in host.packages)
-        finding = driver_finding(host, next(majors, None), self.title, Install(self.name))
-        return [finding] if finding else []
+        return driver_findings(host, next(majors, None), self.title, Install(self.name))
 
     def _require_version(self, host: Host) -> str:
         if version := self._version(host):
@@ -237,9 +235,8 @@ class ClassicBackend(TensorRtBackend):
             title, evidence = f"TensorRT {version} is too old", "10.1 or later is needed."
             raise failure("tensorrt-too-old", "version-mismatch", title, evidence, remedy=Install(self.name))
         target = Target(self.name, version, gpu.architecture, gpu.name, host.system)
-        return Choice(
-            target, f"Classic TensorRT builds for {gpu.name} ({gpu.architecture}).", self._driver_findings(host)
-        )
+        reason = f"Classic TensorRT builds for {gpu.name} ({gpu.architecture})."
+        return Choice(target, reason, self._driver_findings(host))
 
     def build_cost(self, load: Load) -> Cost:
         # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.

@@ -18,9 +18,8 @@ def _call(function: Any, *arguments: Any) -> Any:
     if status == errors.cudaErrorMemoryAllocation:
         raise failure("gpu-memory-full", "device-memory", "The GPU is out of memory", evidence, DEVICE_MEMORY_ADVICE)
     if status in (errors.cudaErrorInsufficientDriver, errors.cudaErrorNoDevice):
-        raise failure(
-            "cuda-driver", "driver", "CUDA found no GPU with a driver that it can use", evidence, DRIVER_ADVICE
-        )
+        title = "CUDA found no GPU with a driver that it can use"
+        raise failure("cuda-driver", "driver", title, evidence, DRIVER_ADVICE)
     fix = "Try again. If it happens again, restart the machine and update the NVIDIA driver."
     raise failure("cuda-error", "driver", "The GPU reported an error", evidence, fix)
 

@@ -17,23 +17,23 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Company:
+class Attendance:
     attended: bool
     others_wait: bool
     told_to_wait: bool
 
 
 def reason_to_stop(
-    verdict: Verdict, silent_seconds: float, expected: Expectation, limits: Limits, company: Company
+    verdict: Verdict, silent_seconds: float, expected: Expectation, limits: Limits, attendance: Attendance
 ) -> str | None:
     if limits.give_up_seconds and silent_seconds >= limits.give_up_seconds:
         return f"It reached your limit of {duration_text(limits.give_up_seconds)} without progress."
-    if company.attended or company.told_to_wait:
+    if attendance.attended or attendance.told_to_wait:
         return None
     if verdict.condition == "stuck":
         return "Nobody was attending, so it was stopped."
     generous = max(_QUEUE_PATIENCE_STALLS * limits.stall_seconds, 2 * expected.overdue_seconds)
-    if company.others_wait and not limits.give_up_seconds and silent_seconds >= generous:
+    if attendance.others_wait and not limits.give_up_seconds and silent_seconds >= generous:
         return "Other jobs were waiting and nobody was attending, so it was stopped."
     return None
 

@@ -33,7 +33,7 @@ class Frame:
     line: int  # 0 in native code with no line numbers
 
     @property
-    def tells_much(self) -> bool:
+    def is_informative(self) -> bool:
         """Python code, other than the frames that start every thread."""
         starts_thread = self.file.endswith("threading.py") and re.search(r"(run|_bootstrap\w*)$", self.function)
         return (self.file.endswith(".py") or self.file.startswith("<")) and not starts_thread
@@ -63,7 +63,7 @@ class Stacks:
         for each in self.processes:
             lines.append(f"{each.heading} [{each.source or 'no Python stack could be had'}]")
             for thread, frames in each.threads.items():
-                shown = [frame for frame in frames if frame.tells_much][:_SUMMARY_FRAMES] if brief else frames
+                shown = [frame for frame in frames if frame.is_informative][:_SUMMARY_FRAMES] if brief else frames
                 lines += [f"  {thread}", *(f"    {frame}" for frame in shown)] if shown else []
         lines = lines[-_SUMMARY_LINES:] if brief else lines  # the deepest processes come last
         return "\n".join(filter(None, [self.suspension, *lines]))

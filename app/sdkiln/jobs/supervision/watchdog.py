@@ -58,9 +58,8 @@ def judge(samples: Sequence[Sample], expected: Expectation) -> Verdict:
         return Verdict("overdue", f"Overdue: no progress for {silence} ({signs or 'idle just now'}).{_usual(expected)}")
     if signs:
         return Verdict("silent", f"Busy but silent for {silence} ({signs}).{_usual(expected)}")
-    return Verdict(
-        "silent", f"Silent for {silence}, and idle just now. {duration_text(stall)} of that counts as stuck."
-    )
+    idle = f"Silent for {silence}, and idle just now. {duration_text(stall)} of that counts as stuck."
+    return Verdict("silent", idle)
 
 
 def is_short_of_memory(sample: Sample) -> bool:
@@ -89,6 +88,6 @@ def _usual(expected: Expectation) -> str:
     if not expected.step_seconds:
         return ""
     length = duration_text(expected.step_seconds)
-    return (
-        f" This step usually takes {length} here." if expected.measured else f" This step should take about {length}."
-    )
+    if expected.measured:
+        return f" This step usually takes {length} here."
+    return f" This step should take about {length}."
