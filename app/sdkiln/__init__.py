@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 
 
 def load(export: str | os.PathLike[str]) -> "Pipeline":
-    """An export as a callable with diffusers' argument names. Raises KilnError if it cannot run here."""
+    """Loads an export as a pipeline with diffusers' argument names. Raises KilnError if it cannot run here."""
     from sdkiln.exports.running import runnable_export
     from sdkiln.jobs.worker import Worker
 

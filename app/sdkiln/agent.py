@@ -1,4 +1,4 @@
-"""The far side of a link: `python -m sdkiln.agent` answers one caller on stdin and stdout, and ends with it.
+"""The remote end of a link: `python -m sdkiln.agent` answers one caller on stdin and stdout, and ends with it.
 
 Jobs are this machine's ordinary ones, so they go on when the link drops. The caller names each by its own job's id.
 """
@@ -71,7 +71,7 @@ class Agent:
         return self._id_file(job).exists() and self._job(job).journal.exists()
 
     def export_with(self, manifest: Json) -> str | None:
-        """One that was built here, which then need not be sent."""
+        """Finds an export here with this manifest, so that the caller need not send its copy."""
         for path in (home() / "exports").glob(f"*/{MANIFEST_NAME}"):
             with contextlib.suppress(OSError, ValueError):
                 if as_built(path.parent) == manifest:
@@ -88,7 +88,7 @@ class Agent:
         companions: dict[str, list[str]],
         again: bool,
     ) -> Json:
-        """Safe to repeat. `subject` is the model or export, inside the upload called `key` if there is one.
+        """Starts or resumes the caller's job; safe to repeat. `subject` is the model or export, in upload `key` if any.
 
         `companions` has the upload's key and the name in it for each LoRA, VAE and picture, by the caller's path.
         """
@@ -133,7 +133,7 @@ class Agent:
             cancel(self._job(job))
 
     def read(self, job: str, name: str, offset: int, size: int) -> None:
-        """From the job's export, which is renamed when its check is over."""
+        """Reads part of a file in the job's export. Tries twice, since the folder is renamed after its check."""
         for _ in range(2):
             with contextlib.suppress(FileNotFoundError):
                 if export := self._export(job):
@@ -141,7 +141,7 @@ class Agent:
                     return
 
     def read_result(self, job: str, path: str) -> None:
-        """A picture or a report that the job's result names."""
+        """Reads a picture or a report, provided that the job's result names it."""
         result = self._view(job).result
         pictures = [*(result.check.pictures if result.check else []), *filter(None, [result.picture])]
         if Path(path) in [result.report, *(each for picture in pictures for each in (picture.path, *picture.others))]:
@@ -163,7 +163,7 @@ class Agent:
         return next((place for place in places if (place / MANIFEST_NAME).exists()), None)
 
     def _new_logs(self, far: Job, sizes: dict[str, int]) -> list[Any]:
-        """Each as its name, where the piece starts, and its length in `data`."""
+        """Puts the logs' new bytes in `data`. Returns each piece's log name, offset in the log, and length."""
         pieces, self.data = [], b""
         for path in sorted(far.logs.glob("*")):
             with contextlib.suppress(OSError):

@@ -48,7 +48,7 @@ def serve_queue() -> None:
         with holding(runner_lock(), LOCK_PATIENCE / 4) as owner:
             if not owner:
                 return
-            discard_staging()  # what a runner that was killed left behind
+            discard_staging()  # left behind if the last runner was killed
             while waiting := waiting_jobs():
                 for job, submitted in waiting:  # whatever is submitted meanwhile comes after all of these
                     _claim_and_run(job, submitted)
@@ -68,7 +68,7 @@ def _claim_and_run(job: Job, submitted: float) -> None:
         when_free(job.ticket.unlink, missing_ok=True)
         return
     with holding(job.lock, LOCK_PATIENCE) as claimed:
-        # One that was cancelled and resumed has gone to the back.
+        # A job that was cancelled and resumed has a new ticket, at the back of the queue.
         if claimed and (ticket := ticket_of(job)) and ticket.submitted == submitted:
             when_free(job.ticket.unlink)
             try:
@@ -80,7 +80,7 @@ def _claim_and_run(job: Job, submitted: float) -> None:
 
 def _run(job: Job, environment: Mapping[str, str]) -> None:
     journal, result = Journal(job.journal), Result()
-    reserve = job.folder / "reserve"  # given back at the end, so that a full disk can be told of
+    reserve = job.folder / "reserve"  # freed at the end, to make room to report a full disk
     findings: list[Finding] = []
     state: State
     try:

@@ -1,1 +1,1 @@
-"""What workers run, and each backend's light description. Never imports `sdkiln`."""
+"""The code that workers run, and each backend's description, which is light to import. Never imports `sdkiln`."""

@@ -1,4 +1,4 @@
-"""The picture that img2img starts from: reading it as people have it, and fitting it to a size that an export draws."""
+"""Reads the picture that img2img starts from, and fits it to a size that an export draws."""
 
 import math
 from pathlib import Path
@@ -17,7 +17,7 @@ _MULTIPLE = 8
 
 
 def read_picture(path: Path) -> Image.Image:
-    """Gives it upright and in RGB. Raises KilnError if it is not a picture that can be used."""
+    """Reads a picture, upright and in RGB. Raises KilnError if the file is not a picture that can be used."""
     Image.MAX_IMAGE_PIXELS = None  # our own limit applies to what is really decoded
     if not path.is_file():
         raise failure("picture-not-found", "configuration", f"There is no picture at {path}", fix="Check the path.")
@@ -37,7 +37,7 @@ def read_picture(path: Path) -> Image.Image:
 
 
 def upright_rgb(picture: Image.Image) -> Image.Image:
-    """Turns it as its EXIF data says, brings it to 8 bits, and lays it on white where it is transparent."""
+    """Rotates a picture as its EXIF data says, converts it to 8-bit RGB, and fills transparency with white."""
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I"):  # converting would clip 16 bits, not scale them
         picture = picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
@@ -67,7 +67,7 @@ def size_to_draw(picture: Size, manifest: Manifest) -> Size:
 
 
 def fitted(picture: Image.Image, size: Size) -> tuple[Image.Image, Finding | None]:
-    """Scales it to the size. Where that would distort it, its middle is taken, and the finding says so."""
+    """Scales a picture to the size. If that would distort it, crops it about its centre and returns a finding."""
     own, sides = Size(*picture.size), (size.width, size.height)
     if (cut := _share_cut(own, size)) <= _UNSEEN_STRETCH:
         return picture.resize(sides, Image.Resampling.LANCZOS), None

@@ -1,4 +1,4 @@
-"""Starts the making of an export, here or on another machine."""
+"""Starts export jobs, on this machine or another."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +29,7 @@ from sdkiln_backends.protocol.manifest import read_manifest
 def start_export(
     model: str, options: ExportOptions, limits: Limits, host: Host | None, one_of_several: bool = False
 ) -> Job:
-    """With no `host`, this machine is looked at if that is needed."""
+    """Starts an export. If `host` is None, this machine's hardware is detected when it is needed."""
     if options.on:
         return _start_remote_export(model, options, limits, one_of_several)
     return queue_export(cleared_plan(model, options, limits, host or detect_host(), one_of_several), limits)
@@ -53,7 +53,7 @@ def queue_export(plan: ExportPlan, limits: Limits) -> Job:
 def start_rebuild(
     export: str | Path, given: ExportOptions, limits: Limits, host: Host, model: str | None = None
 ) -> Job:
-    """The old export stays as it is."""
+    """Starts a new export from an existing one's recipe. The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
     builder = replace(host, gpus=[]) if given.on else with_device(host, given.device)
@@ -77,7 +77,7 @@ def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one
     except KilnError as error:
         if error.finding.code != NOT_SET_UP:
             raise
-        return start_remote(f"Export {found.facts.name}", limits, order)  # it sets up, and has its preflight then
+        return start_remote(f"Export {found.facts.name}", limits, order)  # the job sets up, then runs preflight
     if report.blocked:
         raise KilnError(*report.findings)
     choose_destination(options.out, report.export.name, one_of_several, report.recipe)  # refuses one that is taken

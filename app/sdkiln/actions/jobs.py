@@ -1,4 +1,4 @@
-"""Gets any job under way, a command of the user's own included."""
+"""Starts and resumes jobs of any kind, including the watch of a user's own command."""
 
 import shutil
 from dataclasses import replace
@@ -23,12 +23,12 @@ def start_job(kind: JobKind, title: str, limits: Limits, work: object) -> Job:
 
 
 def start_remote(title: str, limits: Limits, order: RemoteOrder) -> Job:
-    """Beside the queue, since it is the other machine that does the work."""
+    """Starts a job on another machine. It skips this machine's queue, since the work is done there."""
     return start_job("remote", f"{title} on {order.machine.address}", limits, order)
 
 
 def start_watch(command: list[str], folder: Path, limits: Limits, merged: bool) -> Job:
-    """It starts at once, beside the queue: it is the user's own command."""
+    """Runs the user's own command under the watchdog. It starts at once, outside the queue."""
     if not command:
         raise failure("usage", "configuration", "No command was given", fix="As in: sdkiln watch -- python build.py")
     has_folder = Path(command[0]).name != command[0]

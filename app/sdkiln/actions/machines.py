@@ -1,4 +1,4 @@
-"""Starts the jobs that set up a machine or prove it."""
+"""Starts the jobs that set up a machine or test it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ def start_install(plan: InstallPlan, limits: Limits) -> Job:
 
 
 def start_selftest(options: ExportOptions, limits: Limits, host: Host, report: Path | None = None) -> Job:
-    """Unlike an export, `auto` does not settle for the CPU where the device's own backend is missing."""
+    """Starts a selftest. Here `auto` does not fall back to the CPU if the device's own backend is missing."""
     report = report and report_path(report)
     if options.on:
         order = RemoteOrder(parse_machine(options.on), "selftest", replace(options, out=report))

@@ -1,4 +1,4 @@
-"""The files that --out may name. Each kind has its suffixes, so that a slip cannot put one in place of a model."""
+"""Validates the file that --out names. Its suffix must fit its kind, so that a slip cannot overwrite a model."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ def picture_path(out: Path) -> Path:
 
 
 def report_path(out: Path) -> Path:
-    """A folder gets the file inside it."""
+    """The path for a selftest's report. If `out` is a folder, the report goes inside it."""
     return _ending_in(out / "selftest.md" if out.is_dir() else out, "a text file", (".md", ".txt"))
 
 

@@ -65,7 +65,7 @@ def start_remote_run(
 def start_compare(
     export: str | Path, options: PictureOptions, limits: Limits, model: str | None = None, device: str | None = None
 ) -> Job:
-    """`model` is where the export's model lies now, if it has moved."""
+    """Starts a comparison with PyTorch. `model` is where the export's model is now, if it has moved."""
     folder, manifest, settings = _timing_inputs(export, options)
     runnable = runnable_export(folder, host := detect_host(device))
     location, _ = find_original(folder, manifest, model, "PyTorch")
@@ -81,7 +81,7 @@ def start_bench(
     model: str | None = None,
     keep: bool = True,
 ) -> Job:
-    """PyTorch is timed too where it can run on the engines' own device, and has the model."""
+    """Starts a benchmark. PyTorch is timed too if it can run on the engines' device and the model is found."""
     folder, manifest, settings = _timing_inputs(export, options)
     if place.on:
         picture = replace(options, image=None, strength=None)
@@ -101,7 +101,7 @@ def start_bench(
 
 
 def start_send(delivery: Delivery, limits: Limits) -> Job:
-    """For one that the user has agreed to."""
+    """Starts sending an export to ComfyUI. The user must already have agreed to the delivery."""
     return start_job("send", f"Send {delivery.export.name} to ComfyUI", limits, delivery)
 
 

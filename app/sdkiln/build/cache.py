@@ -1,4 +1,4 @@
-"""Finished steps, by a key that holds all that made them. Only the queue's one runner writes here."""
+"""Stores the results of steps, each under a key made of all its inputs. Only the queue's one runner writes here."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ class Cache:
         return self._root / key / _FILES
 
     def get(self, key: str, kind: type[Record]) -> Record | None:
-        """None also if a file has changed, as it can through an export that shares it by a link."""
+        """The cached result, or None if there is none or a file has changed, as it can through an export's link."""
         with contextlib.suppress(OSError, RecordError):
             entry = read_record(_Entry, self._root / key / ENTRY_NAME)
             if entry.version == CACHE_VERSION and entry.stamps == self._stamps(key):
@@ -43,7 +43,7 @@ class Cache:
 
     @contextlib.contextmanager
     def making(self, key: str) -> Iterator[Path]:
-        """An empty folder for the step's files. Unless `commit` is called in the block, it is removed."""
+        """Yields an empty folder for the step's files. Unless `commit` is called in the block, it is removed."""
         remove_tree(self._root / key)
         self.files(key).mkdir(parents=True)
         try:

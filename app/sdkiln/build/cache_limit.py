@@ -25,7 +25,7 @@ class CacheUsage:
 
 @contextlib.contextmanager
 def using_cache() -> Iterator[None]:
-    """Nothing is removed during the block. If it raises, what it made stays for a resume, even over the limit."""
+    """Locks the cache for the block, then trims it. If the block raises, what it made is kept for a resume."""
     with holding(_lock(), _CLEARING_PATIENCE):
         started = time.time()
         try:
@@ -41,7 +41,7 @@ def cache_usage() -> CacheUsage:
 
 
 def set_cache_limit(limit: int) -> None:
-    """During an export it takes effect when that ends."""
+    """Saves the limit and trims the cache to it. During an export, the trimming waits until that ends."""
     change_settings(cache_limit_bytes=limit)
     with holding(_lock()) as idle:
         if idle:
@@ -58,7 +58,7 @@ def clear_cache() -> None:
 
 
 def _trim(limit: int, keep_since: float = float("inf")) -> None:
-    """Unfinished entries go, then those used longest ago."""
+    """Removes unfinished entries, then the least recently used ones until the cache is within the limit."""
     used = {entry: _last_used(entry) for entry in _entries()}
     sizes = {entry: folder_bytes(entry) for entry in used}
     total = sum(sizes.values())

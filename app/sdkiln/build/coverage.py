@@ -22,7 +22,7 @@ _BATCHES = re.compile(rf"(\d{{1,9}})(?:{RANGE_SEPARATOR}(\d{{1,9}}))?")
 
 
 def parse_batches(texts: list[str]) -> list[int]:
-    """Each text holds numbers, or ranges such as 1-4. Repeats are dropped."""
+    """Parses the values of --batch: numbers, or ranges such as 1-4. Repeats are dropped."""
     batches: list[int] = []
     for text in texts:
         plain = unicodedata.normalize("NFKC", text).lower()
@@ -36,7 +36,7 @@ def parse_batches(texts: list[str]) -> list[int]:
 
 
 def whole_chunks(tokens: int) -> int:
-    """Rounded up to a multiple of 75. Some count each chunk's start and end tokens, and write 77, 154 or 231."""
+    """Rounds a prompt length up to a multiple of 75. 77, 154 and 231 are taken to count start and end tokens too."""
     chunks = tokens // PROMPT_TOKENS if tokens % PROMPT_TOKENS == 0 else -(-tokens // CHUNK_ROOM)
     if not 0 < chunks * CHUNK_ROOM <= MOST_PROMPT_TOKENS:
         fix = f"Give --tokens a length from {CHUNK_ROOM} to {MOST_PROMPT_TOKENS}."
@@ -45,7 +45,7 @@ def whole_chunks(tokens: int) -> int:
 
 
 def parse_features(texts: list[str]) -> list[str]:
-    """Each text holds values of --with, with commas or spaces between."""
+    """Parses the values of --with, which have commas or spaces between them."""
     given = {word for text in texts for word in re.split(r"[\s,;]+", text.lower()) if word}
     if unknown := given - set(features()):
         title, fix = f"An export cannot be built with {min(unknown)!r:.80}", f"Choose from: {', '.join(features())}."
@@ -63,7 +63,7 @@ def require_readable(options: ExportOptions) -> None:
 
 
 def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, target: Target) -> Recipe:
-    """Fills in every default. Raises KilnError for what the target's engines cannot serve."""
+    """Makes a recipe from the options and defaults. Raises KilnError for what the target's engines cannot serve."""
     backend = backends()[target.backend]
     precisions, dynamic = backend.precisions(target), backend.capabilities.dynamic_shapes
     for asked in (options.precision, options.vae_precision):
@@ -100,7 +100,7 @@ def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, t
 
 
 def networks_of(model: Model, recipe: Recipe) -> list[Network]:
-    """One for each engine, in the order that they run. A static recipe has one for each size and batch."""
+    """One network for each engine, in the order that they run. A static recipe has one for each size and batch."""
     networks = []
     for network in model.networks(recipe.sizes[0], recipe.features):
         if not network.spec.has_size:
@@ -115,7 +115,7 @@ def networks_of(model: Model, recipe: Recipe) -> list[Network]:
 
 
 def _rows(batches: list[int], recipe: Recipe, facts: ModelFacts) -> tuple[int, int, int]:
-    """A picture is two rows with guidance and one without. ComfyUI also sends single rows when memory is short."""
+    """The min, opt and max rows. A picture is two with guidance, else one; ComfyUI short of memory sends one."""
     most = GUIDANCE_BATCH * max(batches)
     if recipe.static and recipe.use == "sdkiln":
         return most, most, most

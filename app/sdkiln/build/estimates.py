@@ -41,7 +41,7 @@ def gather_cost(copied_bytes: int) -> Cost:
 
 
 def reference_cost(network: Network, part: Part) -> Cost:
-    """PyTorch holds one layer's weights at a time."""
+    """The cost of recording a network's reference. PyTorch holds one layer's weights at a time."""
     working = 4 * network.spec.activation_copies * network.spec.activation_values(network)
     largest_layer = 4 * max(tensor.elements for tensor in part.weights.values())
     stored = sum(4 * math.prod(each.shape) for tensors in interface_of(network) for each in tensors)

@@ -87,15 +87,15 @@ class Export:
         return Result(export, stored_check(export))
 
     def _trace_ahead(self, hashing: Task[WeightHashes]) -> None:
-        """The graphs need no weights, so they can be traced while those are read."""
-        if self._tasks.needs_graphs and not self._recipe.check:  # or PyTorch's worker has the imports already
+        """Starts tracing the graphs, which need no weights, while the weights are being hashed."""
+        if self._tasks.needs_graphs and not self._recipe.check:  # a check's worker has the imports already
             tracing = self._tasks.graphs(self._planned)
             uncached = not (hashing.cached() or tracing.cached())
             if uncached and self._runner.lookahead.has_room(hashing.step, [tracing.step]):
                 self._runner.lookahead.begin([tracing])
 
     def _build_ahead(self) -> list[int]:
-        """Starts the small parts beside the denoiser, if there is room. Gives the order in which to see to them all."""
+        """Starts the small engines beside the denoiser's if there is room. Returns the order to build all in."""
         engines = [self._runner.engine_task(planned, self._planned) for planned in self._planned]
         order = list(range(len(engines)))
         due = [index for index in order if self._runner.is_due(engines[index])]
@@ -133,13 +133,13 @@ class Export:
             self._session.note(Finding("model-differs", "model-access", title, self._recipe.model, fix, "warning"))
 
     def _identity(self) -> str:
-        """Equal for two exports that would come out the same, wherever their model lies."""
+        """A key that is equal for two exports that would come out the same, wherever their model lies."""
         keys = [task.key for task in self._tasks.all_for(self._planned)]
         recipe = replace(self._recipe, model="", adjustments=Adjustments())  # the facts and the keys cover both
         return cache_key("export", recipe, self._tasks.model.facts, self._tokenizer_hashes(), keys)
 
     def _is_same(self, identity: str, folder: Path, manifest: Manifest) -> bool:
-        """A folder that was named outright may also hold this export as an earlier release made it."""
+        """Whether the folder holds this export. One that the user named may hold an earlier release's build of it."""
         if manifest.identity == identity or not self._plan.destination.exact:
             return manifest.identity == identity
         theirs = (recipe_of(folder, manifest), manifest.model, manifest.target, manifest.weight_hashes)

@@ -14,7 +14,7 @@ _WORTH_ANOTHER_TRY = ("compiler-bug", "unsupported-operator", "shape-out-of-rang
 
 
 def fall_back(tasks: Tasks, planned: EnginePlan, error: KilnError) -> EnginePlan:
-    """The next way to build the engine. Raises KilnError if none is worth trying."""
+    """Returns the engine's plan with the next fallback added. Raises KilnError if none is worth trying."""
     if error.finding.category not in _WORTH_ANOTHER_TRY or not tasks.backend.fallbacks(planned.network):
         raise error
     if following := tasks.next_fallback(planned):

@@ -1,4 +1,4 @@
-"""What an export will take on this machine, given what the cache already holds."""
+"""Estimates an export's time, memory and disk on this machine, given what the cache already holds."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,12 +21,12 @@ class Estimate:
     device_memory_bytes: int
     disk_bytes: int
     export_bytes: int
-    rough: list[str]  # the names of those above that rest on public reports alone
+    rough: list[str]  # the names of the fields above that are based on public reports alone
 
 
 @dataclass(frozen=True)
 class Forecast:
-    steps: list[CostedStep]  # those still to be done
+    steps: list[CostedStep]  # the steps still to be done
     cached: list[CostedStep]
     components: list[EnginePlan]
     estimate: Estimate

@@ -35,7 +35,7 @@ class Lookahead:
         self._begun: dict[str, Future[float | None]] = {}
 
     def has_room(self, long: CostedStep, small: list[CostedStep]) -> bool:
-        """The guards see only the long step, so there must be memory to spare, and no limit of the user's."""
+        """Whether `small` may run beside `long`. The guards see only `long`, so it needs spare memory and no limit."""
         uncertain = any(step.rough or step.device_memory_bytes for step in (long, *small))
         if not small or uncertain or self._session.limits.memory_bytes:
             return False
@@ -56,7 +56,7 @@ class Lookahead:
         return task.key in self._begun
 
     def claim(self, task: Task[Any]) -> float | None:
-        """The seconds that it took, once it is in the cache. None leaves it to the caller."""
+        """Waits for a begun task. Returns its seconds once it is cached, or None if the caller must do it."""
         made = self._begun.pop(task.key)
         deadline = time.monotonic() + _LEAST_PATIENCE + _PATIENCE_FACTOR * task.step.seconds
         while not wait([made], _POLL_SECONDS).done:

@@ -1,4 +1,4 @@
-"""What the user asks of an export."""
+"""The options of an export, as the user gave them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ class ExportOptions:
     check: bool = True
     out: Path | None = None
     device: str | None = None
-    environment: str | None = None  # the name of one
+    environment: str | None = None  # the name of an environment
     python: str | None = None
     force: bool = False
     on: str | None = None  # the address of another machine, which `device`, `environment` and `python` then belong to

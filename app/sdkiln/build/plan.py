@@ -1,4 +1,4 @@
-"""Settles all that an export depends on before any work starts, or refuses."""
+"""Decides everything that an export depends on before any work starts, or refuses it."""
 
 from dataclasses import dataclass, field, replace
 
@@ -32,7 +32,7 @@ class ExportPlan:
     findings: list[Finding]
     toolchain: Toolchain
     environment: Environment
-    former_weights: dict[str, str] = field(default_factory=dict)  # of the export that it makes again
+    former_weights: dict[str, str] = field(default_factory=dict)  # the weight hashes of the export being rebuilt
 
     @property
     def title(self) -> str:
@@ -73,7 +73,7 @@ def named_toolchain(environment: str | None, python: str | None) -> Toolchain | 
 
 
 def replanned(plan: ExportPlan, host: Host) -> ExportPlan:
-    """For a later attempt: packages and cards may have changed since, and the cache's keys must say so."""
+    """Updates a plan for a later attempt: packages and cards may have changed, and the cache keys must follow."""
     host = with_device(host, plan.host.device)
     target = plan.target.backend if plan.target.gpu else str(plan.target)
     choice = choose_target(target, host, None if plan.toolchain.kind == "base" else usable(plan.toolchain))

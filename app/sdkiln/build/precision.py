@@ -7,7 +7,7 @@ from sdkiln_backends.protocol.remedies import ChangeOptions, Changes
 
 
 def choose_precision(recipe: Recipe, network: Network, peak: float = 0) -> tuple[Precision, Finding | None]:
-    """`peak` is the largest activation that PyTorch saw. Until that has run, the network is taken not to overflow."""
+    """Returns the precision and any finding about it. `peak` is the largest activation in PyTorch, or 0 if unknown."""
     forced, spec = _forced_precision(recipe, network), network.spec
     if (forced or recipe.precision) != "fp16":
         return forced or recipe.precision, None
@@ -31,7 +31,7 @@ def raised_to_fp32(network: Network, evidence: str) -> Finding:
 
 
 def _forced_precision(recipe: Recipe, network: Network) -> Precision | None:
-    """An option for this kind of network alone is obeyed even where it overflows."""
+    """The precision that the user set for this kind of network alone, which is obeyed even if it overflows."""
     return recipe.vae_precision if network.spec.precision_option == "vae_precision" else None
 
 

@@ -1,4 +1,4 @@
-"""An export's plan with its estimates, what stands in its way, and the remedies that the app can apply."""
+"""The preflight: an export's plan with its estimates, its obstacles, and the remedies that the app can apply."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,14 +27,14 @@ _FORCE = ChangeOptions("Try it anyway", Changes(force=True))
 
 @dataclass(frozen=True)
 class PlanReport:
-    """What the user is shown. It reads the same when it comes from another machine."""
+    """The plan as the user is shown it. It has the same form when it comes from another machine."""
 
     title: str
     recipe: Recipe
     target: str  # as in the recipe; `plan --json` has it at the top
     environment: str
     export: Path
-    steps: list[CostedStep]  # those still to be done
+    steps: list[CostedStep]  # the steps still to be done
     cached: list[CostedStep]
     estimate: Estimate
     findings: list[Finding]
@@ -54,7 +54,7 @@ def preflight(
     one_of_several: bool = False,
     memory_limit: int | None = None,
 ) -> Preflight:
-    """Raises KilnError where there is nothing to estimate, as for a bad file or a missing backend."""
+    """Plans and estimates an export. Raises KilnError if it cannot be planned, as with a bad file or no backend."""
     plan, model = plan_export(typed_model, options, host, one_of_several)
     tasks = Tasks(plan, model)
     expected = forecast(tasks)
@@ -102,7 +102,7 @@ def _overridable(finding: Finding, force: bool) -> Finding:
 
 
 def _remedies(finding: Finding, plan: ExportPlan, model: Model, memory_limit: int | None) -> Iterator[Remedy]:
-    """A change is offered only if the preflight finds nothing more of that category with it."""
+    """Yields remedies for a finding. A change is offered only if it clears every obstacle of that category."""
 
     def cures(changed: ExportPlan) -> bool:
         tasks = Tasks(changed, model)

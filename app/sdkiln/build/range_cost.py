@@ -1,4 +1,4 @@
-"""What a range of sizes or batches costs, since an engine holds the memory of its largest shape at every shape."""
+"""Tells the user what a range of sizes or batches costs: an engine always holds the memory of its largest shape."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""From an export's recipe to the options that make it again, for this machine as it is now."""
+"""Turns an export's recipe into the options that build it again, for this machine as it is now."""
 
 import os
 from dataclasses import replace
@@ -18,7 +18,7 @@ from sdkiln_backends.protocol.manifest import Manifest
 def options_to_rebuild(
     folder: Path, manifest: Manifest, given: ExportOptions, model: str | None, host: Host
 ) -> tuple[str, ExportOptions]:
-    """The model and the options. What `given` sets wins over the recipe, and the new export goes beside the old."""
+    """Returns the model and the options. `given` overrides the recipe, and the new export goes beside the old."""
     recipe = recipe_of(folder, manifest)
     model = model or recipe.model
     if model != PRACTICE and model == recipe.model and not (os.path.lexists(model) or hub_name(model)):

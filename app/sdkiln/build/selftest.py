@@ -54,7 +54,7 @@ def selftest_job(session: Session, work: Json) -> Result:
 
 
 def _checked(session: Session, tasks: Tasks, name: str) -> Check:
-    """A build that fails is a result too, and belongs in the report."""
+    """Exports and checks a model. A failed build is returned as a failed check, since it belongs in the report."""
     folder = session.job.folder / name
     remove_tree(folder)
     tasks.plan = replace(tasks.plan, destination=Destination(folder, exact=True))
@@ -68,7 +68,7 @@ def _checked(session: Session, tasks: Tasks, name: str) -> Check:
 
 
 def _with_shuffled_weights(model: Model) -> Model:
-    """Each of the UNet's weights takes the place of the next one of its shape."""
+    """Makes the model wrong on purpose: each UNet weight takes the place of the next one of its shape."""
     role = spec_for("denoise").role
     part = model.parts[role]
     alike: dict[tuple[int, ...], list[str]] = {}
@@ -79,7 +79,7 @@ def _with_shuffled_weights(model: Model) -> Model:
 
 
 class _TrialTasks(Tasks):
-    """Its engines are built anew, whatever the cache holds, and are compared with PyTorch on the true model."""
+    """Tasks whose engines are built anew, whatever the cache holds, and compared with the true model's reference."""
 
     def __init__(self, plan: ExportPlan, model: Model, true_model: Model, trial: str) -> None:
         super().__init__(plan, model)

@@ -49,5 +49,5 @@ def write_report(
 
 
 def _without_paths(text: str) -> str:
-    """A compiler's message may quote one. A folder's name can hold spaces, so the home folder goes first, whole."""
+    """Masks paths, which a compiler may quote. The home folder goes first and whole, since it can hold spaces."""
     return re.sub(r"(?<![\w:/])(?:~|[A-Za-z]:)?(?:[/\\][^\s/\\]+){2,}", "(a path)", text.replace(str(Path.home()), "~"))

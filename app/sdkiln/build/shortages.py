@@ -1,4 +1,4 @@
-"""Whether the machine has what a forecast asks for. Only a shortage that is beyond doubt is an error."""
+"""Compares a forecast with what the machine has. Only a shortage that is beyond doubt is an error."""
 
 from collections import Counter
 from dataclasses import replace
@@ -12,12 +12,12 @@ from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.units import GIB, bytes_text
 
 _CROWDED_SHARE = 0.5
-# Beneath the cache: a key, its files folder and the longest name in it. Beneath an export: its longest file.
+# The longest paths inside the cache (a key, its files folder and a file's name) and inside an export.
 _LONGEST_IN_CACHE, _LONGEST_IN_EXPORT = 75, 55
 
 
 def _lower_bound(step: CostedStep, amount: int) -> float:
-    """Our measured estimates are good to a tenth, and public reports to a half."""
+    """The least that the step could need: our measured estimates are good to a tenth, and public reports to a half."""
     return amount * (0.5 if step.rough else 0.9)
 
 

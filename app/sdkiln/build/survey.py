@@ -1,4 +1,4 @@
-"""What this machine has, and what each target can do on it."""
+"""Surveys this machine's devices and volumes, and what each target can do on it."""
 
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ STATUS_TITLES: dict[Status, str] = {
 
 @dataclass(frozen=True)
 class Device:
-    """None is "not known", or "does not apply"."""
+    """A GPU or a Neuron chip. A field is None when it is not known or does not apply."""
 
     kind: Literal["nvidia", "neuron"]
     name: str
@@ -57,7 +57,7 @@ class TargetReport:
     reason: str
     fix: str = ""
     best: bool = False  # what `auto` chooses
-    architectures: dict[str, str] = field(default_factory=dict)  # that it builds for without the card
+    architectures: dict[str, str] = field(default_factory=dict)  # it builds for these without the card
     download_bytes: int | None = None  # set where `env install` is the fix
     device: DeviceKind | None = None
 
@@ -137,7 +137,7 @@ def _verdict(
 
 
 def _as_advice(remarks: list[Finding]) -> list[Finding]:
-    """Nothing has been asked for, so nothing has failed."""
+    """Turns errors into warnings: a survey builds nothing, so nothing has failed."""
     return [replace(remark, severity="warning") if remark.severity == "error" else remark for remark in remarks]
 
 
@@ -147,7 +147,7 @@ def _devices(host: Host) -> list[Device]:
         return {"memory_total_bytes": total, "memory_used_bytes": used, "memory_free_bytes": free}
 
     def serves(device: str) -> bool:
-        """Whether any backend but the CPU's has a use for it."""
+        """Whether any backend but the CPU's can use this device."""
         return any(each.preference(replace(host, device=device)) > 1 for each in backends().values())
 
     gpus = [

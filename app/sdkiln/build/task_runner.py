@@ -1,4 +1,4 @@
-"""Does a model's tasks, or takes their results from the cache."""
+"""Runs a model's tasks, or takes their results from the cache."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ class TaskRunner:
         return task.key not in self._made and not self.lookahead.holds(task)
 
     def reuse_cached(self, tasks: list[Task[Any]]) -> None:
-        """Takes them off the progress bar in advance, so that it measures only real work."""
+        """Marks the cached tasks as reused in advance, so that the progress bar measures only real work."""
         for task in tasks:
             if self.is_due(task) and (cached := task.cached()):
                 self._made[task.key] = cached
@@ -46,7 +46,7 @@ class TaskRunner:
         return made
 
     def engine_task(self, planned: EnginePlan, components: list[EnginePlan]) -> Task[Engine]:
-        """For one of the `components`, with their graphs made."""
+        """Returns the build task of one of the `components`, after tracing their graphs if the backend needs them."""
         if not self.tasks.needs_graphs:
             return self.tasks.engine(planned)
         self.make(graphs := self.tasks.graphs(components))

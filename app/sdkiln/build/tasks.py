@@ -1,4 +1,4 @@
-"""The steps that turn one model into an export: what each asks of a worker, costs, and is cached by."""
+"""The tasks that turn one model into an export, each with its worker request, its cost and its cache key."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,7 +91,7 @@ class Tasks:
         return Task(step, self._graph_key(blueprints), steps.Graphs, steps.Trace(blueprints), self._tracer)
 
     def engine(self, engine: EnginePlan, graphs: Path | None = None) -> Task[steps.Engine]:
-        """Without the folder of the `graphs`, the task has its key and its cost, but cannot be run."""
+        """The task that builds an engine. Without the `graphs` folder it has its key and cost, but cannot run."""
         network, target, cost = engine.network, self.plan.target, self.backend.build_cost(self.load(engine))
         way = [engine.precision, *(fallback.name for fallback in engine.fallbacks[-1:])]
         name, title = "-".join(["build", network.name, *way]), f"Build the {network.title} ({', '.join(way)})"
@@ -116,7 +116,7 @@ class Tasks:
         return replace(engine, fallbacks=(*engine.fallbacks, untried[0])) if untried else None
 
     def as_cached(self, engine: EnginePlan) -> EnginePlan:
-        """Starts from the fallback that built it before, so that a failure of many minutes is not repeated."""
+        """Skips to the fallback whose engine is in the cache, so that a failure of many minutes is not repeated."""
         tried: EnginePlan | None = engine
         while tried and not self.engine(tried).cached():
             tried = self.next_fallback(tried)
@@ -128,7 +128,7 @@ class Tasks:
         return list({task.key: task for task in (*tasks, *map(self.engine, engines))}.values())
 
     def last_steps(self, engines: list[EnginePlan], number: int = 1, copied_bytes: int = 0) -> list[CostedStep]:
-        """Putting the export together, and then the check if there will be one."""
+        """The closing steps: putting the export together, and then the check if there will be one."""
         cost = estimates.gather_cost(copied_bytes)
         last = [estimates.costed(f"gather-{number}", "Put the export together", "gather", cost)]
         if self.plan.recipe.check and not self.backend.cannot_run(self.plan.target, self.builder_host):

@@ -14,7 +14,7 @@ from sdkiln_backends.protocol.host import Host
 
 
 def trial_build(session: Session, step: Step, target: str, host: Host, toolchain: Toolchain) -> None:
-    """The engine is never taken from the cache, since the point is that this environment does the work."""
+    """Builds one engine of the practice model, never from the cache, since this environment must do the work."""
     tasks = Tasks(*plan_export(PRACTICE, ExportOptions(target), host, toolchain=toolchain))
     # A compiler that traces for itself is slow on any convolution, so it is given the text encoder.
     engine = EnginePlan(tasks.networks[-1 if tasks.needs_graphs else 0], tasks.plan.recipe.precision)

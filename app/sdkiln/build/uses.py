@@ -1,4 +1,4 @@
-"""Where an engine will be used settles its runtime, so that nothing is built twice."""
+"""Picks the runtime and environment for --for, so that an engine is built once, for the program that uses it."""
 
 from dataclasses import replace
 
@@ -42,7 +42,7 @@ def _other_runtime(options: ExportOptions, backend: Backend, name: str) -> KilnE
 
 
 def _in_matching_environment(options: ExportOptions, backend: Backend, host: Host) -> ExportOptions:
-    """An engine loads only in the release that built it. An environment that the user names is taken as it is."""
+    """Picks the environment with ComfyUI's TensorRT release, the only one it loads, unless the user named one."""
     if backend.capabilities.builds_on_device and not host.gpu:
         title = "An engine for the stock loader has to be built on the GPU that will run it"
         fix = "Build it on that machine, or export with --for comfyui, which builds anywhere."

@@ -1,4 +1,4 @@
-"""What changed between two environments."""
+"""Compares two environments."""
 
 import contextlib
 import platform
@@ -25,7 +25,7 @@ class Change:
     name: str
     a: str | None
     b: str | None
-    decisive: bool  # it takes part in building the engines
+    decisive: bool  # it affects how the engines are built
 
 
 def environment_record(toolchain: Toolchain, host: Host) -> Environment:
@@ -36,7 +36,7 @@ def environment_record(toolchain: Toolchain, host: Host) -> Environment:
 
 
 def compare_environments(a: str, b: str, host: Host) -> list[Change]:
-    """Each is an export, a job, an environment's name or a Python. The decisive changes come first."""
+    """Lists the changes, decisive ones first. `a` and `b` each name an export, a job, an environment or a Python."""
     first, second = _facts(a, host), _facts(b, host)
     # Only builds have settings, so those are compared only between two of them.
     settings = set(first[1]) & set(second[1])

@@ -28,7 +28,7 @@ class Description:
 
 
 def external_toolchain(typed: str) -> Toolchain:
-    """`typed` is a Python, by its path or its name on PATH, or the folder of an environment."""
+    """Describes the user's environment. `typed` is a Python's path, its name on PATH, or an environment's folder."""
     python = _find_python(typed)
     found = describe_python(python)
     name = f"python-{hashlib.sha256(os.fsencode(python)).hexdigest()[:8]}"
@@ -55,7 +55,7 @@ def describe_python(python: Path) -> Description:
 
 
 def folder_stamps(folders: list[str]) -> dict[str, int]:
-    """Installing or removing a package changes its folder's time."""
+    """The modification time of each folder, which changes when a package is installed or removed."""
     stamps = {}
     for folder in folders:
         with contextlib.suppress(OSError):
@@ -64,7 +64,7 @@ def folder_stamps(folders: list[str]) -> dict[str, int]:
 
 
 def _find_python(typed: str) -> Path:
-    """Links are kept, since an environment's python is usually a link to one that knows nothing of it."""
+    """Finds the Python without following links: a venv's is usually a link to one that knows nothing of the venv."""
     path = typed_path(typed)
     folder = path.parent if path.name.startswith("activate") else path
     for candidate in (venv_python(folder), folder / "python", folder / "python.exe", path):

@@ -1,4 +1,4 @@
-"""The install job: an environment is downloaded, proved, and only then called ready."""
+"""The install job: downloads an environment, tests it, and only then marks it as ready."""
 
 import time
 from collections.abc import Sequence
@@ -74,7 +74,7 @@ def run_uv(session: Session, supervisor: Supervisor, words: list[str], wanted: V
 
 
 def _prove(session: Session, plan: InstallPlan, toolchain: Toolchain) -> None:
-    """Past the cache, since the point is that this environment does the work."""
+    """Tests the new environment with real work: a convolution on the GPU for PyTorch, or else a trial build."""
     if plan.wanted.target == CUDA_TORCH:
         launch = toolchain.launch({"CUDA_VISIBLE_DEVICES": plan.host.gpu.uuid} if plan.host.gpu else {})
         session.run(_PROOF, ProveCudaTorch(), CudaTorch, launch=launch)
@@ -90,7 +90,7 @@ def _unproved(plan: InstallPlan, cause: Finding) -> Finding:
 
 
 class Unpacking:
-    """uv draws its bars only on a terminal, but it unpacks as it downloads, so its folder's growth is the progress."""
+    """Reports the growth of uv's folder as progress: uv unpacks as it downloads, and draws bars only on a terminal."""
 
     def __init__(self, wanted: VersionSet, folder: Path) -> None:
         self._wanted, self._folder = wanted, downloads_folder(folder)

@@ -1,4 +1,4 @@
-"""Settles what an install brings and how it will be proved, or refuses."""
+"""Decides what an install downloads and how it will be tested, or refuses it."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from sdkiln_backends.protocol.units import bytes_text
 class InstallPlan:
     wanted: VersionSet
     host: Host
-    present: Toolchain | None  # set where there is nothing to do
+    present: Toolchain | None  # set if it is already installed
     findings: list[Finding]
 
     @property
@@ -30,7 +30,7 @@ class InstallPlan:
 
     @property
     def proof_target(self) -> str:
-        """For this machine's own device if the backend suits it, and otherwise for any that needs none."""
+        """The trial build's target: this machine's device if the backend suits it, or else one that needs none."""
         backend = backends()[self.wanted.target]
         elsewhere = list(backend.architectures())
         if elsewhere and not backend.preference(self.host):
@@ -88,7 +88,7 @@ def _checked(plan: InstallPlan) -> InstallPlan:
 
 
 def _require_provable(plan: InstallPlan) -> list[Finding]:
-    """Gigabytes are not downloaded for hardware that is not there. Returns the backend's remarks on this machine."""
+    """Refuses to download gigabytes for hardware that is not here. Returns the backend's remarks on this machine."""
     if plan.wanted.target == CUDA_TORCH:
         if not plan.host.gpu:
             title, fix = "PyTorch with CUDA has no GPU to run on", "Install it on the machine that has the GPU."

@@ -1,4 +1,4 @@
-"""The environments that are here and those that could be, as the user is shown them."""
+"""Lists the installed environments and those that could be installed, for the user."""
 
 from dataclasses import dataclass
 

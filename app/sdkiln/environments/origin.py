@@ -1,4 +1,4 @@
-"""What a build was made in, from its export or, for one that failed or never came back, from its job."""
+"""Finds a build's target and environment: in its export, or in its job if it failed or never came back."""
 
 import contextlib
 from dataclasses import dataclass

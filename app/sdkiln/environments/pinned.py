@@ -22,7 +22,7 @@ class InstallError(Exception):
 
 
 def pip_settings(variables: "Mapping[str, str]") -> "dict[str, str]":
-    """A mirror or a folder of wheels is usually set for pip, whose files uv does not read."""
+    """Reads pip's settings, where a mirror or a folder of wheels is usually set. uv does not read pip's files."""
     files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"]
     files += [Path(variables[name], "pip/pip.ini") for name in ("PROGRAMDATA", "APPDATA") if name in variables]
     config = configparser.RawConfigParser()
@@ -36,20 +36,20 @@ def pip_settings(variables: "Mapping[str, str]") -> "dict[str, str]":
 
 
 def uv_defaults(variables: "Mapping[str, str]") -> "dict[str, str]":
-    """A mirror that is set for pip holds for uv too, and a company's certificates are in the system's store."""
+    """Variables that make uv use pip's mirror, and the system's store, which has any company certificates."""
     mirror = None if variables.get("UV_INDEX_URL") else pip_settings(variables).get("index-url")
     return {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "100", **({"UV_DEFAULT_INDEX": mirror} if mirror else {})}
 
 
 class PinnedEnvironment:
-    """It lies in `folder`/venv. Downloads stay beside it until `tidy`, so that a second try goes on from the first."""
+    """An environment in `folder`/venv. Downloads stay beside it until `tidy`, so that a second try can use them."""
 
     def __init__(self, uv: Path, folder: Path, say: Callable[[str], object]) -> None:
         self._uv, self._folder, self._say = uv, folder, say
         self._running: subprocess.Popen[bytes] | None = None
 
     def create(self) -> None:
-        """On the Python that runs this, or if that is too old or too new, on one that uv finds or downloads."""
+        """Creates it on the running Python, or if that is too old or too new, on one that uv finds or downloads."""
         python = ">={}.{},<{}.{}".format(*PYTHONS[0], *PYTHONS[1])
         if PYTHONS[0] <= sys.version_info < PYTHONS[1]:
             python = str(Path(sys.executable).resolve())  # python3 may come to mean another release
@@ -76,12 +76,12 @@ class PinnedEnvironment:
         shutil.rmtree(self._folder / "downloads", ignore_errors=True)
 
     def stop(self) -> None:
-        """From any thread."""
+        """Kills the running command. Safe to call from any thread."""
         if self._running:
             self._running.kill()
 
     def _try_cpu_build(self, pin: str) -> None:
-        """On Linux the usual torch brings gigabytes of CUDA that a build never uses, so it is the last choice."""
+        """Tries to install torch's CPU build: the usual one on Linux brings gigabytes of CUDA that is not needed."""
         links = pip_settings(os.environ).get("find-links", "").split()
         at_hand = [word for link in links for word in ("--find-links", link)]
         for source in ([["--no-index", *at_hand]] if at_hand else []) + [["--torch-backend", "cpu"]]:

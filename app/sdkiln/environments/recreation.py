@@ -1,4 +1,4 @@
-"""What to install so that an export's environment is here again."""
+"""Works out what to install to recreate the environment that an export was built in."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ _UNKNOWN_BYTES = 20 * 10**6
 
 
 def recorded_set(origin: Origin, host: Host) -> VersionSet:
-    """A manifest can come from anyone, so it chooses only versions: which packages are installed is settled here."""
+    """The set that recreates the environment. A manifest is untrusted, so it picks versions and never packages."""
     target, recorded = origin.target, _recorded_versions(origin)
     release = backends()[target.backend].installed_release(recorded)
     cuda = 12 if release and release[1] == 12 else 13
@@ -48,7 +48,7 @@ def recorded_set(origin: Origin, host: Host) -> VersionSet:
 
 
 def provides(toolchain: Toolchain, host: Host, wanted: VersionSet, origin: Origin) -> bool:
-    """Whether it has every recorded package that matters, at the recorded version."""
+    """Whether the toolchain has every recorded package that matters, at the recorded version."""
     seen, recorded = toolchain.seen_from(host), _recorded_versions(origin)
     names = {_name(pin) for pin in wanted.packages}
     names |= _worker_packages() if wanted.kind == "overlay" else set(seen.packages) - {"pip", "setuptools", "wheel"}
@@ -56,7 +56,7 @@ def provides(toolchain: Toolchain, host: Host, wanted: VersionSet, origin: Origi
 
 
 def _recorded_versions(origin: Origin) -> dict[str, str]:
-    """Without suffixes such as "+cpu", which tell builds apart and not releases."""
+    """The recorded versions, without suffixes such as "+cpu", which tell builds apart and not releases."""
     versions = {name: version.partition("+")[0] for name, version in origin.environment.packages.items()}
     well_formed = re.compile(r"[a-z0-9][a-z0-9-]* \d[\w.!]*", re.ASCII).fullmatch
     plain = {name: version for name, version in versions.items() if well_formed(f"{name} {version}")}
@@ -85,7 +85,7 @@ def _name(requirement: str) -> str:
 
 
 def _worker_packages() -> set[str]:
-    """The libraries that workers import, and all that those depend on, but for a CUDA build of torch's own."""
+    """The libraries that workers import and their dependencies, except those that only a CUDA torch needs."""
     found: set[str] = set()
     waiting = list(_WORKER_LIBRARIES)
     while waiting:

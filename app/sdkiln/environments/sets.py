@@ -21,7 +21,7 @@ _WHOLE_RELEASE = re.compile(r"\d{1,3}(\.\d{1,4}){2,3}(\.post\d{1,2})?", re.ASCII
 
 @dataclass(frozen=True)
 class VersionSet:
-    """All that is needed to make one environment."""
+    """The packages and settings that make one environment."""
 
     name: str  # of the environment
     title: str
@@ -30,24 +30,24 @@ class VersionSet:
     packages: list[str]
     download_bytes: int
     installed_bytes: int
-    rough: bool = False  # the sizes are
-    resolve: bool = False  # what the packages depend on comes too
+    rough: bool = False  # the two sizes are rough
+    resolve: bool = False  # also install the packages' dependencies
     constraints: list[str] = field(default_factory=list)
     index: str | None = None
     torch_backend: str | None = None
     python: str | None = None
     version: str = ""
-    needs_device: bool = False  # even to compile
+    needs_device: bool = False  # it needs the device even to compile
 
     def is_within(self, host: Host) -> bool:
-        """Whether the app's own environment has it all."""
+        """Whether the app's own environment already has the whole set."""
         if self.target == CUDA_TORCH:
             return has_cuda_torch(host)
         return all(host.packages.get(name) == pinned for name, _, pinned in (p.partition("==") for p in self.packages))
 
 
 def has_cuda_torch(host: Host) -> bool:
-    """One that the driver can serve. A release with no suffix has CUDA 13 on Linux, and none on Windows."""
+    """Whether torch has a CUDA that the driver supports. With no suffix it has CUDA 13 on Linux, none on Windows."""
     version = host.packages.get("torch", "+")
     plain_has_cuda = host.system == "Linux" and "+" not in version
     return "+cu12" in version or (("+cu13" in version or plain_has_cuda) and host.allows_cuda(13))
@@ -64,13 +64,13 @@ def installable_targets() -> list[str]:
 
 
 def version_sets(target: str, cuda: int) -> list[VersionSet]:
-    """The default comes first."""
+    """The pinned sets for a target, the default first."""
     definition = _definitions().get(target, {})
     return [_version_set(target, definition, release, f"cu{cuda}") for release in definition.get("releases", [])]
 
 
 def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
-    """`version` may be the start of one, as in 1.6. TensorRT can be had in any release that is named in full."""
+    """Finds a set by its version or a prefix such as 1.6. For TensorRT, any release that is named in full will do."""
     known, wanted = version_sets(target, cuda), version_numbers((version or "").lower().removeprefix("v"))
     if not known:
         title, fix = f"There is nothing called {target!r:.80} to install", f"Choose one of {', '.join(_definitions())}."

@@ -20,7 +20,7 @@ _RECORD = "environment.json"
 
 
 def stored_toolchains() -> list[Toolchain]:
-    """Ours come first, the newest release first; then the user's."""
+    """Lists the stored environments: those that SD Kiln made, newest release first, and then the user's."""
     found = []
     for record in environments_folder().glob(f"*/{_RECORD}"):
         with contextlib.suppress(OSError, RecordError):
@@ -31,13 +31,13 @@ def stored_toolchains() -> list[Toolchain]:
 
 
 def toolchains_for(backend: str) -> list[Toolchain]:
-    """Those that might serve it, in order of preference."""
+    """The environments that might serve this backend, in order of preference."""
     stored = [each for each in stored_toolchains() if each.target in (None, backend) and not each.problem]
     return [BASE, *filter(None, map(_refreshed, stored))]
 
 
 def find_toolchain(typed: str) -> Toolchain:
-    """By its name, or by a start of it that no other has, as in tensorrt-rtx-1.6."""
+    """Finds an environment by its name or a unique prefix of it, such as tensorrt-rtx-1.6."""
     target, version, cuda = split_request(typed)
     start, known = f"{target}-{version}" if version else target, [BASE, *stored_toolchains()]
     alike = [each for each in known if start and each.name.startswith(start) and (not cuda or f"cu{cuda}" in each.name)]
@@ -51,7 +51,7 @@ def find_toolchain(typed: str) -> Toolchain:
 
 
 def usable(toolchain: Toolchain) -> Toolchain:
-    """As it is now. Raises KilnError if it has gone or broken since it was chosen."""
+    """Returns the environment as it is now. Raises KilnError if it has gone or broken since it was chosen."""
     if toolchain.external_python:
         return _refreshed(toolchain) or external_toolchain(toolchain.external_python)
     if problem := toolchain.problem:
@@ -66,7 +66,7 @@ def keep_toolchain(toolchain: Toolchain) -> None:
 
 
 def remove_toolchain(toolchain: Toolchain) -> None:
-    """One of the user's own is only forgotten."""
+    """Deletes an environment. One of the user's own is only forgotten, and its files stay."""
     if toolchain.kind == "base":
         fix = "`sdkiln env` lists those that can be."
         raise failure("environment-is-base", "configuration", "SD Kiln's own environment cannot be removed", fix=fix)
@@ -78,7 +78,7 @@ def remove_toolchain(toolchain: Toolchain) -> None:
 
 
 def discard_unfinished() -> None:
-    """What a killed install left. Only the queue's runner may call this, since only it installs."""
+    """Deletes what a killed install left. Only the queue's runner may call this, since only it installs."""
     for folder in environments_folder().glob("*/"):
         if not (folder / _RECORD).exists():
             remove_tree(folder)

@@ -32,13 +32,13 @@ def backends() -> dict[str, Backend]:
 
 
 def backend_path(name: str) -> str:
-    """How a worker, which sees no entry points, imports the backend."""
+    """The backend's class as "module:class". A worker imports it by that, since it sees no entry points."""
     kind = type(backends()[name])
     return f"{kind.__module__}:{kind.__name__}"
 
 
 def family_of(target: str) -> str:
-    """The first word of a target. Backends that share it are one vendor's products, and --target takes it for both."""
+    """A target's first word. Backends that share it are one vendor's products, and --target takes it for all."""
     return target.partition(":")[0].partition("-")[0]
 
 
@@ -47,7 +47,7 @@ def target_names() -> list[str]:
 
 
 def example_elsewhere() -> str:
-    """A target that builds for a card in another machine."""
+    """An example, for messages, of a target that builds for a card in another machine."""
     examples = (f"{name}:sm_89" for name, backend in backends().items() if "sm_89" in backend.architectures())
     return next(examples, "BACKEND:ARCHITECTURE")
 
@@ -58,12 +58,12 @@ def backend_for_use(use: Use) -> Backend | None:
 
 
 def engine_packages() -> list[str]:
-    """The packages whose releases shape some backend's engines."""
+    """The packages whose versions affect some backend's engines."""
     return [name for backend in backends().values() for name in backend.capabilities.packages]
 
 
 def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selection:
-    """`text` is `auto`, a backend with an optional architecture, or the start that several backends share."""
+    """Resolves --target: `auto`, a backend with an optional architecture, or a prefix that backends share."""
     name, _, architecture = text.strip().lower().partition(":")
     name = name.replace("_", "-")
     if name in backends():
@@ -96,7 +96,7 @@ def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selec
 
 
 def select(backend: Backend, host: Host, architecture: str | None, only: Toolchain | None = None) -> Selection:
-    """In the first environment where nothing stands in the way."""
+    """Chooses the backend's target in the first environment where nothing blocks it."""
     blocked: list[Selection] = []
     refusals: list[Finding] = []
     for toolchain in [only] if only else toolchains_for(backend.name):

@@ -31,7 +31,7 @@ class Toolchain:
     python_version: str = platform.python_version()
     packages: dict[str, str] = field(default_factory=dict)  # its own, without those beneath an overlay
     external_python: str | None = None
-    stamps: dict[str, int] = field(default_factory=dict)  # tell when the user has changed an external one
+    stamps: dict[str, int] = field(default_factory=dict)  # folder times that reveal changes to an external one
     size_bytes: int = 0
     version: int = TOOLCHAIN_VERSION
 
@@ -72,10 +72,10 @@ BASE = Toolchain()
 
 
 def product_of(package: str) -> str:
-    """NVIDIA's products come as several packages for each CUDA, and one release hides all those of another."""
+    """A package's name without its CUDA suffix. One release of an NVIDIA product hides all packages of another."""
     return re.sub(r"-cu\d+(-libs|-bindings)?$", "", package)
 
 
 def is_alias(package: str, packages: dict[str, str]) -> bool:
-    """Whether it only depends on the package of the same name for one CUDA, as NVIDIA's do."""
+    """Whether the package only points to its namesake for one CUDA, as NVIDIA's do."""
     return any(f"{package}-cu{major}" in packages for major in (12, 13))

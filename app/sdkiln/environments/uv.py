@@ -42,7 +42,7 @@ def downloads_folder(folder: Path) -> Path:
 
 
 def uv_commands(wanted: VersionSet, folder: Path) -> list[list[str]]:
-    """They write only inside `folder`, and install into its `files`."""
+    """The commands that install a set into `folder`/files. They write only inside `folder`."""
     from uv import find_uv_bin
 
     uv, files, limits = find_uv_bin(), folder / "files", folder / "constraints.txt"

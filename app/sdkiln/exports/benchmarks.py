@@ -45,7 +45,7 @@ class Benchmark:
     sampler: str
     engines: Figures
     pytorch: Figures | None
-    speed_up: float | None  # None where it would not be fair
+    speed_up: float | None  # None where the comparison would not be fair
     verdict: str
     version: int = BENCHMARK_VERSION
 
@@ -61,7 +61,7 @@ class Benchmark:
 
 
 def benchmarks_of(manifest: Manifest) -> list[Benchmark]:
-    """The newest comes first. Those of a later release are passed over."""
+    """The export's benchmarks, newest first. Those written by a later release are skipped."""
     found = []
     for stored in reversed(manifest.benchmarks):
         with contextlib.suppress(RecordError):
@@ -70,7 +70,7 @@ def benchmarks_of(manifest: Manifest) -> list[Benchmark]:
 
 
 def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
-    """Returns why it could not be saved. Every other key stays, known or not."""
+    """Adds a benchmark to the manifest, keeping every other key, known or not. Returns a warning if it cannot."""
     path = export / MANIFEST_NAME
     try:
         with holding(home() / "benchmarks.lock", _LOCK_PATIENCE):
@@ -78,7 +78,7 @@ def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
             if not before.st_mode & 0o200:
                 raise PermissionError(f"{MANIFEST_NAME} is read-only")
             write_record(path, stored | {_KEY: [*stored.get(_KEY, []), benchmark][-_MOST_KEPT:]})
-            # A file that is newer than the manifest is how a changed export is noticed.
+            # Keeps the manifest's time: a changed export is noticed by a file that is newer than the manifest.
             os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     except (OSError, RecordError) as error:
         title = "The figures could not be saved in the export"
@@ -87,7 +87,7 @@ def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
 
 
 def as_built(export: Path) -> Json:
-    """Its manifest without what was measured since, which is the same for every copy of it."""
+    """The export's manifest without its benchmarks, which is the same for every copy of the export."""
     stored = parse_json((export / MANIFEST_NAME).read_bytes())
     if not isinstance(stored, dict):
         raise RecordError("it is not a manifest")

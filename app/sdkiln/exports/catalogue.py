@@ -43,7 +43,7 @@ class Entry:
     created: float = 0.0
     picture: Path | None = None
     problem: Finding | None = None  # why it is stale or damaged
-    size_range: str = ""  # all that it draws, where `sizes` are those that were asked for by name
+    size_range: str = ""  # every size that it can draw; `sizes` has only those that the user listed
     steps_per_second: float | None = None  # from its latest benchmark
 
     @property
@@ -52,14 +52,14 @@ class Entry:
 
 
 class Catalogue:
-    """Keep one to list again and again: an export is read anew only when it has changed."""
+    """Lists the exports. Keep one between listings: it reads an export again only when that has changed."""
 
     def __init__(self) -> None:
         self._read: dict[Path, tuple[object, Entry | None]] = {}
         self._host: Host | None = None  # each new look at the machine may change what is stale
 
     def entries(self, host: Host) -> list[Entry]:
-        """The newest comes first."""
+        """Lists every known export, newest first."""
         known, self._host = self._read if host is self._host else {}, host
         read, not_stale = {}, set[Target]()
         for folder in _folders():
@@ -73,7 +73,7 @@ class Catalogue:
 
 
 def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -> Entry:
-    """`not_stale` gathers the targets that need no second look."""
+    """Reads one export's entry. `not_stale` collects the targets found not to be stale, to test each only once."""
     not_stale = set() if not_stale is None else not_stale
     try:
         manifest = read_manifest(folder)
@@ -129,7 +129,7 @@ def _folders() -> list[Path]:
 
 
 def _stamp(folder: Path) -> list[int]:
-    """Of all that is directly in the folder. It changes when a file comes or goes, or a benchmark is added."""
+    """A stamp of the folder's direct children. It changes when a file comes or goes, or a benchmark is added."""
     with contextlib.suppress(OSError), os.scandir(folder) as children:
         return [stat.st_mtime_ns + stat.st_size for stat in (child.stat() for child in children)]
     return []

@@ -18,7 +18,7 @@ CHECK_TITLE = "Check the engines"
 
 
 def picture_step(name: str, title: str, export: Runnable, steps: int = DEFAULT_STEPS) -> Step:
-    """Its time is a first guess. The history of this very export takes over once it has drawn."""
+    """A step that draws pictures. Its time is a first guess, until this export has a history of its own."""
     return Step(name, title, 8 + steps / 2, read_manifest(export.folder).identity)
 
 
@@ -29,7 +29,7 @@ def check_job(session: Session, work: Json) -> Result:
 
 
 def run_check(session: Session, step: Step, export: Runnable, verify_hashes: bool) -> Check:
-    """A worker that crashes is a failed check too, so the engines are kept."""
+    """Runs the check in a worker. A crash is returned as a failed check, so that the engines are kept."""
     request = RunCheck(export.backend, export.folder, session.job.folder / "pictures", verify_hashes)
     try:
         return session.run(step, request, Check, launch=export.launch)
@@ -38,7 +38,7 @@ def run_check(session: Session, step: Step, export: Runnable, verify_hashes: boo
 
 
 def keep_check(export: Path, check: Check) -> Check:
-    """Stores it in the export, and returns it with the paths that its pictures have there."""
+    """Stores the check in the export, and returns it with the paths that its pictures have there."""
     try:
         store_check(export, check)
     except OSError as error:

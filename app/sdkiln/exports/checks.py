@@ -12,7 +12,7 @@ _FOLDER, _RESULT = "check", "result.json"
 
 
 def store_check(export: Path, check: Check) -> None:
-    """Its pictures are copied in, and named relative to the export so that it can be moved."""
+    """Saves the check and its pictures in the export, with relative paths so that the export can be moved."""
     folder = export / _FOLDER
     folder.mkdir(exist_ok=True)
     for picture in check.pictures:

@@ -21,7 +21,7 @@ def own_exports_folder() -> Path:
 
 
 def remember_export(folder: Path) -> None:
-    """Failing to note it is no reason to fail a job."""
+    """Adds an export to the library. Errors are ignored, since they are no reason to fail a job."""
     with contextlib.suppress(OSError):
         if folder.parent != own_exports_folder() and not (path := _pointer_path(folder)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ def forget_export(folder: Path) -> None:
 
 
 def remembered_exports() -> list[Path]:
-    """Also those that are gone, since their drive may only be unplugged."""
+    """Lists the remembered exports, including missing ones, since their drive may only be unplugged."""
     folders = []
     for path in (home() / "library").glob("[!.]*.json"):
         with contextlib.suppress(OSError, RecordError):

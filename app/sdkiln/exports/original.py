@@ -1,4 +1,4 @@
-"""The model that an export was made from, for what needs more than the engines."""
+"""Finds the model that an export was made from, for work that needs more than the engines."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from sdkiln_backends.protocol.remedies import Install
 
 
 def find_original(folder: Path, manifest: Manifest, moved_to: str | None, user: str) -> tuple[Location, Model]:
-    """`user` is the program that needs it."""
+    """Finds the export's model, at `moved_to` if given. `user` names the program that needs it, for messages."""
     recipe = recipe_of(folder, manifest)
     try:
         return find_model(moved_to or recipe.model, recipe.adjustments)

@@ -1,4 +1,4 @@
-"""Where an export goes. It appears whole, by one rename, and never in place of anything else."""
+"""Chooses and finds exports' folders. An export appears whole, by one rename, and never replaces anything."""
 
 import hashlib
 import itertools
@@ -46,7 +46,7 @@ def export_name(facts: ModelFacts, sizes: list[Size], target: Target) -> str:
 
 
 def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: Recipe) -> Destination:
-    """Like `cp`: an existing folder gets the export inside it, and a new name becomes the export."""
+    """Resolves --out like `cp`: an existing folder gets the export inside it, and a new name becomes the export."""
     if out and is_export(out):
         if one_of_several or recipe_of(out, read_manifest(out)) != recipe:
             raise _taken(out)
@@ -67,7 +67,7 @@ def is_export(folder: Path) -> bool:
 
 
 def find_export(typed: str | os.PathLike[str]) -> Path:
-    """Takes the export, its manifest, its name in the default folder, or a folder that holds only it."""
+    """Finds an export from its folder, its manifest, its name in the default folder, or a folder holding only it."""
     path = typed_path(typed)
     folder = path.parent if path.name == MANIFEST_NAME else path
     if not os.path.lexists(folder) and is_export(stored := home() / "exports" / typed):
@@ -92,7 +92,7 @@ def open_export(typed: str | os.PathLike[str]) -> tuple[Path, Manifest]:
 
 
 def existing_export(destination: Destination, is_same: Callable[[Path, Manifest], bool]) -> Path | None:
-    """The same export, whole, from an earlier run."""
+    """Finds an intact copy of the same export that an earlier run left at the destination."""
     for folder in itertools.takewhile(os.path.lexists, destination.candidates()):
         if _is_intact(folder, is_same):
             return folder

@@ -21,9 +21,9 @@ class Recipe:
     vae_precision: Precision | None
     check: bool
     adjustments: Adjustments = field(default_factory=Adjustments)
-    size_range: SizeRange | None = None  # `sizes` are served too, and the first of them is the favourite
+    size_range: SizeRange | None = None  # `sizes` are served too, and the engine is tuned for the first
     static: bool = False
-    batches: list[int] = field(default_factory=lambda: [1])  # pictures at once, the favourite first
+    batches: list[int] = field(default_factory=lambda: [1])  # pictures at once, tuned for the first
     tokens: int = CHUNK_ROOM
     use: Use = "sdkiln"
     features: list[str] = field(default_factory=list)  # the values of --with

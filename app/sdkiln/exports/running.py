@@ -44,7 +44,7 @@ class Runnable:
 
 
 def runnable_export(typed: str | os.PathLike[str], host: Host | None = None, only: Toolchain | None = None) -> Runnable:
-    """On the first card and in the first environment that can run it."""
+    """Finds the first card and environment that can run the export. Raises CannotRunError if none can."""
     folder, host = find_export(typed), host or detect_host()
     target = read_manifest(folder).target
     found = _place_to_run(target, host, only)
@@ -54,7 +54,7 @@ def runnable_export(typed: str | os.PathLike[str], host: Host | None = None, onl
 
 
 def staleness(manifest: Manifest, host: Host) -> Finding | None:
-    """Why this machine can no longer run it. One that was built for a card that is elsewhere is not stale."""
+    """Why this machine can no longer run the export, or None. One built for a card elsewhere is not stale."""
     found = _place_to_run(manifest.target, host, None)
     return _with_remedies(found) if isinstance(found, Finding) and _is_stale(found) else None
 

@@ -17,7 +17,7 @@ def staging_folder(export: Path, job_id: str) -> Path:
 
 @contextlib.contextmanager
 def staging_beside(export: Path, job_id: str) -> Iterator[Path]:
-    """Beside the export, so that one rename finishes it. The runner's one is noted, in case it is killed."""
+    """Yields a folder beside the export, so one rename finishes it. Its path is saved for clean-up after a kill."""
     folder = staging_folder(export, job_id)
     _pointer_file().write_bytes(os.fsencode(folder))
     try:
@@ -35,7 +35,7 @@ def empty_staging(folder: Path) -> None:
 def discard_staging() -> None:
     with contextlib.suppress(OSError):
         folder = Path(os.fsdecode(_pointer_file().read_bytes()))
-        if folder.name.startswith(".") and folder.suffix == _SUFFIX:  # the note itself may be half written
+        if folder.name.startswith(".") and folder.suffix == _SUFFIX:  # the file may be half written
             empty_staging(folder)
         _pointer_file().unlink()
 

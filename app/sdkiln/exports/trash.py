@@ -1,4 +1,4 @@
-"""Deleting an export, in a way that can be undone."""
+"""Deletes an export in a way that can be undone."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from sdkiln_backends.protocol.findings import failure
 
 
 def trash_export(folder: Path) -> None:
-    """Where there is no trash, nothing is deleted."""
+    """Moves an export to the trash. Where there is no trash, nothing is deleted."""
     from send2trash import send2trash
 
     if not is_export(folder):

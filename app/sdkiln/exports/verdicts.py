@@ -17,7 +17,7 @@ class PartVerdict:
 
 
 def part_verdicts(manifest: Manifest, check: Check) -> list[PartVerdict]:
-    """The check's own findings decide the tone, so the two can never disagree."""
+    """One verdict for each engine. The check's own findings decide the tone, so the two can never disagree."""
     measured = sorted((each.error, each.component) for each in check.comparisons if each.error is not None)
     errors = {name: error for error, name in measured}  # the largest of each
     faults = [each for each in check.findings if each.code in ("engine-wrong", "engine-drifts")]

@@ -15,7 +15,7 @@ _WEBUI_OPTION = re.compile(r"""--(ckpt|models|data)-dirs?[ =]+(?:\\?"(.+?)\\?"|'
 
 
 def read_text(path: Path) -> str:
-    """However an editor saved it. Empty if it cannot be read."""
+    """Reads a text file in whatever encoding and line endings an editor gave it. Empty if it cannot be read."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_CONFIG)
@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
 
 
 def json_text(path: Path, *keys: str) -> str:
-    """The text under the first of `keys` that has one."""
+    """Reads a JSON file, and returns the string under the first of `keys` that has one, or ""."""
     with contextlib.suppress(ValueError, RecursionError):
         stored = json.loads(read_text(path))
         values = (stored.get(key) for key in keys) if isinstance(stored, dict) else ()
@@ -41,7 +41,7 @@ def json_text(path: Path, *keys: str) -> str:
 
 
 def comfy_folders(config: Path, kinds: Sequence[str] = ("checkpoints", "diffusers")) -> list[Path]:
-    """From ComfyUI's extra_model_paths.yaml: sections with a base_path, and a path on each line of a kind."""
+    """Reads the folders in ComfyUI's extra_model_paths.yaml, whose sections have a base_path and paths by kind."""
     if not (text := read_text(config)):
         return []
     import yaml
@@ -59,7 +59,7 @@ def comfy_folders(config: Path, kinds: Sequence[str] = ("checkpoints", "diffuser
 
 
 def webui_folders(launcher: Path) -> list[Path]:
-    """From the options in A1111's or Forge's webui-user.bat or webui-user.sh."""
+    """Reads the model folders from the options in A1111's or Forge's webui-user.bat or webui-user.sh."""
     lines = (line for line in read_text(launcher).split("\n") if not re.match(r"(?i)\s*(#|::|@?rem\b)", line))
     return [
         named_path(launcher.parent, "".join(spellings)) / _WEBUI_FOLDERS[option]

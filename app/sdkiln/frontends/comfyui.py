@@ -51,14 +51,14 @@ class ComfyUI:
         return any(not node.parent.name.endswith(".disabled") for node in nodes)
 
     def model_folders(self, kind: str) -> list[Path]:
-        """All in which it looks for that kind of model."""
+        """Every folder in which this ComfyUI looks for that kind of model."""
         configs = [self.folder / "extra_model_paths.yaml"]
         if self.kind == "Desktop":
             configs.append(desktop_model_paths())
         return [self.folder / "models" / kind, *(path for config in configs for path in comfy_folders(config, [kind]))]
 
     def python_release(self) -> str | None:
-        """Such as "3.12", from the file names in its environment, or else from what it last compiled."""
+        """Its Python's release, such as "3.12", from its environment's file names or else its newest .pyc file."""
         names: list[str] = []
         if environment := self._environment():
             names += re.findall(r"(?m)^version(?:_info)?\s*=\s*(\S+)", read_text(environment / "pyvenv.cfg"))
@@ -68,7 +68,7 @@ class ComfyUI:
         return next((f"3.{minor[1]}" for minor in minors if minor), None)
 
     def packages(self) -> dict[str, str] | None:
-        """None where its environment was not found."""
+        """The packages in its Python environment, or None if that was not found."""
         environment = self._environment()
         return installed_packages(list(map(str, _site_folders(environment)))) if environment else None
 
@@ -92,7 +92,7 @@ def comfyui_installs() -> list[ComfyUI]:
 
 
 def find_comfyui(named: Path | None) -> ComfyUI:
-    """The one at or under `named`, or else this machine's only one."""
+    """Finds the ComfyUI at or under `named`, or else this machine's only one."""
     if named and named.name in ("main.py", "custom_nodes", "models", _PORTABLE_PYTHON):
         named = named.parent
     found = _installs(programs_under(named)) if named else comfyui_installs()

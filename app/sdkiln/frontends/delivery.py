@@ -1,4 +1,4 @@
-"""Settles all that sending an export to ComfyUI would write, so that the user can be asked first."""
+"""Plans everything that sending an export to ComfyUI would write, so that the user can be asked first."""
 
 import itertools
 import json
@@ -38,7 +38,7 @@ _LONGEST_NAME = 80
 class NodeNeeds:
     folder: Path
     outdated: bool
-    runtime: VersionSet | None  # None where it is already there
+    runtime: VersionSet | None  # None if it is already installed
     runtime_place: Path
     downloads: bool = False
 
@@ -74,7 +74,7 @@ class Delivery:
 
 
 def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str | None = None) -> Delivery:
-    """`named` is the ComfyUI, and `model` where the export's model lies now, if it has moved."""
+    """Plans a delivery to the ComfyUI at `named`. `model` is where the export's model is now, if it has moved."""
     folder, manifest = open_export(export)
     backend = _loadable_backend(manifest)
     comfyui = find_comfyui(named)
@@ -138,7 +138,7 @@ def _stock_findings(manifest: Manifest, backend: Backend, comfyui: ComfyUI) -> l
 
 
 def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
-    """Only a warning, since the folder may be that of another machine."""
+    """Warns if no GPU here fits the engine. It is no error, since the ComfyUI folder may be another machine's."""
     target = manifest.target
     if any(gpu.architecture == target.architecture for gpu in host.gpus):
         return []
@@ -148,7 +148,7 @@ def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
 
 
 def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
-    """The manifest comes last, since it is what makes the node list them."""
+    """The engine's name and files for our node. The manifest comes last, since it makes the node list the engine."""
     place = comfyui.folder / "models" / _OURS / name
     files = {part.engine: "the engine" for part in manifest.denoisers} | {MANIFEST_NAME: "its manifest"}
     return name, [
@@ -201,7 +201,7 @@ def _users_file(location: Location, file: str, place: Path, what: str) -> FileTo
 
 
 def _name_among(path: Path, folders: list[Path]) -> str | None:
-    """ComfyUI takes the first file that has a name, so another of that name would hide it."""
+    """The path's name in ComfyUI's list, or None if it is outside `folders` or a namesake there could hide it."""
     real = Path(os.path.realpath(path.parent), path.name)
     for folder in folders if path.is_absolute() else ():
         for inner, outer in ((path, folder), (real, Path(os.path.realpath(folder)))):
@@ -226,7 +226,7 @@ def _node_needs(manifest: Manifest, backend: Backend, comfyui: ComfyUI, host: Ho
 
 
 def _workflow_place(comfyui: ComfyUI, name: str, text: str) -> Path:
-    """One that the user has changed keeps its name."""
+    """The workflow's path. It gets a number if the user has changed the file that has its name."""
     folder = comfyui.folder / "user" / "default" / "workflows"
     places = (folder / (f"{name}-{number}.json" if number > 1 else f"{name}.json") for number in itertools.count(1))
     return next(place for place in places if not place.exists() or place.read_bytes() == text.encode())

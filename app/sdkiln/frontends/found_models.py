@@ -1,4 +1,4 @@
-"""The checkpoints in those folders, with the previews that lie beside them. No model file is opened."""
+"""Finds the checkpoints in the model folders, with the previews beside them. No model file is opened."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ class FoundModel:
 
 
 def found_models(folders: Iterable[ModelFolder]) -> list[FoundModel]:
-    """By name. A file that several folders link to is listed once."""
+    """Lists the models in these folders, sorted by name. A file that several folders link to is listed once."""
     seen: set[object] = set()
     models: list[FoundModel] = []
     for folder in folders:

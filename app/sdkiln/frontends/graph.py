@@ -17,7 +17,7 @@ class Output:
 
 @dataclass
 class Graph:
-    """Nodes are stacked in columns, in the order that they are added."""
+    """Builds a workflow. Nodes are stacked in columns, in the order that they are added."""
 
     _nodes: list[Json] = field(default_factory=list)
     _links: list[list[object]] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Graph:
         height: int = 0,
         **inputs: Output,
     ) -> list[Output]:
-        """`values` are its widgets' and `inputs` its sockets, each in the node's own order. `gives` names its types."""
+        """Adds a node. `values` and `inputs` are its widgets and sockets in order; `gives` names its output types."""
         number, top, kinds = len(self._nodes) + 1, self._filled.get(column, _TITLE), gives.split()
         height = height or _PADDING + _ROW * (len(values) + max(len(inputs), len(kinds)))
         self._filled[column] = top + height + _TITLE + _GAP // 2

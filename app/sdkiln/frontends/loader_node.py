@@ -42,14 +42,14 @@ def write_node(folder: Path) -> None:
 
 
 def runtime_set(backend: str, release: str, cuda: int, python: str) -> VersionSet:
-    """Without cuda-bindings, since the node works through PyTorch."""
+    """The TensorRT-RTX packages for the node, without cuda-bindings, since the node works through PyTorch."""
     wanted = find_version_set(backend, release, cuda)
     packages = [pin for pin in wanted.packages if product_of(pin.partition("==")[0]) == backend]
     return replace(wanted, packages=packages, python=python)
 
 
 def runtime_at_hand(wanted: VersionSet) -> dict[str, Path]:
-    """Its files by their names in the runtime's folder, if an environment of ours has them for the same Python."""
+    """The runtime's files by relative name, if an environment of ours has them for the same Python. Else empty."""
     if not BASE.python_version.startswith(f"{wanted.python}."):
         return {}
     for toolchain in (each for each in toolchains_for(wanted.target) if each.shares_app_python):

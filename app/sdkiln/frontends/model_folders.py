@@ -23,7 +23,7 @@ class ModelFolder:
 
 
 def model_folders() -> list[ModelFolder]:
-    """Those that exist. One that several programs share is named once."""
+    """Lists the model folders that exist. One that several programs share is listed once."""
     added = [Path(text) for text in read_settings().model_folders]
     candidates = [folder for program in programs.program_folders() for folder in _folders_of(program)]
     candidates += [ModelFolder(path, "ComfyUI") for path in comfy_folders(programs.desktop_model_paths())]
@@ -38,7 +38,7 @@ def model_folders() -> list[ModelFolder]:
 
 
 def add_model_folder(folder: Path) -> None:
-    """A program's own folder, or any that holds checkpoints."""
+    """Adds a folder to the search: a program's own folder, or any that holds checkpoints."""
     if not folder.is_dir():
         raise failure("folder-not-found", "configuration", f"{folder} is not a folder", fix="Check the path.")
     change_settings(model_folders=list(dict.fromkeys([*read_settings().model_folders, str(folder)])))
@@ -72,7 +72,7 @@ def _folders_of(program: Path) -> Iterator[ModelFolder]:
 
 
 def _hub_cache() -> Path:
-    """As huggingface_hub finds it, which takes too long to import."""
+    """Finds Hugging Face's cache as huggingface_hub does, since that library takes too long to import."""
     variables, here = os.environ, Path.cwd()
     caches = named_path(here, variables.get("XDG_CACHE_HOME") or "~/.cache")
     hub_home = named_path(here, variables.get("HF_HOME") or str(caches / "huggingface"))

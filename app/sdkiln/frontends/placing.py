@@ -22,7 +22,7 @@ class FileToInstall:
     size: int
     what: str
     lasting: bool = False  # its source is the user's own, so a symbolic link to it will do
-    repository: str | None = None  # that a relative source is downloaded from
+    repository: str | None = None  # the Hugging Face repository of a relative source
 
     @property
     def arrived(self) -> bool:
@@ -35,7 +35,7 @@ class FileToInstall:
 
     @property
     def copied_bytes(self) -> int:
-        """What it takes on the disk, as far as can be told beforehand."""
+        """The disk space that installing it takes, as far as can be told beforehand. A link takes none."""
         if self.arrived or (self.lasting and os.name != "nt"):
             return 0
         here, there = (volume_of("", path).id for path in (self.source, self.place))
@@ -43,7 +43,7 @@ class FileToInstall:
 
 
 def same_file(one: Path, other: Path) -> bool:
-    """Also for a copy that `put` made, which keeps the time. FAT rounds that to two seconds."""
+    """Whether size and time match, as they do for a copy that `put` made. FAT rounds times to two seconds."""
     with contextlib.suppress(OSError):
         first, second = one.stat(), other.stat()
         return first.st_size == second.st_size and abs(first.st_mtime - second.st_mtime) <= 2
@@ -51,7 +51,7 @@ def same_file(one: Path, other: Path) -> bool:
 
 
 def put(source: Path, place: Path, lasting: bool, copied: Callable[[int], None]) -> None:
-    """As a link where that is allowed. A symbolic one comes first, since a hard one changes its source's stamp."""
+    """Links `source` to `place`, or else copies it. A symlink is preferred: a hard link changes the source's stamp."""
     source = source.resolve(strict=True)
     place.parent.mkdir(parents=True, exist_ok=True)
     if place.is_symlink() and not place.exists():  # ours, to a model that has moved since

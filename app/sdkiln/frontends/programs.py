@@ -16,7 +16,7 @@ _DEEPEST, _MOST_CHILDREN = 4, 2000
 
 
 def program_folders() -> Iterator[Path]:
-    """Those that settings files name, then those in the usual places. One may come more than once."""
+    """Yields programs' folders: those that settings files name, then those in the usual places. May repeat one."""
     for named in _from_settings_files():
         yield from programs_under(named) if _is_program(named) else ()
     for place in usual_install_places():
@@ -24,7 +24,7 @@ def program_folders() -> Iterator[Path]:
 
 
 def programs_under(folder: Path) -> Iterator[Path]:
-    """The folder itself if it is a program's, as well as those that a launcher or a portable build holds."""
+    """Yields the folder if it is a program's, and the programs that a launcher or a portable build holds in it."""
     return _search(folder, 1)
 
 
@@ -64,7 +64,7 @@ def _is_program(folder: Path) -> bool:
 
 
 def _search(folder: Path, depth: int) -> Iterator[Path]:
-    """Every folder in a usual place is looked into, and below that only those with promising names."""
+    """Searches for programs: every folder at the top level, and below that only those with promising names."""
     if depth and _is_program(folder):
         yield folder
         if not has(folder, "Packages"):

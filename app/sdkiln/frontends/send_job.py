@@ -1,4 +1,4 @@
-"""The send job: an export's UNet goes into a ComfyUI, with all that it needs there. The workflow comes last."""
+"""The send job: installs an export's UNet in a ComfyUI, with all that it needs there. The workflow comes last."""
 
 from dataclasses import replace
 from pathlib import Path

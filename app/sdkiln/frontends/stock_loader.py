@@ -10,7 +10,7 @@ _OLDEST = (10, 1)
 
 
 def release_in_comfyui(comfyui: ComfyUI, backend: Backend) -> tuple[str, int | None] | None:
-    """None where its Python was not found. Raises KilnError if no engine of ours could load there."""
+    """ComfyUI's TensorRT release and CUDA, or None if its Python is not found. Raises KilnError if it is unusable."""
     if (packages := comfyui.packages()) is None:
         return None
     if not (found := backend.installed_release(packages)):

@@ -15,7 +15,7 @@ from sdkiln_backends.protocol.spec import spec_of
 
 
 def text_lora(model: Model) -> bytes:
-    """As safetensors, from a model that has that one LoRA."""
+    """Returns the text-encoder layers of the model's one LoRA, as the bytes of a safetensors file."""
     tensors: dict[str, tuple[str, tuple[int, ...], bytes]] = {}
     for role, part in model.parts.items():
         spec = spec_of(role)

@@ -23,7 +23,7 @@ _STOCK_TYPES = {"sd15": "sd1.x", "sdxl": "sdxl_base"}
 
 @dataclass(frozen=True)
 class Names:
-    """The files, as ComfyUI's own lists have them."""
+    """The names of the workflow's files, as ComfyUI lists them."""
 
     engine: str
     stock: bool  # the engine is for ComfyUI_TensorRT's loader
@@ -76,7 +76,7 @@ def _text_encoder_and_vae(graph: Graph, facts: ModelFacts, names: Names) -> tupl
 
 
 def _sampling(scheduler: Json) -> tuple[str, str]:
-    """Euler stands in for a sampler that ComfyUI lacks."""
+    """ComfyUI's sampler and scheduler for a diffusers config. Euler stands in for a sampler that ComfyUI lacks."""
     sampler = _SAMPLERS.get(str(scheduler.get("_class_name")), "euler")
     if scheduler.get("use_karras_sigmas"):
         return sampler, "karras"

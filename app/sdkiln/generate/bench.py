@@ -24,7 +24,7 @@ class BenchPlan:
     model: Location | None  # None leaves PyTorch out
     pytorch: Launch
     findings: list[Finding]
-    keep: bool  # in the manifest; not for a caller on another machine, which has the export's own
+    keep: bool  # save it in the manifest; False for a remote caller, which saves it in its own copy
 
 
 def without_pytorch(cause: Finding) -> Finding:
@@ -54,7 +54,7 @@ def bench_job(session: Session, work: Json) -> Result:
 
 
 def _beside_pytorch(session: Session, plan: BenchPlan, timing: Timing, engines: Drawn) -> SideBySide | None:
-    """The engines' own figures outlive a failure here, as when PyTorch does not fit in memory."""
+    """Times PyTorch. A failure, such as lack of memory, only warns, so that the engines' figures are kept."""
     if not plan.model:
         return None
     try:
@@ -65,7 +65,7 @@ def _beside_pytorch(session: Session, plan: BenchPlan, timing: Timing, engines: 
 
 
 def _figures(session: Session, drawn: Drawn, settings: PictureSettings) -> Figures:
-    """Of the step that has just ended."""
+    """The figures of the step that has just ended."""
     picture, (memory, device_memory) = drawn.picture, session.latest_peaks
     held = device_memory if device_memory and drawn.device != CPU_DEVICE else None
     seconds = round(picture.seconds / settings.batch, 3)

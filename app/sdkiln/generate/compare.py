@@ -47,7 +47,7 @@ class SideBySide:
 
     @property
     def speed_up(self) -> float | None:
-        """None where the ratio would measure something else: other hardware, or other programs."""
+        """The engines' speed over PyTorch's, or None if other hardware or other programs would skew the ratio."""
         ours, theirs = self.engines.picture.steps_per_second, self.pytorch.picture.steps_per_second
         fair = self.engines.device == self.pytorch.device and not self.disturbed
         return ours / theirs if fair and ours and theirs else None
@@ -137,6 +137,6 @@ def _placed(both: SideBySide, folder: Path) -> SideBySide:
 
 
 def _machine_is_busy() -> bool:
-    """Call it while no worker runs."""
+    """Whether other programs are using much of the CPU. Call it while no worker runs."""
     loads = psutil.cpu_percent(_LOOKING_SECONDS, percpu=True)
     return sum(loads) / 100 > max(_BUSY_CORES, _BUSY_SHARE * len(loads))

@@ -32,7 +32,7 @@ from sdkiln_backends.protocol.records import from_json
 from sdkiln_backends.protocol.sharing import when_free
 
 _POLL_SECONDS, _IDLE_POLL_SECONDS, _SAMPLE_SECONDS = 0.05, 0.25, 1.0
-_STOPPING_PATIENCE = 3.0  # after which the worker is killed, and the engines with it
+_STOPPING_PATIENCE = 3.0  # after this the worker is killed, and the engines with it
 _CLOSING_PATIENCE = 1.0  # for tidying up; the worker dies with this process in any case
 _IDLE_SECONDS = 15 * 60
 _TITLE = "Draw the picture"
@@ -40,7 +40,7 @@ _TITLE = "Draw the picture"
 
 @dataclass
 class Drawing:
-    """One picture on its way. Another thread may read it at any time."""
+    """A picture that is queued or being drawn. Another thread may read it at any time."""
 
     export: Path
     options: PictureOptions
@@ -63,7 +63,7 @@ class _Loaded:
 
 
 class Generator:
-    """One thread does all the work, since a lock belongs to the thread that took it."""
+    """Draws pictures on one thread of its own, since a lock belongs to the thread that took it."""
 
     def __init__(self) -> None:
         self._asked: queue.Queue[Drawing | threading.Event | None] = queue.Queue()
@@ -84,7 +84,7 @@ class Generator:
         return drawing
 
     def unload(self) -> threading.Event:
-        """The event is set once the engines' files and memory are free."""
+        """Asks for the engines to be unloaded. The returned event is set once their files and memory are free."""
         self._stop_latest()
         self._asked.put(done := threading.Event())
         return done
@@ -194,7 +194,7 @@ class Generator:
 
 
 def _picture_claim() -> Path:
-    """Held while any window draws, so that another window's idle engines make room."""
+    """The lock that is held while any window draws, so that another window's idle engines make room."""
     return home() / "picture.lock"
 
 

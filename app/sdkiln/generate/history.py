@@ -16,7 +16,7 @@ _MOST_SHOWN = 100
 
 
 def pictures_folder(export: Path, manifest: Manifest) -> Path:
-    """In SD Kiln's own folder, since the export's may not be writable."""
+    """The folder for an export's pictures. It is under SD Kiln's own, since the export may not be writable."""
     return home() / "pictures" / f"{export.name}-{''.join(filter(str.isalnum, manifest.identity))[-8:]}"
 
 
@@ -31,7 +31,7 @@ def keep_picture(drawn: Drawn) -> Drawn:
 
 
 def one_by_one(drawn: Drawn) -> list[Drawn]:
-    """The pictures of a batch, each with its own seed."""
+    """Splits a batch into its pictures, each with its own seed."""
     first = drawn.picture
     return [
         replace(drawn, picture=replace(first, path=path, seed=(first.seed + number) % 2**64, others=[]))
@@ -40,7 +40,7 @@ def one_by_one(drawn: Drawn) -> list[Drawn]:
 
 
 def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
-    """One that a job has drawn. It gets the same name each time, so it is kept once."""
+    """Copies a job's picture into the history. It gets the same name each time, so it is kept once."""
     with contextlib.suppress(OSError):
         path = picture_path(export, manifest, picture.seed, datetime.fromtimestamp(picture.path.stat().st_mtime))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def adopt_picture(export: Path, manifest: Manifest, picture: Picture) -> None:
 
 
 def kept_pictures(export: Path, manifest: Manifest) -> list[Drawn]:
-    """The newest comes first."""
+    """The export's saved pictures, newest first."""
     kept = []
     for path in sorted(pictures_folder(export, manifest).glob("[!.]*.png"), reverse=True)[:_MOST_SHOWN]:
         with contextlib.suppress(OSError, RecordError):

@@ -1,4 +1,4 @@
-"""What the user asks of a picture, and the settings that this comes to for one export."""
+"""The user's options for a picture, and the settings that they resolve to for one export."""
 
 import secrets
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MOST_STEPS, MOST_GUIDANCE, LONGEST_PROMPT = 500, 100, 20_000
 
 @dataclass(frozen=True)
 class PictureOptions:
-    """As the user gave them. None leaves a choice to the export."""
+    """A picture's options as the user gave them. None leaves a choice to the export."""
 
     prompt: str
     negative_prompt: str | None = None
@@ -31,7 +31,7 @@ class PictureOptions:
 
 
 def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSettings:
-    """Fills in the defaults. Raises KilnError for what the export cannot draw."""
+    """Validates the options and fills in the defaults. Raises KilnError for what the export cannot draw."""
     image, strength = typed_path(options.image) if options.image else None, options.strength
     size = parse_size(options.size) if options.size else manifest.sizes[0]
     if image:

@@ -1,4 +1,4 @@
-"""Who has the device. Engines that a window keeps loaded give it up as soon as a job asks."""
+"""The locks on the device. A window that keeps engines loaded unloads them as soon as a job asks."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ _UNLOADING_PATIENCE = 30  # a window that has been suspended must not hold up th
 
 
 def loaded_lock() -> Path:
-    """Held while engines are kept loaded."""
+    """The lock that is held while engines are kept loaded."""
     return home() / "engines.lock"
 
 
 def job_claim() -> Path:
-    """Held while a job that needs the device runs."""
+    """The lock that is held while a job that needs the device runs."""
     return home() / "device.lock"
 
 

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LIFE_CHECKS, _MOST_RUNNER_STARTS = 1.0, 15
 
 
 def replay(job: Job) -> JobView:
-    """As far as its journal goes. It only reads, so the folder can be anyone's."""
+    """Builds the job's view from its journal so far. It only reads, so the folder can be anyone's."""
     view = JobView()
     for event in EventReader(job.journal).new_events():
         view.apply(event)
@@ -42,7 +42,7 @@ class Follower:
             self._view.apply(event)
 
     def _keep_a_runner(self) -> None:
-        """The one that the job was waiting for may have died, and in a broken install none ever starts."""
+        """Restarts the runner if it has died, and gives up if none ever starts, as in a broken install."""
         self._runners_started = 0 if ensure_runner() else self._runners_started + 1
         if self._runners_started > _MOST_RUNNER_STARTS:
             self._view.interrupt(runner_failure())

@@ -1,4 +1,4 @@
-"""What steps have taken on this machine, which corrects the estimates for the next ones."""
+"""The time and memory that past steps took on this machine, which correct the estimates for the next ones."""
 
 import contextlib
 import statistics
@@ -19,10 +19,10 @@ _AMOUNTS = ("memory_bytes", "disk_bytes", "device_memory_bytes")
 @dataclass(frozen=True)
 class CostedStep(Step):
     memory_bytes: int = 0
-    disk_bytes: int = 0  # that it leaves behind
-    scratch_bytes: int = 0  # more disk, only while it runs
+    disk_bytes: int = 0  # bytes left on disk afterwards
+    scratch_bytes: int = 0  # extra disk, needed only while it runs
     device_memory_bytes: int = 0
-    rough: bool = False  # it rests on public reports alone
+    rough: bool = False  # based on public reports alone
 
 
 AnyStep = TypeVar("AnyStep", bound=Step)
@@ -49,7 +49,7 @@ class History:
     runs: list[Run] = field(default_factory=list)
 
     def corrected(self, step: AnyStep) -> AnyStep:
-        """By the same step's last runs, or else by how far off the guesses were for steps like it."""
+        """Corrects a step's estimates by its own last runs, or else by how far off they were for similar steps."""
         runs = [run for run in self.runs if run.kind == step.kind]
         same = [run for run in runs if (run.step, run.guess) == (step.id, step.seconds)]
         if same:  # not scaled, since a watched command has no guess to scale
@@ -79,7 +79,7 @@ def read_history() -> History:
 
 
 def remember(step: Step, seconds: float, memory: int, disk: int = 0, device_memory: int = 0) -> None:
-    """`step` holds the uncorrected guess, and 0 is "not measured". Failing to note it is no reason to fail a job."""
+    """Records a step's run beside its uncorrected guess; 0 means not measured. A failure to save it is ignored."""
     measured = zip(_AMOUNTS, (memory, disk, device_memory), strict=True)
     amounts = {name: [getattr(step, name), value] for name, value in measured if value and getattr(step, name, 0)}
     with contextlib.suppress(OSError), holding(home() / "history.lock", 1) as alone:

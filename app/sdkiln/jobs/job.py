@@ -13,7 +13,7 @@ from sdkiln_backends.protocol.records import Json, read_record, to_json, write_r
 
 JOB_VERSION = 1
 JobKind = Literal["export", "check", "generate", "compare", "bench", "send", "watch", "install", "selftest", "remote"]
-BESIDE_QUEUE: tuple[JobKind, ...] = ("watch", "remote", "send")  # they need no device of this machine's
+BESIDE_QUEUE: tuple[JobKind, ...] = ("watch", "remote", "send")  # these need no local device
 _ORDER_NAME = "job.json"
 
 
@@ -45,22 +45,22 @@ class Job:
 
     @property
     def stacks(self) -> Path:
-        """The latest that were taken."""
+        """The file of the stack traces that were last taken."""
         return self.logs / "stacks.txt"
 
     @property
     def lock(self) -> Path:
-        """Held by the journal's one writer."""
+        """The lock that the journal's one writer holds."""
         return self.folder / "lock"
 
     @property
     def window_lock(self) -> Path:
-        """Held by a window that shows the job, which makes it attended."""
+        """The lock that a window holds while it shows the job, which makes the job attended."""
         return self.folder / "window.lock"
 
     @property
     def terminal_lock(self) -> Path:
-        """Held by a terminal that passes the job's output through."""
+        """The lock that a terminal holds while it passes the job's output through."""
         return self.folder / "terminal.lock"
 
     @property
@@ -73,11 +73,11 @@ class Job:
 
     @property
     def ticket(self) -> Path:
-        """Exists while the job waits in the queue."""
+        """The file that exists while the job waits in the queue."""
         return queue_folder() / f"{self.id}.json"
 
     def log(self, step_id: str, stream: int = 0) -> Path:
-        """Stream 1 is stderr, where it is kept apart."""
+        """A step's log file. Stream 1 is stderr, where that is kept apart from stdout."""
         return self.logs / (f"{step_id}-stderr.log" if stream else f"{step_id}.log")
 
     def order(self) -> Order:

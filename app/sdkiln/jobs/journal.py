@@ -15,7 +15,7 @@ _LONGEST_LAST_LINE = 256 * 1024
 
 
 class Journal:
-    """Write only while holding the job's lock."""
+    """Appends events to a job's journal. Write only while holding the job's lock."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -35,7 +35,7 @@ class Journal:
 
 
 class BackgroundJournal(Journal):
-    """Never waits and never raises. A build can swamp the disk for seconds, and the guards must not go blind."""
+    """A journal that never blocks or raises: a build can swamp the disk for seconds while the guards must run."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -53,7 +53,7 @@ class EventReader:
         self._path, self.offset = path, offset
 
     def new_events(self) -> Iterator[Json]:
-        """Those written since the last call. An unfinished line waits, and a damaged one is skipped."""
+        """Yields the events written since the last call. An unfinished line waits, and a damaged one is skipped."""
         with contextlib.suppress(FileNotFoundError):
             if self._path.stat().st_size <= self.offset:
                 return
@@ -68,7 +68,7 @@ class EventReader:
 
 
 def last_event(path: Path) -> Json:
-    """Empty if there is none, or if the last line is damaged."""
+    """The journal's last event, or {} if there is none or the last line is damaged."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _LONGEST_LAST_LINE))
         return parse_event(file.read().rstrip(b"\n").rpartition(b"\n")[2])

@@ -1,4 +1,4 @@
-"""The jobs on this machine, told from the ends of their journals."""
+"""Lists the jobs on this machine, reading only the ends of their journals."""
 
 import contextlib
 import functools
@@ -33,7 +33,7 @@ def job_state(job: Job) -> State:
 
 
 def list_jobs(most: int | None = None) -> list[JobSummary]:
-    """The newest comes first. A job whose files cannot be read is left out.
+    """Lists the jobs, newest first. A job whose files cannot be read is left out.
 
     Jobs that wait do not count towards `most`, or a long queue would hide the one that runs.
     """
@@ -52,13 +52,13 @@ def list_jobs(most: int | None = None) -> list[JobSummary]:
 
 @functools.lru_cache(maxsize=1024)
 def _as_recorded(job: Job, *_journal_stamp: int) -> tuple[JobSummary, State | None]:
-    """Kept while the journal stays the same, since a window lists the jobs every second."""
+    """Reads a job's summary and end. Cached until the journal changes, since a window lists the jobs every second."""
     order = job.order()
     return JobSummary(job.id, "queued", order.kind, order.title, order.created), recorded_end(job)
 
 
 def find_job(text: str) -> Job:
-    """By its id, or by a start or an end of it that no other job has."""
+    """Finds a job by its id, or by a unique prefix or suffix of it."""
     wanted, folders = text.strip().lower(), [journal.parent for journal in jobs_folder().glob("*/journal.jsonl")]
     found = [each for each in folders if wanted and (each.name.startswith(wanted) or each.name.endswith(wanted))]
     if len(found) != 1:
@@ -68,7 +68,7 @@ def find_job(text: str) -> Job:
 
 
 def running_job() -> Job | None:
-    """The newest that runs, or else the next to. Only a job that holds its lock has its journal read."""
+    """The newest running job, or else the next in the queue. Only a job that holds its lock has its journal read."""
     for lock in sorted(jobs_folder().glob("*/lock"), reverse=True):
         with contextlib.suppress(OSError):
             if is_held(lock) and job_state(job := Job(lock.parent)) == "running":

@@ -31,7 +31,7 @@ class _Span:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class _Block:
-    """Whole lines: those in its spans, or else its heading. With `wanted`, only those that hold that."""
+    """A run of whole lines, read from its spans, or else a heading. `wanted` keeps only the lines that contain it."""
 
     count: int
     spans: tuple[_Span, ...] = ()
@@ -48,7 +48,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class LogText:
-    """It never changes, so one thread can draw it while another reads on."""
+    """An immutable index of a log's lines, so one thread can draw it while another reads on."""
 
     blocks: tuple[_Block, ...] = ()
     ends: tuple[int, ...] = ()  # how many lines there are up to the end of each block
@@ -61,7 +61,7 @@ class LogText:
         return self.ends[-1] if self.ends else 0
 
     def line(self, number: int) -> str:
-        """As a terminal would show it."""
+        """One line as a terminal would show it: only the text after its last carriage return."""
         block = bisect.bisect_right(self.ends, number)
         lines, index = _recent_lines(self.blocks[block]), number - (self.ends[block - 1] if block else 0)
         raw = lines[index] if index < len(lines) else ""
@@ -70,7 +70,7 @@ class LogText:
 
 @dataclass
 class LogSearch:
-    """The lines that hold some text, in any case. Blocks that it has seen are not searched again."""
+    """Filters a log to the lines that contain some text, in any case. No block is searched twice."""
 
     text: str
     _found: dict[_Block, _Block] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class LogReader:
         self._text = LogText()
 
     def read(self, titles: Mapping[str, str]) -> LogText:
-        """`titles` has the steps' by their ids, in order."""
+        """Reads what is new and returns the whole text. `titles` maps the steps' ids to their titles, in order."""
         names = {path.stem for path in self._folder.glob("*.log") if not path.stem.rpartition(".")[2].isdigit()}
         for name in names - self._logs.keys():
             self._logs[name] = _Log(self._folder / f"{name}.log")

@@ -14,7 +14,7 @@ def ask_for_announcement(job: Job) -> None:
 
 
 def announce_end(job: Job, environment: Mapping[str, str]) -> None:
-    """Only for jobs that a window has shown: whoever waits in a terminal sees the end there."""
+    """Notifies the desktop that a job has ended, if a window has shown it. A terminal shows the end itself."""
     if not (_request(job).exists() and read_settings().notify) or (view := replay(job)).state == "cancelled":
         return
     check = view.result.check

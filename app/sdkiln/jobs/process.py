@@ -1,4 +1,4 @@
-"""A command that has been started, with all that a supervisor needs of it."""
+"""A running command with its process tree and its logs, as a supervisor needs it."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ class Process:
         self.tree = ProcessTree(words, folder, environment, merged=len(logs) == 1, takes_input=logs[0] is None)
         streams = zip(self.tree.pipes, logs, strict=True)
         self.pumps = [OutputPump(pipe, log, is_being_read) for pipe, log in streams if log]
-        self.last_seen: Sequence[psutil.Process] = []  # of its tree, in case the keeper is killed
+        self.last_seen: Sequence[psutil.Process] = []  # its tree's processes, in case the keeper is killed
 
     @property
     def last_output(self) -> str:

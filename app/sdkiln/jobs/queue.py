@@ -17,13 +17,13 @@ from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 from sdkiln_backends.protocol.sharing import when_free
 
-LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to look at it
+LOCK_PATIENCE = 2.0  # far longer than a reader holds a lock to test it
 _RUNNER = "sdkiln.runner"
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """The runner may have been started from another terminal, so each job brings its own variables."""
+    """A job's place in the queue, with its own variables, since another terminal may have started the runner."""
 
     submitted: float
     environment: dict[str, str]
@@ -35,7 +35,7 @@ def runner_lock() -> Path:
 
 
 def begin_attempt(job: Job) -> None:
-    """Call it holding the job's lock. An earlier attempt's logs are kept beside the new ones."""
+    """Begins a new attempt in the journal, and moves earlier logs aside. Call it holding the job's lock."""
     if job.logs.exists() and any(job.logs.iterdir()):
         names = (job.folder / f"logs-{number}" for number in itertools.count(1))
         when_free(job.logs.rename, next(name for name in names if not name.exists()))
@@ -46,7 +46,7 @@ def begin_attempt(job: Job) -> None:
 
 
 def submit(job: Job) -> None:
-    """Does nothing to a job that already waits or runs."""
+    """Puts the job in the queue, unless it already waits or runs."""
     queue_folder().mkdir(parents=True, exist_ok=True)
     with holding(job.lock, LOCK_PATIENCE) as idle:
         if idle and not job.ticket.exists():
@@ -70,7 +70,7 @@ def start_beside_queue(job: Job) -> None:
 
 
 def ensure_runner() -> bool:
-    """Returns whether one was there already."""
+    """Starts the queue's runner if there is none. Returns whether one was already running."""
     running = is_held(runner_lock())
     if not running:
         with contextlib.suppress(OSError):  # whoever follows the job tries again, and then reports it
@@ -86,7 +86,7 @@ def runner_failure() -> Finding:
 
 
 def waiting_jobs() -> list[tuple[Job, float]]:
-    """Each with the time when it was submitted. The one that has waited longest comes first."""
+    """The queued jobs with the times that they were submitted, oldest first."""
     jobs = (Job(jobs_folder() / path.stem) for path in _tickets())
     return sorted(((job, ticket.submitted) for job in jobs if (ticket := ticket_of(job))), key=lambda pair: pair[1])
 
@@ -105,7 +105,7 @@ def ticket_of(job: Job) -> Ticket | None:
 
 
 def is_alive(job: Job) -> bool:
-    """In this order, because the runner takes the lock before it removes the ticket."""
+    """Whether the job waits or runs. The ticket is tested first: the runner takes the lock before it removes that."""
     return job.ticket.exists() or (job.folder.is_dir() and is_held(job.lock))
 
 
@@ -116,13 +116,13 @@ def recorded_end(job: Job) -> State | None:
 
 
 def cancel(job: Job) -> None:
-    """Returns at once. A running job notices within a moment."""
+    """Asks the job to stop, and returns at once. A running job notices within a moment."""
     job.cancel_request.touch()
     with holding(job.lock, 0.05) as unclaimed:
         if unclaimed and not recorded_end(job):  # it waits, or was interrupted
             when_free(job.ticket.unlink, missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
-            if job.order().kind == "remote":  # its far side goes on without it
+            if job.order().kind == "remote":  # the remote job must be cancelled too
                 _start_module("sdkiln.remote.remote_job", job.id)
 
 

@@ -1,4 +1,4 @@
-"""Writes a step's samples and progress to the journal, more thinly as the job grows old."""
+"""Writes a step's samples and progress to the journal, less often once the job has written many."""
 
 import time
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Recorder:
         self._asking = False
 
     def sample(self, step: str, sample: Sample, verdict: Verdict, asking: bool, final: bool = False) -> None:
-        """`asking` is whether the user is being asked what to do."""
+        """Writes a sample if one is due. `asking` is whether the user is being asked what to do."""
         if self._is_due("sample", final or asking != self._asking):
             self._asking = asking
             self._journal.write("sample", step=step, sample=sample, verdict=verdict, asking=asking)
@@ -30,7 +30,7 @@ class Recorder:
         self._unwritten = {"step": step, "fraction": fraction, "label": label[:_LONGEST_LABEL]}
 
     def write_progress(self, final: bool = False) -> None:
-        """The latest, if it is due. Call it often, so that the last word before a silence is not held back."""
+        """Writes the latest progress if it is due. Call it often, or the last report before a silence is held back."""
         if self._unwritten and self._is_due("progress", final):
             self._journal.write("progress", **self._unwritten)
             self._unwritten = None

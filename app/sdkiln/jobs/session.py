@@ -33,8 +33,8 @@ class Session:
         self.job, self.environment, self.limits = job, environment, order.limits
         self._journal = BackgroundJournal(job.journal)
         self._history, self._gpus = read_history(), GpuMonitor(environment)
-        self.latest_peaks = 0, 0  # of the step that was last done: its memory, and its rise in device memory
-        self._idle: Worker | None = None  # the last step's, for the next step in the same environment
+        self.latest_peaks = 0, 0  # the last finished step's peak memory, and its rise in device memory
+        self._idle: Worker | None = None  # the last step's worker, kept for the next step in the same environment
         queued = order.kind not in ("watch", "send")
         self._context = JobContext(job, order.limits, Recorder(self._journal), self.note, self._gpus.readings, queued)
 
@@ -52,7 +52,7 @@ class Session:
             self._journal.write("finding", finding=finding)
 
     def record(self, event: Json) -> None:
-        """For what is not a supervised command: a transfer, or another machine's journal."""
+        """Writes a raw event, for work that is not a supervised command: a transfer, or another machine's journal."""
         fields = dict(event)
         self._journal.write(fields.pop("type"), **fields)
 
@@ -61,7 +61,7 @@ class Session:
 
     @contextlib.contextmanager
     def step(self, step: Step, folder: Path | None = None) -> Iterator[Supervisor]:
-        """The step has failed if the block raises. `folder` is where it leaves its files."""
+        """Runs the block as a step, which fails if the block raises. `folder` is where the step leaves its files."""
         if self.job.cancel_request.exists():
             raise CancelledError
         supervisor, started = Supervisor(self._context, self._history.corrected(step)), time.monotonic()
@@ -118,7 +118,7 @@ class Session:
             return supervisor.run(process, [folder, self.job.folder, Path(tempfile.gettempdir())], progress)
 
     def end_worker(self) -> None:
-        """Gives back the idle worker's memory. The next step starts a new one."""
+        """Ends the idle worker to free its memory. The next step starts a new one."""
         if self._idle:
             self._idle.close()
         self._idle = None

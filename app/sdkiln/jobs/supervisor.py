@@ -62,7 +62,7 @@ class Supervisor:
         self.peak_memory = self.device_memory_rise = 0
 
     def run(self, process: Process, volumes: list[Path], progress: ProgressSource) -> Ending:
-        """`volumes` are where it writes. Raises KilnError if it had to be stopped, and CancelledError.
+        """Supervises a process that writes to `volumes`. Raises KilnError if it had to be stopped, or CancelledError.
 
         Unless its status is 0, its whole tree has ended afterwards.
         """
@@ -122,7 +122,7 @@ class Supervisor:
                 self._context.note(warning)
 
     def _hang(self, verdict: Verdict, sampler: Sampler) -> tuple[Finding | None, bool]:
-        """The finding, once the stacks are in, and whether the user is being asked what to do."""
+        """Returns any hang finding, once the stacks are taken, and whether the user is being asked what to do."""
         now, stuck = self._samples[-1], verdict.condition == "stuck"
         too_long = min(self._expected.overdue_seconds, self._limits.give_up_seconds or float("inf"))
         if not (self._stopping or stuck or now.silent_seconds >= too_long):

@@ -1,4 +1,4 @@
-"""A job as its journal tells it. The terminal and the window both draw this."""
+"""A job's state, built from its journal. The terminal and the window both draw this."""
 
 import contextlib
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ _OUTCOMES = {"hang": "stuck", "host-memory": "out-of-memory"}
 
 
 def rounded_time(seconds: float) -> str:
-    """No finer than an estimate deserves."""
+    """Formats an estimated time, rounded to 5 seconds or to a minute."""
     coarseness = 5 if seconds < 90 else 60
     return duration_text(max(1, round(seconds / coarseness)) * coarseness).replace(".0", "").removesuffix(" 0 s")
 
@@ -71,7 +71,7 @@ class StepView:
 
     @property
     def seconds_left(self) -> float:
-        """A measured step goes by the clock. Otherwise by its progress, at its own pace once it is running late."""
+        """The time left: by the clock for a measured step, else by its progress, at its own pace once it is late."""
         if self.state != "running":
             return self.work_left
         if not self.fraction or (self.step.measured and self.elapsed < self.step.seconds):
@@ -123,7 +123,7 @@ class JobView:
 
     @property
     def seconds_left(self) -> float | None:
-        """None where any figure would be made up."""
+        """The estimated time left for the job, or None if there is no sound basis for one."""
         left = sum(step.seconds_left for step in self.steps.values())
         return left if left and self.state == "running" and not self.alarming else None
 
@@ -152,12 +152,12 @@ class JobView:
         return replace(self, steps=steps, findings=list(self.findings), timeline=self.timeline.copy())
 
     def apply(self, event: Json) -> None:
-        """Events that it does not know, or that make no sense, change nothing."""
+        """Updates the view with one event. An unknown or malformed event changes nothing."""
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
             self._apply(event)
 
     def interrupt(self, cause: Finding) -> None:
-        """For a journal that just stops."""
+        """Marks the job as interrupted, for a journal that stops with no end event."""
         if step := self.current:
             self._end_step(step, "failed")
         self.state = "interrupted"
@@ -198,7 +198,7 @@ class JobView:
                 self.overall = 1.0 if self.state == "finished" else self.overall
 
     def _plan(self, steps: list[Step]) -> None:
-        """A new plan replaces the steps that still wait."""
+        """Replaces the steps that still wait with those of a new plan."""
         self.steps = {key: step for key, step in self.steps.items() if step.state != "waiting"}
         for step in steps:
             self.steps.setdefault(step.id, StepView(step))
@@ -209,7 +209,7 @@ class JobView:
         step.state, self.sample, self.verdict, self.asking = state, None, None, False
 
     def _advance(self, step: StepView, fraction: float) -> None:
-        """Work done takes its share of what is left of the bar, so a new plan never moves the bar back."""
+        """Moves the overall bar by this work's share of what is left, so that a new plan never moves it back."""
         left = sum(other.work_left for other in self.steps.values())
         if step.fraction < fraction <= 1 and left > 0:
             gained = step.step.seconds * (fraction - step.fraction) / left

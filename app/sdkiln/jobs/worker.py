@@ -1,4 +1,4 @@
-"""The one way to start a worker, and to ask things of it."""
+"""Starts a worker process and sends it requests. Every worker is started here."""
 
 import json
 import queue
@@ -21,7 +21,7 @@ _LOG_PATIENCE = 5
 
 
 class Worker(Process):
-    """It serves one request after another, so its imports are paid for once. It dies with this process."""
+    """A process that serves one request after another, so it imports its libraries once. It dies with this process."""
 
     def __init__(self, launch: Launch, environment: Mapping[str, str], scratch: Path, online: bool = False) -> None:
         self.launch, self.online, self._scratch = launch, online, scratch
@@ -47,14 +47,14 @@ class Worker(Process):
         self.tree.write(f"{json.dumps(to_json(call))}\n".encode())
 
     def wait(self, seconds: float) -> int | None:
-        """Gives 0 once the request has ended, in an answer or in an error that the worker lived to report."""
+        """Like `Process.wait`, but returns 0 once the request has ended in an answer or in a reported error."""
         if not self._ended.wait(seconds):
             return self.tree.status()
         self.pumps[0].complete.wait(_LOG_PATIENCE)
         return 0
 
     def news(self, warn: Callable[[Finding], None]) -> tuple[float, str] | None:
-        """Passes on its warnings, and gives the latest progress since the last call."""
+        """Passes the worker's warnings to `warn`, and returns the latest progress since the last call."""
         while not self._warnings.empty():
             warn(self._warnings.get())
         latest, self._progress = self._progress, None

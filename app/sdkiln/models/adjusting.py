@@ -1,4 +1,4 @@
-"""From a model as its files have it to the one that is built."""
+"""Applies the user's adjustments to a model as it was read from its files."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from sdkiln_backends.protocol.spec import spec_for
 
 
 def adjusted(model: Model, chosen: Adjustments) -> Model:
-    """Applies all but the choice of a VAE, which the model must already have."""
+    """Applies every adjustment except the choice of a VAE, which the model must already have."""
     if problem := missing_vae(model):
         raise problem
     for lora in chosen.loras:
@@ -37,7 +37,7 @@ def missing_vae(model: Model) -> UnusableModelError | None:
 
 
 def _with_clip_skip(model: Model, skip: int) -> Model:
-    """Counted as A1111 and model pages do: 1 is the last layer, and 2 the one before."""
+    """Applies a clip skip, counted as A1111 and model pages do: 1 is the last layer, and 2 the one before."""
     encoder, is_xl = model.part_for("encode-text"), model.facts.family == "sdxl"
     layers = encoder.config.get("num_hidden_layers", 12)
     if not 1 <= skip <= (2 if is_xl else layers):

@@ -28,7 +28,7 @@ class Lora:
 
 @dataclass(frozen=True)
 class Adjustments:
-    """None leaves a choice to the model's own files."""
+    """The user's changes to a model. None leaves a choice to the model's own files."""
 
     loras: list[Lora] = field(default_factory=list)
     vae: str | None = None
@@ -41,12 +41,12 @@ class Adjustments:
         return replace(earlier, **chosen)
 
     def moved(self, places: dict[str, str]) -> "Adjustments":
-        """With each file where `places` says that it is now."""
+        """A copy with each file's path replaced by its new one in `places`."""
         loras = [replace(lora, file=places[lora.file]) for lora in self.loras]
         return replace(self, loras=loras, vae=self.vae and places.get(self.vae, self.vae))
 
     def as_options(self) -> list[str]:
-        """The same choices, as words of a command."""
+        """The same choices as command-line arguments."""
         values: list[tuple[str, object]] = [("--lora", lora) for lora in self.loras]
         values += [("--vae", self.vae), ("--prediction", self.prediction)]
         values += [("--clip-skip", self.clip_skip), ("--distilled", self.distilled)]
@@ -54,7 +54,7 @@ class Adjustments:
 
 
 def parse_lora(typed: str) -> Lora:
-    """FILE[:STRENGTH]. A path may hold colons of its own, as after a drive's letter."""
+    """Parses FILE[:STRENGTH]. A path may hold colons of its own, as after a drive's letter."""
     file, _, tail = unquoted(typed).rpartition(":")
     number = tail.strip().replace("\N{MINUS SIGN}", "-")
     if not file.strip() or os.path.lexists(typed_path(typed)):
@@ -68,7 +68,7 @@ def parse_lora(typed: str) -> Lora:
 
 
 def parse_vae(typed: str) -> str | None:
-    """An absolute path, or a Hugging Face id or link as it was typed."""
+    """Parses --vae into an absolute path, or keeps a Hugging Face id or link as it was typed."""
     text, path = unquoted(typed), typed_path(typed)
     return (text if hub_name(text) and not os.path.lexists(path) else str(path)) if text else None
 

@@ -20,14 +20,14 @@ def lora_files(place: str) -> list[Path]:
 
 
 def vae_files(source: FileSource, entry: str) -> list[str]:
-    """`entry` is the file, or a folder that holds it."""
+    """Finds a VAE's weights and any config. `entry` is the file, or a folder that holds it."""
     alone = [name for name in source.names(entry) if name.endswith(".safetensors")]
     usual = (*VAE_WEIGHTS, *(f"vae/{name}" for name in VAE_WEIGHTS), *(alone if len(alone) == 1 else ()))
     return _with_config(source, _weights(source, entry, "VAE", usual), VAE_WEIGHTS, "config.json")
 
 
 def companion_files(chosen: Adjustments) -> dict[str, list[Path]]:
-    """Those on this machine, by the place that the user named."""
+    """The local files of the chosen LoRAs and VAE, by the path that the user gave."""
     files = {lora.file: lora_files(lora.file) for lora in chosen.loras}
     if chosen.vae and (vae := Path(chosen.vae)).is_absolute():
         files[chosen.vae] = [vae.parent / file for file in vae_files(LocalFolder(vae.parent), vae.name)]
@@ -46,7 +46,7 @@ def _weights(source: FileSource, entry: str, what: str, usual_names: tuple[str, 
 
 
 def _with_config(source: FileSource, file: str, library_names: tuple[str, ...], config_name: str) -> list[str]:
-    """A config in a folder of loose downloads belongs to something else."""
+    """Adds the config beside a file that a library named. One among loose downloads belongs to something else."""
     path = PurePosixPath(file)
     config = path.with_name(config_name).as_posix()
     return [file, config] if path.name in library_names and source.is_file(config) else [file]

@@ -50,7 +50,7 @@ def with_distillation(model: Model, chosen: Distillation | None) -> Model:
 
 
 def _recognised(model: Model, embeds_guidance: bool) -> tuple[Distillation, str, str]:
-    """The kind, how that is known, and the words that may give its number of steps."""
+    """Recognises a distilled model. Returns its kind, the reason, and the name's words, which may give its steps."""
     facts, own = model.facts, _words(model.facts.name)
     if embeds_guidance or facts.scheduler.get("_class_name") == "LCMScheduler":
         return "lcm", "Its config says so.", own

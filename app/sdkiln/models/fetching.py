@@ -20,7 +20,7 @@ def download_steps(location: Location) -> list[CostedStep]:
 
 
 def fetch(session: Session, location: Location) -> Location:
-    """Downloads what it needs, and gives the location with the folders that this went to."""
+    """Downloads the location's files, and returns it with the folders that they went to."""
     folders = {
         download.repository: session.run(step, download, Downloaded, writes_to=download.cache).folder
         for download, step in zip(location.downloads, download_steps(location), strict=True)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 
 class FileSource(Protocol):
-    """Files by their names, which use forward slashes."""
+    """A folder or repository whose files are read by name. Names use forward slashes."""
 
     @property
     def variants(self) -> tuple[str, ...]:

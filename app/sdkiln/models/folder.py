@@ -1,4 +1,4 @@
-"""A model as a diffusers folder, with its variants and shards."""
+"""Reads a model from a diffusers folder, with its variants and shards."""
 
 import re
 from collections import defaultdict
@@ -39,7 +39,7 @@ def read_folder(source: FileSource, folder: str, name: str) -> Model:
 
 
 def _read_weights(source: FileSource, folder: str, model_name: str) -> tuple[list[str], Weights]:
-    """The best variant that is whole: a partial clone often holds one, and only pointers for the others."""
+    """Reads the best variant that is whole: a partial clone often holds one, and only pointers for the others."""
     sets: dict[tuple[str, int], list[str]] = defaultdict(list)
     matches = list(filter(None, map(_WEIGHTS_FILE.fullmatch, names := source.names(folder))))
     safe = [found for found in matches if found["format"].lower() == "safetensors"]

@@ -50,7 +50,7 @@ def read_header(source: FileSource, name: str) -> Weights:
 
 
 def read_tensor_file(source: FileSource, name: str) -> Header:
-    """By what it holds, whatever its extension."""
+    """Reads a safetensors or pickled file's header. The format is told from the content, not the extension."""
     size, start = source.size(name), source.head(name, _FIRST_READ)
     length = int.from_bytes(start[:8], "little")
     if not (2 <= length <= HEADER_LIMIT and start[8:9] == b"{"):

@@ -30,7 +30,7 @@ class HubName:
 
 
 def hub_name(text: str) -> HubName | None:
-    """None for what looks like a mistyped path, which must not be sent anywhere."""
+    """Parses a Hugging Face id or link. Returns None for what looks like a mistyped path, which must not be sent."""
     if link := _LINK.fullmatch(text):
         return HubName(link["repository"], link["revision"] or "main", urllib.parse.unquote(link["entry"] or ""))
     named = _ID.fullmatch(text)
@@ -43,8 +43,8 @@ def hub_name(text: str) -> HubName | None:
 class HubRepository:
     repository: str
     revision: str
-    sizes: dict[str, int | None]  # a mirror may list files without them
-    variants: tuple[str, ...] = ("fp16", "")  # half the download
+    sizes: dict[str, int | None]  # a mirror may list files without sizes
+    variants: tuple[str, ...] = ("fp16", "")  # fp16 is half the download
     _heads: dict[str, bytes] = field(default_factory=dict)
 
     def names(self, folder: str) -> list[str]:
@@ -93,7 +93,7 @@ class HubRepository:
 
 
 def open_repository(name: HubName) -> FileSource:
-    """The repository, or with no connection, what was downloaded of it before."""
+    """Opens the repository, or with no connection, the part of it that was downloaded before."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import HfApi
 
@@ -111,7 +111,7 @@ def open_repository(name: HubName) -> FileSource:
 
 
 def download_folder() -> Path:
-    """Hugging Face's own cache, so that other programs share what is downloaded."""
+    """The download folder: Hugging Face's own cache, so that other programs share what is downloaded."""
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE).absolute()

@@ -34,7 +34,7 @@ class Inspection:
 
     @property
     def usable(self) -> bool:
-        """As the model of an export."""
+        """Whether it can be the model of an export."""
         return bool(self.parts)
 
 

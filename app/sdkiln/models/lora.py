@@ -16,7 +16,7 @@ from sdkiln_backends.protocol.spec import spec_of, specs
 
 
 def with_lora(model: Model, lora: Lora) -> Model:
-    """All of it or nothing: one layer that does not fit refuses the file."""
+    """Returns the model with the LoRA applied. If one layer does not fit, the whole file is refused."""
     path, *config = lora_files(lora.file)
     header = read_companion(path)
     if not lora_marker(header.tensors):

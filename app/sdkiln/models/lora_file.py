@@ -1,4 +1,4 @@
-"""What a LoRA file holds, whichever trainer named its tensors."""
+"""Reads the layers in a LoRA file, whichever trainer named its tensors."""
 
 import math
 import re
@@ -64,7 +64,7 @@ class LoraLayer:
 
 @dataclass(frozen=True)
 class LoraContents:
-    family: Family | None  # None where nothing in it tells
+    family: Family | None  # None if nothing in the file tells
     layers: list[LoraLayer]
 
     @property
@@ -73,7 +73,7 @@ class LoraContents:
 
 
 def read_lora(name: str, header: Header) -> LoraContents:
-    """From the header alone. Raises UnusableModelError unless every tensor in it can be applied."""
+    """Reads a LoRA from its header alone. Raises UnusableModelError unless every tensor in it can be applied."""
     tensors = header.tensors
     family = _family(name, header)
     grouped: dict[str, Weights] = defaultdict(dict)
@@ -86,7 +86,7 @@ def read_lora(name: str, header: Header) -> LoraContents:
 
 
 def peft_settings(name: str, header: Header, config: bytes | None) -> dict[str, Json]:
-    """PEFT keeps alpha out of the tensors: by part in the header, or under "" for a config that lies beside them."""
+    """Reads PEFT's alphas, which are not tensors: by part from the header, or under "" from a config beside it."""
     settings: dict[str, Json] = defaultdict(dict)
     try:
         if stored := header.metadata.get("lora_adapter_metadata"):
@@ -105,7 +105,7 @@ def peft_settings(name: str, header: Header, config: bytes | None) -> dict[str, 
 
 
 def layer_scale(name: str, layer: LoraLayer, settings: dict[str, Json]) -> float:
-    """Alpha over the rank. With no alpha, or kohya's 0, it is 1."""
+    """A layer's scale: alpha over the rank. With no alpha, or kohya's 0, it is 1."""
     if layer.alpha:
         if not math.isfinite(alpha := _number(layer.alpha)):
             raise _damaged(name, f"The alpha of {layer.stem} is {alpha}.")

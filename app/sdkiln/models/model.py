@@ -36,8 +36,8 @@ class Model:
     facts: ModelFacts
     parts: dict[Role, Part]
     tokenizer_files: dict[str, Path]  # by their names in an export
-    files: list[str]  # all that it uses, by their names in its source
-    notes: list[Finding] = field(default_factory=list)  # on how it is read
+    files: list[str]  # every file that it uses, by its name in the source
+    notes: list[Finding] = field(default_factory=list)  # findings on how it was read
     loras: list[LoraFile] = field(default_factory=list)
 
     def noting(self, note: Finding) -> "Model":
@@ -51,7 +51,7 @@ class Model:
         return [spec for spec in map(spec_of, self.parts) if spec.feature is None or spec.feature in features]
 
     def networks(self, size: Size, features: Collection[str] = ()) -> list[Network]:
-        """Those networks, each at the one shape that a picture of this size asks of it."""
+        """The same networks as `specs`, each fixed at the shape that a picture of this size needs."""
         family, scale = self.facts.family, self.facts.pixels_per_latent
         return [
             Network(family, spec.role, self.parts[spec.role].config, Profile.fixed(spec.shape_for(size)), scale)
@@ -68,7 +68,7 @@ class Model:
 
 
 class UnusableModelError(KilnError):
-    """Says what the file is: `kind` is what `inspect` reports."""
+    """An error that says what the file is instead of a usable model. `kind` is what `inspect` reports."""
 
     def __init__(self, kind: str, code: str, title: str, evidence: str, fix: str, family: Family | None = None) -> None:
         super().__init__(Finding(code, "bad-model-file", title, evidence, fix))

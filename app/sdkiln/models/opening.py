@@ -1,4 +1,4 @@
-"""From what the user typed to a Model: a file, a folder, a Hugging Face id, or the practice model."""
+"""Opens the model that the user named: a file, a folder, a Hugging Face id, or the practice model."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ PRACTICE_NOTE = Finding(
 
 @dataclass(frozen=True)
 class Location:
-    """Enough to open the same model again, in another process."""
+    """Where a model is, with enough detail to open it again in another process."""
 
     text: str  # as a recipe records it
     name: str
@@ -40,7 +40,7 @@ class Location:
     root: Path | None = None
     download: Download | None = None
     adjustments: Adjustments = field(default_factory=Adjustments)
-    vae: "Location | None" = None  # of the one that the adjustments name
+    vae: "Location | None" = None  # the location of the VAE that the adjustments name
 
     @property
     def downloads(self) -> list[Download]:
@@ -54,13 +54,13 @@ class Location:
 
 
 def find_model(typed: str, adjustments: Adjustments | None = None) -> tuple[Location, Model]:
-    """Reads headers and configs only. Raises KilnError, and UnusableModelError where it knows what the file is."""
+    """Finds a model from its headers and configs. Raises KilnError, or UnusableModelError for a known wrong file."""
     location, model = find_as_stored(typed)
     return _adjust(model, replace(location, adjustments=adjustments or Adjustments()))
 
 
 def open_model(location: Location) -> Model:
-    """Anything that it needs from Hugging Face must have been fetched."""
+    """Opens a model that was found before. Its files from Hugging Face must already have been fetched."""
     return _adjust(_open_as_stored(location), location)[1]
 
 
@@ -112,7 +112,7 @@ def _with_source(location: Location, source: FileSource, files: list[str]) -> Lo
 
 
 def _newest_snapshot(path: Path) -> Path:
-    """For a repository's folder in Hugging Face's cache. Any other path is given back."""
+    """The current snapshot of a repository's folder in Hugging Face's cache. Any other path is returned as it is."""
     if not os.path.isdir(snapshots := path / "snapshots"):  # noqa: PTH112 - never raises
         return path
     if (main := path / "refs" / "main").is_file():

@@ -40,7 +40,7 @@ _Places = dict[str, tuple[int, int]]  # each storage's offset and length in the 
 
 
 class _Inert(dict[Any, Any]):
-    """Takes whatever a pickle does to an object. It keeps items, so it also serves as any kind of dict."""
+    """A harmless stand-in for any object in a pickle. It keeps items, so it also serves as any kind of dict."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -78,7 +78,7 @@ class _Reader(pickle._Unpickler):  # the one in C sets aside as much memory as a
         self.item_bytes: dict[str, int] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        """Each answer is a new object, since a pickle can set attributes on what it is given."""
+        """Returns a stand-in, never the real class. Each is new, since a pickle can set attributes on it."""
         if module in ("torch", "torch.storage") and name in _TYPES:
             return _TYPES[name]
         if module == "torch._utils" and name.startswith("_rebuild_tensor"):
@@ -130,7 +130,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, _Places]:
 
 
 def _read_old_format(file: IO[bytes]) -> tuple[Any, _Places]:
-    """Before PyTorch 1.6: five pickles, then each storage after a count of its values."""
+    """Reads the format from before PyTorch 1.6: five pickles, then each storage after a count of its values."""
     file.seek(0)
     head, places = io.BytesIO(file.read(PICKLE_LIMIT)), {}
     if _Reader(head).load() != _OLD_FORMAT_MAGIC:

@@ -1,4 +1,4 @@
-"""What a model predicts. Run as an ordinary one, a v-prediction model draws noise."""
+"""Finds whether a model predicts epsilon or v. Run as an epsilon model, a v-prediction one draws noise."""
 
 import codecs
 from dataclasses import replace
@@ -20,7 +20,7 @@ _OVERRIDE = "If its pictures are noise, set --prediction."
 
 
 def with_stated_prediction(model: Model, header: Header, source: FileSource, file: str) -> Model:
-    """As the file's marker tensors, its metadata, or a YAML file of its name have it."""
+    """Sets the prediction from the file's marker tensors, its metadata, or a YAML file of the same name."""
     marked, zero_snr = "v_pred" in header.tensors, "ztsnr" in header.tensors
     is_v = marked or header.metadata.get("modelspec.prediction_type") in ("v", "v_prediction")
     reason = "The file is marked so."

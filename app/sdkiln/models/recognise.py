@@ -35,7 +35,7 @@ _OTHER_KINDS = (
 
 
 class LoraGivenError(UnusableModelError):
-    """Where a checkpoint was wanted."""
+    """A LoRA was given where a checkpoint was wanted."""
 
     def __init__(self, name: str, header: Header) -> None:
         evidence = f"It holds {lora_marker(header.tensors)}."
@@ -44,12 +44,12 @@ class LoraGivenError(UnusableModelError):
 
 
 def lora_marker(tensors: Weights) -> str | None:
-    """Merged checkpoints can carry leftovers of a LoRA, so a UNet counts for more."""
+    """The name of a tensor that marks a LoRA. None if there is a UNet, since merges can carry a LoRA's leftovers."""
     return None if _FIRST_LAYER in tensors else find_name(_LORA, tensors)
 
 
 def checkpoint_family(name: str, header: Header) -> Family:
-    """Raises UnusableModelError for anything but an SD 1.5 or SDXL txt2img checkpoint."""
+    """The checkpoint's family. Raises UnusableModelError for anything but an SD 1.5 or SDXL txt2img checkpoint."""
     tensors = header.tensors
     first_layer = tensors.get(_FIRST_LAYER)
     if lora_marker(tensors):

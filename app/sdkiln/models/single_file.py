@@ -1,4 +1,4 @@
-"""A model as one file, with the configs and tokenizer that we keep for its family."""
+"""Reads a model from one file, with the configs and tokenizer that we keep for its family."""
 
 from pathlib import PurePosixPath
 

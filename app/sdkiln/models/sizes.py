@@ -1,4 +1,4 @@
-"""Picture sizes, as people type them."""
+"""Parses picture sizes as people type them, and suggests others."""
 
 import re
 import unicodedata
@@ -52,7 +52,7 @@ def _distance(size: Size, other: Size) -> int:
 
 
 def smaller_sizes(sizes: list[Size], family: Family, practice: bool) -> list[Size]:
-    """The usual ones with fewer pixels than the largest of `sizes`: those of its shape first, then the largest."""
+    """The usual sizes with fewer pixels than the largest of `sizes`: similar proportions first, then the largest."""
     largest = max(sizes, key=_area)
     smaller = [size for size in usual_sizes(family, practice) if _area(size) < _area(largest)]
     ratio = largest.width / largest.height
@@ -64,7 +64,7 @@ def _area(size: Size) -> int:
 
 
 def parse_sizes(texts: Iterable[str]) -> list[Size]:
-    """Each text holds one size, or several with commas or spaces between. Repeats are dropped."""
+    """Parses texts that each hold one size, or several with commas or spaces between. Repeats are dropped."""
     sizes = []
     for text in texts:
         plain = unicodedata.normalize("NFKC", text).lower()

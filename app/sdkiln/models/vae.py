@@ -19,7 +19,7 @@ _NAMES: dict[Family, str] = {"sd15": r"ft.?(mse|ema)|kl.?f8|sd.?1\.?5", "sdxl": 
 
 
 def with_vae(model: Model, source: FileSource, entry: str, name: str) -> Model:
-    """The latents' scale stays the model's: it belongs to what the UNet was trained on."""
+    """Replaces the model's VAE. The latents' scale stays the model's, since the UNet was trained with it."""
     (file, *configs), decoder = vae_files(source, entry), spec_for("decode")
     tensors = read_tensor_file(source, file).tensors
     given = part_config(read_config(source, configs[0], name)) if configs else model.parts[decoder.role].config

@@ -18,7 +18,7 @@ _ORDINARY_LOADER = "Use the checkpoint's own MODEL output for this workflow."
 
 
 class CompiledUnet(torch.nn.Module):
-    """It has no parameters, so ComfyUI finds nothing in it to move or patch."""
+    """Stands in for ComfyUI's UNet. It has no parameters, so ComfyUI finds nothing in it to move or patch."""
 
     dtype = torch.float32  # of the engines' inputs, whatever the precision inside
 
@@ -78,7 +78,7 @@ class CompiledUnet(torch.nn.Module):
 
 
 def _require_unpatched(control: Any, options: dict[str, Any]) -> None:
-    """An engine cannot call back, so going on would draw the picture without them."""
+    """Refuses ControlNets and patches, which an engine would silently leave out of the picture."""
     if control is not None:
         title, evidence = "A compiled UNet cannot take a ControlNet", "Its layers have no inputs for one."
         raise failure("engine-fixed", "configuration", title, evidence, _ORDINARY_LOADER)
@@ -88,7 +88,7 @@ def _require_unpatched(control: Any, options: dict[str, Any]) -> None:
 
 
 def _pieces(inputs: Tensors, least: Shape, most: Shape) -> Iterator[tuple[Tensors, int]]:
-    """Inputs that the engine takes, each with how many of its rows are wanted."""
+    """Splits the inputs into batches that the engine takes, each with the number of rows that are not padding."""
     longest = most.tokens or PROMPT_TOKENS
     rows = most.batch if inputs["context"].shape[1] <= longest else 1
     for start in range(0, len(inputs["x"]), rows):
@@ -100,7 +100,7 @@ def _pieces(inputs: Tensors, least: Shape, most: Shape) -> Iterator[tuple[Tensor
 
 
 def _unrepeated(context: torch.Tensor, longest: int) -> torch.Tensor:
-    """To batch prompts of unlike lengths, ComfyUI repeats each up to a common multiple, which changes no attention."""
+    """Undoes ComfyUI's repeating of prompts up to a common length for batching, which does not change attention."""
     if (length := context.shape[1]) <= longest:
         return context
     periods = (period for period in range(PROMPT_TOKENS, length, PROMPT_TOKENS) if not length % period)

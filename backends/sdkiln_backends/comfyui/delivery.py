@@ -4,7 +4,7 @@ from pathlib import Path
 
 NODE_VERSION = 1
 NODE_RECORD = "sdkiln-node.json"
-# All that the node imports, as patterns under this package.
+# The files that the node imports, as glob patterns under this package.
 NODE_SOURCES = (
     *("comfyui/*.py", "components/*.py", "protocol/*.py"),
     *("tensorrt/__init__.py", "tensorrt/loading.py", "tensorrt/log.py"),
@@ -18,5 +18,5 @@ __all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]
 
 
 def runtime_folder(node_folder: Path, release: str, python: str) -> Path:
-    """TensorRT-RTX's bindings are compiled for one release of Python."""
+    """The node's folder for one TensorRT-RTX release. Its bindings are compiled for one release of Python."""
     return node_folder / "runtimes" / f"{release}-py{python}"

@@ -36,7 +36,7 @@ class TorchEngine:
             self._checked(config.set_runtime_cache(kernels), "start")
             context = self._checked(engine.create_execution_context(config), "start")
         self.working_bytes = int(engine.device_memory_size_v2)
-        # A tuple lets go of its last item first, and each of these needs those before it.
+        # A tuple releases its last item first, and each of these needs those before it to be alive.
         self._owned = self._log, runtime, engine, config, kernels, context
 
     def run(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""What CLIP's text encoders share."""
+"""The code that the two CLIP text encoders share."""
 
 import re
 from typing import Any
@@ -41,7 +41,7 @@ def clip_config(network: Network) -> Any:
 
 
 def encode(model: Any, tokens: Any, dtype: Any) -> tuple[Any, Any]:
-    """Gives the last hidden state but one, and the normalised last one.
+    """Returns the second-to-last hidden state, and the normalised last one.
 
     The model's own forward reads a buffer that is in no file, and picks its mask by looking at values.
     """
@@ -58,7 +58,7 @@ def encode(model: Any, tokens: Any, dtype: Any) -> tuple[Any, Any]:
 
 
 def run_on_random_prompt(module: Any, network: Network) -> tuple[Any, Any]:
-    """Gives the tokens, and transformers' own result for them."""
+    """Runs the module's own forward on random tokens. Returns the tokens and the result."""
     import torch
 
     config = module.config

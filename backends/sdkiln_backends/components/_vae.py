@@ -1,4 +1,4 @@
-"""What the two halves of a VAE share."""
+"""The code that the VAE's encoder and decoder share."""
 
 import re
 from typing import Any
@@ -27,7 +27,7 @@ class VaeSpec(ComponentSpec):
     library_class = ("diffusers", "AutoencoderKL")
     precision_option = "vae_precision"
     overflow_margin = 8  # its activations swing widely with the picture, and only one is measured
-    own_modules: tuple[str, ...]  # this half's, among those of AutoencoderKL
+    own_modules: tuple[str, ...]  # the children of AutoencoderKL that belong to this half
 
     def make_module(self, network: Network) -> Any:
         from diffusers import AutoencoderKL
@@ -45,7 +45,7 @@ class VaeSpec(ComponentSpec):
         }
 
     def weights_in_checkpoint(self, tensors: Weights, family: Family) -> Weights:
-        """The file may also be a VAE on its own, under Stability's names or diffusers'."""
+        """Picks this half's tensors from a checkpoint or a lone VAE, under Stability's names or diffusers'."""
         vae = under("first_stage_model.", tensors) or under("vae.", tensors) or tensors
         levels = len({name.split(".")[2] for name in vae if name.startswith("decoder.up.")})
         return self.weights_in_folder({_diffusers_name(name, levels): tensor for name, tensor in vae.items()})

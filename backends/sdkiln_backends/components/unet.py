@@ -126,7 +126,7 @@ def _embed_guidance(embedding: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _diffusers_name(name: str, layers_per_block: int = 2) -> str:
-    """Translates the name that Stability's UNet has for a tensor."""
+    """Translates a tensor's name in Stability's UNet into its name in diffusers'."""
     if name.endswith("cond_proj.weight"):  # Stability's UNet has no such layer, so converters name it freely
         return _GUIDANCE_LAYER
     found = re.fullmatch(r"(?:(input|output)_blocks\.(\d\d?)|middle_block)\.(\d)\.(.+)", name)

@@ -23,7 +23,7 @@ class VaeEncoder(VaeSpec):
         return [tensor("image", *picture_axes(3))]
 
     def outputs(self, network: Network) -> list[TensorSpec]:
-        """They are kept apart, so that the check does not measure the mean against the far larger log-variance."""
+        """Two outputs, so that the check does not measure the mean's error against the far larger log-variance."""
         axes = picture_axes(network.config.get("latent_channels", 4), network.pixels_per_latent)
         return [tensor("mean", *axes), tensor("logvar", *axes)]
 

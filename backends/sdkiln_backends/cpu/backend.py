@@ -1,4 +1,4 @@
-"""The light description of the `cpu` target."""
+"""The `cpu` backend. It imports ONNX Runtime only to run an engine."""
 
 import os
 from pathlib import Path

@@ -35,7 +35,7 @@ class CpuRuntime(Runtime):
         self._sessions.clear()
 
     def _session(self, component: Component) -> Any:
-        """One session is kept for each role, so further sizes cost no further memory."""
+        """Loads the component's session. One is kept for each role, so further sizes cost no further memory."""
         if component.role not in self._sessions or self._sessions[component.role][0] != component:
             self._sessions.pop(component.role, None)
             options = onnxruntime.SessionOptions()

@@ -38,7 +38,7 @@ def record_file(path: Path, progress: Progress | None = None) -> FileRecord:
 
 
 class HashedWriter(io.BufferedWriter):
-    """A new file that another thread hashes as it is written, so that sealing it need not read it back."""
+    """A file writer that hashes on another thread as it writes, so that `seal_file` need not read the file back."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path, "wb"))
@@ -59,7 +59,7 @@ class HashedWriter(io.BufferedWriter):
 
 
 def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
-    """For a file that a step has made: once it is recorded, a power cut cannot take it back."""
+    """Flushes a step's new file to disk, so that it survives a power cut, and returns its size and hash."""
     with path.open("rb+") as file, ThreadPoolExecutor(1) as disk:
         flushed = disk.submit(os.fsync, file.fileno())
         record = _written.pop(path, None) or record_file(path, progress)
@@ -68,7 +68,7 @@ def seal_file(path: Path, progress: Progress | None = None) -> FileRecord:
 
 
 def hash_weights(request: HashWeights, reporter: Reporter) -> WeightHashes:
-    """A part's hash covers its tensors' names, types, shapes, bytes and LoRAs, but not the files that hold them."""
+    """Hashes each part's tensors: names, types, shapes, bytes and LoRAs, but not which files hold them."""
     pieces = [
         (role, name, piece)
         for role, weights in request.parts.items()

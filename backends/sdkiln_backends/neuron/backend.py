@@ -1,4 +1,4 @@
-"""The light description of the `neuron` target."""
+"""The `neuron` backend. It imports the Neuron SDK only to build or run."""
 
 from pathlib import Path
 
@@ -84,7 +84,7 @@ class NeuronBackend(Backend):
             return problem
         if "torch-neuronx" not in host.packages:
             return Finding("neuron-missing", "missing-dependency", "The engines need torch-neuronx").offering(_INSTALL)
-        # optimum-neuron does not look, and the runtime's own refusal names no versions.
+        # optimum-neuron does not compare versions, and the runtime's own error names none.
         here = host.packages.get("neuronx-cc", target.version)
         if version_numbers(here)[:2] < version_numbers(target.version)[:2]:
             title = "The engines come from a newer Neuron compiler than this machine's SDK"
@@ -93,7 +93,7 @@ class NeuronBackend(Backend):
         return None
 
     def build_cost(self, load: Load) -> Cost:
-        """Public reports: 35 GB for SD 1.5 and 60 for SDXL, whose parts took 33, 82, 1026 and 693 s."""
+        """Fitted to public reports: 35 GB for SD 1.5 and 60 for SDXL, whose parts took 33, 82, 1026 and 693 s."""
         network, parameters = load.network, load.parameters
         area = network.size.width * network.size.height / 1024**2 if network.size else 0
         if network.spec.purpose == "denoise":
@@ -108,7 +108,7 @@ class NeuronBackend(Backend):
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
         weights = {load.network.role: load.weight_bytes for load in loads}
-        second_copy = max(load.weight_bytes for load in loads if load.network.spec.purpose == "denoise")  # one a core
+        second_copy = max(load.weight_bytes for load in loads if load.network.spec.purpose == "denoise")  # one per core
         return sum(weights.values()), sum(weights.values()) + second_copy
 
     def device_memory(self, host: Host) -> DeviceMemory:

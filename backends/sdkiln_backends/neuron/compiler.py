@@ -82,7 +82,7 @@ def _prepared(pipeline: Any, source: ModuleToCompile, scratch: Path) -> tuple[An
 
 
 def _trace_for_cpu(module: Any, config: Any, path: Path) -> None:
-    """With the very interface that the compiled part would have had."""
+    """Traces the part for the CPU, with exactly the interface that the compiled part would have had."""
     axes = {axis: getattr(config, axis) for axis in config.mandatory_axes}
     inputs = config.flatten_inputs(config.generate_dummy_inputs(**axes))
     for name, value in (config.values_override or {}).items():

@@ -21,7 +21,7 @@ _POLL_SECONDS, _KEPT_TAIL = 0.5, 1 << 20
 
 
 class CompilerLog:
-    """The dots that the compiler prints come from a timer, so only the growth of its log counts as progress."""
+    """Reports the growth of the compiler's log as progress. The dots that it prints come from a timer."""
 
     def __init__(self, folder: Path, progress: Progress, expected_seconds: float) -> None:
         self.workdir, self._log = folder / "compiler", folder / _LOG_NAME
@@ -39,7 +39,7 @@ class CompilerLog:
         self._read()
 
     def failure(self, error: Exception, component: str) -> KilnError | None:
-        """None if it was not the compiler that failed."""
+        """Explains the error from the log. Returns None if it was not the compiler that failed."""
         if "neuronx-cc failed" not in str(error):
             return None
         said, log = f"{self._tail}\n{error}", f"Its log is {self._kept[_LOG_NAME]}"
@@ -62,7 +62,7 @@ class CompilerLog:
             self._read()
 
     def _read(self) -> None:
-        """Copies as it goes, since a step that is stopped gets no chance to at its end."""
+        """Reads the log's new text and copies it to the job now, since a step that is stopped cannot do so later."""
         with contextlib.suppress(OSError):
             if not self._kept[_COMMAND_NAME].exists() and (self.workdir / _COMMAND_NAME).stat().st_size:
                 shutil.copyfile(self.workdir / _COMMAND_NAME, self._kept[_COMMAND_NAME])

@@ -1,4 +1,4 @@
-"""An export as optimum-neuron's `from_pretrained` reads it. That knows one size, so each further one has a folder."""
+"""Lays an export out for optimum-neuron's `from_pretrained`, which knows one size: each other size gets a folder."""
 
 from ..protocol.manifest import ModelFacts
 from ..protocol.model import Network, Size

@@ -17,7 +17,7 @@ from ..weights.modules import empty_module, load_weights
 
 
 def loaded_module(network: Network, weights: Weights, progress: Progress) -> Any:
-    """In float32, straight from the user's file."""
+    """Builds the network's module with its weights in float32, read straight from the user's file."""
     module, used = _whole_module(network), dict(empty_module(network).named_parameters())
     # SDXL never reads the last layer of its first text encoder, and some files leave it out.
     unused = {name: torch.zeros(each.shape) for name, each in module.named_parameters() if name not in used}
@@ -42,7 +42,7 @@ def pipeline_around(module: Any, source: ModuleToCompile, scratch: Path) -> Any:
 
 
 def _whole_module(network: Network) -> Any:
-    """With every layer, as optimum-neuron's pipelines expect."""
+    """Builds the empty module with the layers that SDXL skips too, as optimum-neuron's pipelines expect."""
     module = empty_module(replace(network, family="sd15"))
     # optimum-neuron picks compiler flags by words in this name, so it must not be the user's own folder's.
     if network.size:
@@ -53,7 +53,7 @@ def _whole_module(network: Network) -> Any:
 
 
 def _token_counter(scratch: Path) -> Any:
-    """The exporter asks its tokenizer only for the length of a prompt."""
+    """Makes a stand-in tokenizer: the exporter asks it only for the length of a prompt."""
     (scratch / "vocab.json").write_text(json.dumps({"<|startoftext|>": 0, "<|endoftext|>": 1}))
     (scratch / "merges.txt").write_text("#version: 0.2\n")
     return CLIPTokenizer(str(scratch / "vocab.json"), str(scratch / "merges.txt"), model_max_length=PROMPT_TOKENS)

@@ -72,7 +72,7 @@ class NeuronRuntime(Runtime):
         self._parts.clear()
 
     def _part(self, component: Component) -> tuple[Any, dict[str, Any]]:
-        """With its config. One is kept for each role, so further sizes cost no further memory."""
+        """Loads the part and its config. One is kept for each role, so further sizes cost no further memory."""
         if component.role not in self._parts or self._parts[component.role][0] != component:
             self._parts.pop(component.role, None)
             path, config = self._export / component.engine, {}

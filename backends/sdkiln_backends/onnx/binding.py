@@ -40,7 +40,7 @@ class BoundGraph:
         }
 
     def in_memory(self, spill: Path, progress: Progress) -> dict[str, NDArray[Any]]:
-        """Every weight as memory: the user's own file where it can serve, else a converted copy.
+        """Returns every weight as an array: a view of the user's file where that can be used, else a converted copy.
 
         Unless they are small, the copies lie in `spill`.
         """
@@ -86,7 +86,7 @@ class BoundGraph:
                 del graph.node[index]
 
     def fix_axes(self, ranges: dict[str, InputRange]) -> None:
-        """Gives each input's axes that never vary their length, so that the builder can count on it."""
+        """Sets the length of each input axis that never varies, so that the builder can count on it."""
         for declared in self.model.graph.input:
             wanted = ranges[declared.name]
             for axis, least, most in zip(declared.type.tensor_type.shape.dim, wanted.min, wanted.max, strict=True):
@@ -100,7 +100,7 @@ class BoundGraph:
         return onnx.helper.tensor_dtype_to_np_dtype(self._wanted[name].data_type)
 
     def _write(self, names: Iterable[str], path: Path, progress: Progress) -> dict[str, int]:
-        """One tensor in memory at a time. Returns where each was written."""
+        """Writes these weights to `path`, holding one in memory at a time. Returns the offset of each."""
         offsets = dict.fromkeys(names, 0)
         total, done = sum(self._stored[name].size for name in offsets), 0
         with path.open("wb") as file:

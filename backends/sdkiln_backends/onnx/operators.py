@@ -25,7 +25,7 @@ def _require(condition: object, what: str) -> None:
 
 class Operators:
     def __init__(self, graph: GraphWriter, results: list[Value]) -> None:
-        """`results` have their types and axes, and no names yet."""
+        """`results` are the call's results, with their types and axes but no names yet."""
         self._graph, self._node, self._results, self._result = graph, graph.node, results, results[0]
 
     def translate(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> list[str]:
@@ -61,7 +61,7 @@ class Operators:
         return self._node("LayerNormalization", *_names(x, weight, bias), axis=-len(shape), epsilon=eps)
 
     def group_norm(self, x: Value, groups: int, weight: Value, bias: Value, eps: float) -> str:
-        """ONNX's own operator changed its meaning between opsets. TensorRT knows this form as a group norm."""
+        """Uses a form that TensorRT knows as a group norm, since ONNX's own operator changed between opsets."""
         constant = self._graph.constant
         grouped = self._node("Reshape", x.name, constant([0, groups, -1]))
         ones, zeros = (constant([value] * groups, x.dtype) for value in (1, 0))
@@ -163,7 +163,7 @@ class Operators:
         return x.name if x.dtype == dtype else self._node("Cast", x.name, to=ONNX_TYPES[dtype])
 
     def _reshape(self, name: str, before: tuple[Axis, ...]) -> str:
-        """To ONNX, 0 keeps an axis and -1 takes what is left, so most targets are constants."""
+        """Reshapes to the result's axes. In ONNX, 0 keeps an axis and -1 takes the rest, so most are constants."""
         after = list(self._result.axes)
         if tuple(after) == before:
             return name

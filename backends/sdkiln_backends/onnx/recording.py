@@ -1,4 +1,4 @@
-"""Notes each PyTorch call that a module makes on the `meta` device, where tensors have shapes and no values."""
+"""Records each PyTorch call that a module makes on the `meta` device, where tensors have shapes and no values."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 class Recording(TorchFunctionMode):
-    """What depends on no input or weight, such as a mask, is worked out on the CPU and is not noted."""
+    """Records calls. One that depends on no input or weight, such as a mask, is computed on the CPU instead."""
 
     def __init__(self) -> None:
         super().__init__()

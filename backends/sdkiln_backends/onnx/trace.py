@@ -92,7 +92,7 @@ class _Run:
         return hashlib.sha256(tensor.double().numpy().tobytes()).digest(), tensor.dtype, tensor.shape
 
     def fixed_parts(self, call: Call) -> dict[str, object]:
-        """All of a call that the graph would freeze, under the words for a difference in it."""
+        """The parts of a call that the graph would freeze, each keyed by the message to give if runs differ in it."""
         given = (call.arguments, call.options)
         numbers = each_tensor(given, lambda _: None)
         if call.name in SIZED:  # their lengths are read from the result
@@ -149,5 +149,5 @@ class _Translation:
 
 
 def _value(name: str, tensors: Sequence[Tensor]) -> Value:
-    """From one tensor as each run has it."""
+    """Makes a Value from the same tensor in each run."""
     return Value(name, tensors[0].dtype, tuple(zip(*(tensor.shape for tensor in tensors), strict=True)))

@@ -1,4 +1,4 @@
-"""An ONNX graph in the making, which knows which of its axes vary."""
+"""Builds an ONNX graph node by node, and keeps track of which axes vary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class GraphWriter:
         return not varies(axis) or axis in self._first_seen
 
     def lengths(self, axes: Sequence[Axis]) -> str:
-        """One that varies is read, as the engine runs, from the first tensor that had it."""
+        """Adds a tensor of these axes' lengths. A varying one is read at run time from the first tensor that had it."""
         if not any(map(varies, axes)):
             return self.constant([axis[0] for axis in axes])
         return self.node("Concat", *map(self._length, axes), axis=0)
@@ -102,7 +102,7 @@ class GraphWriter:
         return self._lengths[axis]
 
     def _declared(self, name: str, value: Value) -> onnx.ValueInfoProto:
-        """Axes that share a name are known to be equal, which lets TensorRT drop broadcasts."""
+        """Declares an input or output. Equal axes share a name, which lets TensorRT drop broadcasts."""
         shape = [
             self._axis_names.setdefault(axis, f"{name}_{index}") if varies(axis) else axis[0]
             for index, axis in enumerate(value.axes)

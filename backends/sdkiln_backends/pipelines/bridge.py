@@ -23,7 +23,7 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-StartWorker = Callable[[Path], Worker]  # given a folder for its own files
+StartWorker = Callable[[Path], Worker]  # called with a scratch folder for the worker
 
 
 def run_engine(request: RunEngine, reporter: Reporter) -> str | None:

@@ -10,7 +10,7 @@ _COMMA_REACH = 20  # a full chunk ends at its last comma, if that lies this near
 
 
 def split_prompt(text: str, tokenize: Callable[[str], list[int]]) -> list[list[int]]:
-    """At least one chunk, each without its start and end tokens. The word BREAK starts a new one."""
+    """Splits a prompt into one or more chunks, without start and end tokens. The word BREAK starts a new chunk."""
     comma, chunks = tokenize(",")[-1], []
     for passage in _BREAK.split(text):
         chunk: list[int] = []

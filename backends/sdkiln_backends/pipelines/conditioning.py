@@ -10,7 +10,7 @@ from ..protocol.records import Json
 
 
 def size_values(size: Size) -> list[int]:
-    """The original size, the corner of the crop, and the target size."""
+    """SDXL's six size values: the original size, the corner of the crop, and the target size."""
     return [size.height, size.width, 0, 0, size.height, size.width]
 
 

@@ -14,7 +14,7 @@ class Denoiser:
     def __init__(
         self, engines: Engines, component: Component, conditions: list[list[Condition]], guidance: float
     ) -> None:
-        """Each picture has its negative and its positive condition, or with no guidance only the second."""
+        """`conditions` has each picture's negative and positive condition, or without guidance only the positive."""
         self._engines, self._component, self._guidance = engines, component, np.float32(guidance)
         rows = _filled([condition for picture in conditions for condition in picture])
         self._rows, self._rows_per_picture = len(rows), len(conditions[0])
@@ -36,7 +36,7 @@ class Denoiser:
         return guided
 
     def _batches(self, rows: list[Condition]) -> list[list[int]]:
-        """Rows go together only if their prompts are equally long. A batch that is too small repeats its last."""
+        """Groups the rows into batches of equally long prompts. A batch that is too small repeats its last row."""
         least, most, batches = self._component.profile.min.batch, self._component.profile.max.batch, []
         for length in dict.fromkeys(map(_length, rows)):
             alike = [number for number, row in enumerate(rows) if _length(row) == length]
@@ -49,7 +49,7 @@ def _length(row: Condition) -> int:
 
 
 def _filled(rows: list[Condition]) -> list[Condition]:
-    """Attention gives the same for a prompt that is repeated whole, so a short one can share a long one's call."""
+    """Repeats short prompts to the longest's length so that they share a call, which does not change attention."""
     longest = max(map(_length, rows))
     return [
         row if longest % _length(row) else row | {"context": np.tile(row["context"], (1, longest // _length(row), 1))}

@@ -17,7 +17,7 @@ from ..protocol.remedies import Changes, Rebuild
 
 class Engines:
     def __init__(self, export: Path, backend: str, open_runtime: Callable[[], Runtime] | None = None) -> None:
-        """`backend` is "module:class". `open_runtime` gives another runtime than the backend's own."""
+        """`backend` is "module:class". Pass `open_runtime` to use another runtime than the backend's own."""
         self.export, self.manifest = export, read_manifest(export)
         require_files(export, self.manifest)
         self.backend: Backend = pkgutil.resolve_name(backend)()

@@ -1,4 +1,4 @@
-"""Between pictures and the latents that the denoiser works on, through the VAE's engines."""
+"""Converts between pictures and the denoiser's latents, with the VAE's engines."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ _DEFAULT_SCALE = 0.18215  # AutoencoderKL's own, for configs that leave it out
 
 
 def as_pictures(image: Any) -> list[Any]:
-    """Takes what diffusers takes as `image`. Each item is a Pillow picture, or a tensor with its channels first."""
+    """Turns anything that diffusers takes as `image` into a list of Pillow pictures or channels-first tensors."""
     items = list(image) if isinstance(image, (list, tuple)) else [image]
     if not items or not all(isinstance(item, (Image.Image, np.ndarray, torch.Tensor)) for item in items):
         title = "image must be a Pillow picture, an array, a tensor or a list of them"
@@ -50,7 +50,7 @@ class Latents:
         return Size(picture.shape[2] * scale, picture.shape[1] * scale)
 
     def encode(self, pictures: list[Any], size: Size, count: int, generator: Any, sample: bool) -> torch.Tensor:
-        """Gives `count` rows. Random numbers are drawn in diffusers' order, so that a seed means the same there."""
+        """Encodes the pictures as `count` latents. Noise is drawn in diffusers' order, so seeds mean the same."""
         if _is_latent(pictures[0]):
             return torch.stack(pictures).repeat(count // len(pictures), 1, 1, 1)
         encoder = self._engines.manifest.component("encode-picture", size)

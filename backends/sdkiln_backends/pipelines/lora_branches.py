@@ -31,7 +31,7 @@ _ENDINGS = (
 
 
 def attach_loras(module: Any, network: Network, loras: list[LoraFile], weights: Weights) -> None:
-    """Raises KilnError if they reach other layers here than they are merged into in `weights`."""
+    """Hooks the LoRAs onto the module. Raises KilnError if they reach other layers here than in `weights`."""
     if not loras or not network.spec.kohya_prefixes:
         return
     original = _original_names(module) if network.spec.purpose == "denoise" else {}

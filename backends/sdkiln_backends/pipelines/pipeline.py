@@ -34,7 +34,7 @@ def _warn_in_python(finding: Finding) -> None:
 
 
 class Pipeline:
-    """Call it as you would a diffusers pipeline. `scheduler` can be replaced with any of diffusers'."""
+    """A pipeline that is called like a diffusers one. `scheduler` can be replaced with any of diffusers'."""
 
     def __init__(
         self, engines: Engines, sampler: str | None = None, warn: Callable[[Finding], None] = _warn_in_python
@@ -62,7 +62,7 @@ class Pipeline:
         return_dict: bool = True,
         callback_on_step_end: StepCallback | None = None,
     ) -> Output:
-        """The result is a named tuple, so it serves for either value of `return_dict`."""
+        """Draws pictures. The result is a named tuple, so it serves for either value of `return_dict`."""
         if num_inference_steps is None:
             num_inference_steps = self._manifest.model.steps or _DIFFUSERS_STEPS
         prompts = [prompt] if isinstance(prompt, str) else list(prompt)
@@ -109,7 +109,7 @@ class Pipeline:
         return self._output(sample, size, output_type)
 
     def close(self) -> None:
-        """Gives back the engines' memory. They load again if the pipeline is called again."""
+        """Frees the engines' memory. They load again if the pipeline is called again."""
         self._engines.close()
 
     def __enter__(self) -> "Pipeline":
@@ -127,7 +127,7 @@ class Pipeline:
         return model.guidance if asked is None else asked
 
     def _last_timesteps(self, steps: int, strength: float) -> Any:
-        """The share of the steps that img2img takes. Where diffusers would be left with none, this takes one."""
+        """The timesteps that img2img runs at this strength. Where diffusers would run none, this runs one."""
         skipped = (steps - max(1, int(steps * strength))) * self.scheduler.order
         if hasattr(self.scheduler, "set_begin_index"):
             self.scheduler.set_begin_index(skipped)
@@ -147,7 +147,7 @@ class Pipeline:
 
 
 def open_pipeline(export: Path, backend: str, start_worker: StartWorker | None = None) -> Pipeline:
-    """With `start_worker`, the engines run in a worker and not in this process."""
+    """Opens an export as a pipeline. With `start_worker`, the engines run in a worker and not in this process."""
     if start_worker is None:
         return Pipeline(Engines(export, backend))
     return Pipeline(Engines(export, backend, lambda: BridgedRuntime(backend, export, start_worker)))

@@ -1,4 +1,4 @@
-"""Prompts to the conditioning that the UNet takes."""
+"""Encodes prompts into the conditioning that the UNet takes."""
 
 import functools
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class PromptEncoder:
         self._tokenizers = [kind.from_pretrained(folder, local_files_only=True) for folder in folders]
 
     def encode(self, prompt: str, negative_prompt: str | None, size: Size, guided: bool = True) -> list[Condition]:
-        """The negative one comes first, and only if `guided`."""
+        """Returns the negative prompt's condition, only if `guided`, and then the prompt's."""
         model = self._engines.manifest.model
         encoded = [self._encode(prompt, size)]
         if guided and negative_prompt is None and model.zero_negative_prompt:
@@ -42,7 +42,7 @@ class PromptEncoder:
         return [{"context": each["hidden"], "y": np.concatenate([each["pooled"], sizes], axis=1)} for each in encoded]
 
     def _encode(self, text: str, size: Size) -> dict[str, NDArray[Any]]:
-        """Each chunk is encoded alone. SDXL's pooled text is that of the first."""
+        """Encodes the text one chunk at a time. SDXL's pooled output is that of the first chunk."""
         room = self._engines.manifest.component("denoise", size).profile.prompt_room
         splits = [split_prompt(text, functools.partial(_tokens, tokenizer)) for tokenizer in self._tokenizers]
         needed = max(map(len, splits))

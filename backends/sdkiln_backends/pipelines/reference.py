@@ -48,7 +48,7 @@ def _layers_of(module: Any) -> list[Any]:
 
 
 def _stream_weights(module: Any, network: Network, reader: WeightReader) -> None:
-    """Each layer holds its weights only while it runs, so SDXL's UNet needs no 10 GB."""
+    """Makes each layer load its weights only while it runs, so that SDXL's UNet does not need 10 GB."""
     stored = {
         parameter: reader.stored(network.spec.weight_name(name), parameter.shape)
         for name, parameter in module.named_parameters()
@@ -70,7 +70,7 @@ def _stream_weights(module: Any, network: Network, reader: WeightReader) -> None
 
 
 def _watch_activations(module: Any, progress: Progress) -> list[float]:
-    """The list fills with the largest magnitude that enters or leaves each layer."""
+    """Returns a list that fills, as the module runs, with the largest magnitudes into and out of each layer."""
     peaks: list[float] = []
     layers, passed = _layers_of(module), itertools.count(1)
 

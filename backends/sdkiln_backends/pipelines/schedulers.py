@@ -1,4 +1,4 @@
-"""diffusers' schedulers, from the config that an export carries."""
+"""Makes diffusers' schedulers from the config that an export carries."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ _A1111_TITLES = {"PNDMScheduler": "PLMS", "UniPCMultistepScheduler": "UniPC", "H
 
 
 def make_scheduler(model: ModelFacts, sampler: str | None, warn: Callable[[Finding], None]) -> Any:
-    """The named sampler, or else the model's own."""
+    """Makes the scheduler of the named sampler, or else the model's own."""
     config = dict(model.scheduler)
     if model.family == "sd15":  # diffusers' pipeline mends these two in old configs
         config |= {key: value for key, value in (("steps_offset", 1), ("clip_sample", False)) if key in config}
@@ -35,7 +35,7 @@ def make_scheduler(model: ModelFacts, sampler: str | None, warn: Callable[[Findi
 
 
 def sampler_title(scheduler: Any) -> str:
-    """As A1111 names it, where it has a name there."""
+    """The scheduler's name in A1111, or else the name of its class."""
     name = type(scheduler).__name__
     for sampler in SAMPLERS.values():
         if sampler.scheduler == name and all(scheduler.config.get(k) == v for k, v in sampler.options.items()):

@@ -17,7 +17,7 @@ _LEAST_SECONDS = 3  # memory is sampled from outside, about once a second
 def timed_runs(
     draw: Callable[[PictureSettings, Progress], Picture], settings: PictureSettings, progress: Progress
 ) -> tuple[Picture, int]:
-    """Gives the picture with its median times, and the number of runs. A short picture first warms the engines up."""
+    """Warms the engines up, then draws repeatedly. Returns a picture with the median times, and the number of runs."""
     draw(replace(settings, steps=_WARMING_STEPS), lambda fraction, _: progress(fraction * _WARMING_SHARE, "Warming up"))
     runs: list[Picture] = []
     started = time.monotonic()

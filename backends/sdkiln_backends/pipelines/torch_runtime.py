@@ -12,7 +12,7 @@ from ..weights.modules import TORCH_TYPES, empty_module, load_weights
 
 
 class TorchRuntime(Runtime):
-    """On a GPU it computes in the engines' own precisions, and on a CPU in fp32."""
+    """Runs the networks in PyTorch: in the engines' own precisions on a GPU, and in fp32 on a CPU."""
 
     def __init__(self, model: InPyTorch, manifest: Manifest, progress: Progress) -> None:
         on_gpu = model.use_cuda and torch.cuda.is_available()

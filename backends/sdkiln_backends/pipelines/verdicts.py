@@ -1,4 +1,4 @@
-"""What counts as a wrong output or a wrong picture."""
+"""Decides whether an engine's output or a picture is wrong."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from .engines import in_fp32
 # precision are loose, because trained weights are noisier there than random ones.
 TOLERANCES = {"fp32": (2e-5, 1e-4), "tf32": (0.005, 0.05), "fp16": (0.02, 0.15), "bf16": (0.06, 0.25)}
 _BLACK_BELOW = 8  # of 255, for the brightest pixel
-_FLAT_BELOW = 1.5  # of 255, for the standard deviation of the liveliest channel
+_FLAT_BELOW = 1.5  # of 255, for the largest standard deviation of a channel
 _REBUILD = "Export the model again. If that gives the same result, try --precision fp32 or another target."
 
 

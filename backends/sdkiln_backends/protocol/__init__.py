@@ -1,1 +1,1 @@
-"""What the app and its workers say to each other. Standard library only, Python 3.10 and later."""
+"""The records and requests that the app and its workers exchange. Standard library only, Python 3.10 and later."""

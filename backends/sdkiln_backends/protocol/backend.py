@@ -24,15 +24,15 @@ _GRAPH_PACKAGES = {"numpy": "1.24", "onnx": "1.16", "ml-dtypes": "0.3"}
 
 @dataclass(frozen=True)
 class Capabilities:
-    compiles: Literal["onnx", "module"] = "onnx"  # our graph, or the library's module, which it traces itself
+    compiles: Literal["onnx", "module"] = "onnx"  # its input: our graph, or a torch module that it traces itself
     dynamic_shapes: bool = True  # one engine can serve a range of sizes, batches and prompt lengths
     swaps_weights: bool = False  # a built engine can take other weights
-    needs: Mapping[str, str] = field(default_factory=lambda: _GRAPH_PACKAGES)  # the oldest packages that can build
+    needs: Mapping[str, str] = field(default_factory=lambda: _GRAPH_PACKAGES)  # oldest usable version, by package
     builds_on_device: bool = False  # it cannot build without the device
     device: DeviceKind | None = None  # what its engines run on
     exact_fp32: bool = False  # it computes fp32 in full, where a GPU may round it to TF32
     uses: tuple[Use, ...] = ()  # other programs that can load its engines
-    packages: tuple[str, ...] = ()  # those whose releases shape its engines, its own first
+    packages: tuple[str, ...] = ()  # the packages whose versions affect its engines, its own first
 
 
 class DeviceMemory(NamedTuple):
@@ -55,7 +55,7 @@ class Fallback:
 
     name: str
     options: Json
-    note: str  # what it did, for the user and the manifest
+    note: str  # says what was tried, for the user and the manifest
 
 
 Rung = Fallback  # its name in 0.1.0
@@ -68,7 +68,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def run(self, component: Component, inputs: Arrays) -> Arrays:
-        """The inputs are contiguous and have the component's own types, at a shape within its profile."""
+        """Runs one engine. The inputs are contiguous, of the component's own types, and within its profile."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -78,7 +78,7 @@ class Backend(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     check_steps: ClassVar[int]
-    speed: ClassVar[float]  # a rough multiple of PyTorch's on a CPU, which weighs the progress bar
+    speed: ClassVar[float]  # roughly how many times faster than PyTorch on a CPU; used to estimate the check's time
     revision: ClassVar[int] = 1  # raise it when builder settings change, so that cached engines are made again
     # A backend written against 0.1.0 sets these two in place of `capabilities`.
     takes_graph: ClassVar[bool] = True
@@ -90,7 +90,7 @@ class Backend(ABC):
 
     @abstractmethod
     def preference(self, host: Host) -> int:
-        """How well it suits this hardware, installed or not. `auto` takes the highest, and never one with 0."""
+        """Scores how well this backend suits the hardware, installed or not. `auto` takes the highest above 0."""
 
     @abstractmethod
     def choose(self, host: Host, architecture: str | None) -> Choice:
@@ -126,7 +126,7 @@ class Backend(ABC):
         return {}
 
     def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
-        """Sizes and versions that its compiler is known to fail on."""
+        """Reports the sizes and versions in this build that the compiler is known to fail on."""
         return []
 
     def device_memory(self, host: Host) -> tuple[int | None, int | None]:
@@ -153,11 +153,11 @@ class Backend(ABC):
         return []
 
     def folders(self, network: Network, sizes: list[Size]) -> list[str]:
-        """Where in an export its files go. The manifest names the first."""
+        """The folders in an export that get this network's files. The manifest names the first."""
         return [network.name]
 
     def documents(self, model: ModelFacts, sizes: list[Size], tokenizer_files: list[str]) -> dict[str, Json]:
-        """Further JSON files of an export, by name."""
+        """Extra JSON files to write into an export, by name."""
         return {}
 
     def tokenizer_roots(self, sizes: list[Size]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The verdict on an export."""
+"""The result of checking an export's engines."""
 
 import itertools
 import os
@@ -15,7 +15,7 @@ CHECK_VERSION = 1
 
 @dataclass(frozen=True)
 class Comparison:
-    """One engine against PyTorch. `error` is the relative L2 difference, or None where there is none to give."""
+    """One engine compared with PyTorch. `error` is the relative L2 difference, or None if none was measured."""
 
     component: str
     error: float | None
@@ -34,8 +34,8 @@ class Picture:
     size: str
     seconds: float
     steps_per_second: float
-    others: list[Path] = field(default_factory=list)  # of the same batch, with the seeds that follow
-    image: Path | None = None  # that img2img started from
+    others: list[Path] = field(default_factory=list)  # the rest of the batch, with the seeds that follow
+    image: Path | None = None  # the picture that img2img started from
     strength: float | None = None
 
     @property
@@ -60,6 +60,6 @@ class Check:
 
 
 def batch_paths(first: Path, count: int) -> list[Path]:
-    """The user named only the first, so the others take numbers that no file has."""
+    """The file names for a batch: `first`, then the same name with numbers that no existing file has."""
     numbered = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
     return [first, *itertools.islice((path for path in numbered if not os.path.lexists(path)), count - 1)]

@@ -1,4 +1,4 @@
-"""What a step is expected to take."""
+"""Estimates of the time, memory and disk that a step needs."""
 
 from dataclasses import dataclass
 
@@ -12,20 +12,20 @@ CONVERTED_IN_MEMORY = 256 << 20  # room for a VAE in fp32; more goes to a tempor
 class Cost:
     seconds: float  # on two CPU cores
     memory: int
-    disk: int = 0  # that it leaves behind
-    scratch: int = 0  # more disk, only while it runs
+    disk: int = 0  # bytes left on disk afterwards
+    scratch: int = 0  # extra disk, needed only while it runs
     device_memory: int = 0
-    rough: bool = False  # it rests on public reports, and on no measurement of ours
+    rough: bool = False  # based on public reports, and on no measurement of ours
 
 
 @dataclass(frozen=True)
 class Load:
-    """How large one component is."""
+    """The size of one component, from which its costs are estimated."""
 
     network: Network
     precision: Precision
     parameters: int
-    converted: int  # how many of them are stored in another form than the build needs
+    converted: int  # how many parameters are stored in another type or layout than the build needs
 
     @property
     def weight_bytes(self) -> int:
@@ -33,7 +33,7 @@ class Load:
 
     @property
     def activation_values(self) -> int:
-        """The values of the widest layer at the largest shape, which working memory grows with."""
+        """The number of values in the widest layer at the largest shape. Working memory grows with it."""
         return self.network.spec.activation_values(self.network.largest)
 
     @property

@@ -32,7 +32,7 @@ class PictureSettings:
     size: Size
     sampler: str | None
     batch: int = 1
-    image: Path | None = None  # that img2img starts from
+    image: Path | None = None  # the picture that img2img starts from
     strength: float | None = None
 
 
@@ -42,7 +42,7 @@ class InPyTorch:
 
     networks: list[Network]
     weights: dict[str, Weights]  # by role
-    use_cuda: bool  # if this PyTorch can
+    use_cuda: bool  # ignored if this PyTorch has no CUDA
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_PROGRESS = 0.1
 
 
 def share(progress: Progress, start: float, end: float) -> Progress:
-    """Gives a piece of work its own 0 to 1, inside `start` to `end` of the whole."""
+    """Wraps `progress` so that a sub-task's 0 to 1 is reported as `start` to `end`."""
     return lambda fraction, label: progress(start + (end - start) * fraction, label)
 
 
@@ -25,7 +25,7 @@ class Reporter:
         self._last_time, self._last_fraction, self._last_label = 0.0, 0.0, ""
 
     def progress(self, fraction: float, label: str) -> None:
-        """Call only when work has been done, never from a timer: this is what tells slow from stuck."""
+        """Reports progress. Call it after real work, never from a timer: the watchdog tells slow from stuck by it."""
         now = time.monotonic()
         is_news = label != self._last_label or fraction - self._last_fraction >= 0.01
         if is_news or now - self._last_time >= _SECONDS_BETWEEN_PROGRESS:

@@ -1,4 +1,4 @@
-"""Everything that goes wrong is a Finding."""
+"""Findings: the one record for every error, warning and note that the user sees."""
 
 import errno
 import traceback
@@ -56,7 +56,7 @@ class Finding:
         return "\n".join(filter(None, lines))
 
     def with_commands(self, export: str = "EXPORT") -> "Finding":
-        """For a reader that has no buttons: the remedies become commands in the fix."""
+        """A copy with the remedies written into the fix as commands, for output that has no buttons."""
         return replace(self, fix=self.advice(export), remedies=[])
 
 
@@ -81,7 +81,7 @@ def failure(
 
 
 def most_important_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Drops repeats. The sort is stable, so the first error stays ahead of those that it caused."""
+    """Sorts by severity and drops repeats. The sort is stable, so the first error stays ahead of those it caused."""
     return sorted(dict.fromkeys(findings), key=lambda finding: ("error", "warning", "info").index(finding.severity))
 
 
@@ -115,5 +115,5 @@ def explain_exception(error: BaseException) -> Finding:
 
 
 def install_advice(target: str) -> str:
-    """For backends written against 0.1.0. Others give their finding an `Install`."""
+    """The install command as text, for backends written against 0.1.0. Newer ones offer an `Install` remedy."""
     return f"Run: sdkiln env install {target}"

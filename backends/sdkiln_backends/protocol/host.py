@@ -1,4 +1,4 @@
-"""The machine, as a backend needs to know it."""
+"""The description of a machine's hardware and packages that backends are given."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,12 +6,12 @@ from typing import Literal
 from .findings import Finding
 from .packages import version_numbers
 
-DeviceKind = Literal["processor", "gpu", "chip"]  # a Computer's, a Gpu or a Chip
+DeviceKind = Literal["processor", "gpu", "chip"]  # matches Computer, Gpu and Chip
 CPU_DEVICE = "CPU"  # a Runtime's `device` where it runs on the processor
 
 
 def capability(architecture: str | None) -> int:
-    """89 for "sm_89"."""
+    """An architecture's compute capability as a number: 89 for "sm_89"."""
     return int((architecture or "0").removeprefix("sm_"))
 
 
@@ -24,7 +24,7 @@ class GpuUser:
 
 @dataclass(frozen=True)
 class Gpu:
-    """A card, or one slice of a card under MIG. None is "not known"."""
+    """A card, or one slice of a card under MIG. A field is None when it is not known."""
 
     name: str
     uuid: str
@@ -51,7 +51,7 @@ class Chip:
 
 @dataclass(frozen=True)
 class Computer:
-    """Memory and cores are what this process may use, which in a container is less than the machine has."""
+    """The CPU and memory that this process may use, which in a container is less than the machine has."""
 
     processor: str = ""
     machine: str = "x86_64"
@@ -72,8 +72,8 @@ class Host:
     gpus: list[Gpu] = field(default_factory=list)
     driver: str | None = None
     no_gpu_reason: str = "No NVIDIA GPU was found."
-    packages: dict[str, str] = field(default_factory=dict)  # of the environment in question
-    cuda: str | None = None  # the newest that the driver supports
+    packages: dict[str, str] = field(default_factory=dict)  # versions in the environment being considered
+    cuda: str | None = None  # the newest CUDA that the driver supports
     chips: list[Chip] = field(default_factory=list)
     neuron_driver: str | None = None
     computer: Computer = field(default_factory=Computer)
@@ -96,7 +96,7 @@ class Host:
         return 13 if self.allows_cuda(13) else 12
 
     def allows_cuda(self, major: int | None) -> bool:
-        """True also where either is not known."""
+        """Whether the driver supports this major release of CUDA. True if either is not known."""
         return not (major and self.cuda) or version_numbers(self.cuda) >= (major,)
 
     def driver_problem(self, prefix: str) -> Finding | None:
@@ -105,7 +105,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Target:
-    """All that an engine depends on besides its graph and weights."""
+    """What an engine is built for: everything that it depends on besides its graph and weights."""
 
     backend: str
     version: str
@@ -119,7 +119,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Choice:
-    """A target with the reason for it, and any doubts. An error among those is one that --force overrides."""
+    """A chosen target, the reason for it, and any findings against it. --force overrides an error among them."""
 
     target: Target
     reason: str

@@ -1,4 +1,4 @@
-"""The tensors that a network takes and gives, and how their axes follow the picture."""
+"""A network's input and output tensors, and how their axes depend on size, batch and prompt length."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, get_args
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis that is named after a field of `Shape` follows that field. Any other has a fixed length."""
+    """One axis of a tensor. If it is named after a field of `Shape` it follows that field; otherwise it is fixed."""
 
     name: str
     divisor: int = 1
@@ -50,6 +50,6 @@ def picture_axes(channels: int, divisor: int = 1, rounds_up: bool = False) -> tu
 
 
 def interface_of(network: "Network") -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The network's inputs and outputs, at its favourite shape."""
+    """The network's inputs and outputs, at the shape that it is tuned for."""
     spec, shape = network.spec, network.profile.opt
     return [each.at(shape) for each in spec.inputs(network)], [each.at(shape) for each in spec.outputs(network)]

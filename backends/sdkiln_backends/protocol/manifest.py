@@ -39,9 +39,9 @@ class Component:
     outputs: list[TensorSpec]
     engine: str
     reference: str | None = field(metadata={"key": "evidence"})  # the file of PyTorch's inputs and outputs
-    notes: list[str] = field(default_factory=list)  # each way in which it was built other than first planned
-    on_cpu: bool = False  # though its target is a device
-    sizes: list[Size] = field(default_factory=list)  # those that were asked for by name, the favourite first
+    notes: list[str] = field(default_factory=list)  # one note for each fallback that its build needed
+    on_cpu: bool = False  # it runs on the CPU although its target is a device
+    sizes: list[Size] = field(default_factory=list)  # the sizes that the user listed, the default first
 
     @property
     def spec(self) -> ComponentSpec:
@@ -56,7 +56,7 @@ class Component:
         return component_title(self.role, self.profile)
 
     def tensors_at(self, shape: Shape) -> tuple[list[TensorSpec], list[TensorSpec]]:
-        """Its inputs and outputs at this shape. The fields of those names are at the favourite one."""
+        """The inputs and outputs at this shape. The `inputs` and `outputs` fields have them at `profile.opt`."""
         return [each.at(shape) for each in self.inputs], [each.at(shape) for each in self.outputs]
 
     def shape_of(self, inputs: Mapping[str, Any]) -> Shape:
@@ -92,10 +92,10 @@ class ModelFacts:
     zero_negative_prompt: bool
     guidance: float
     check_prompt: str
-    steps: int | None = None  # for a model that was made to draw in few
+    steps: int | None = None  # set for a distilled model, which draws in a few steps
     guidance_built_in: bool = False
     clip_skip: int | None = None
-    vae_name: str | None = None  # where it is not the model's own
+    vae_name: str | None = None  # set if the VAE is not the model's own
     loras: list[BakedLora] = field(default_factory=list)
 
     @property
@@ -103,7 +103,7 @@ class ModelFacts:
         return bool(self.scheduler.get("rescale_betas_zero_snr"))
 
     def rows_per_picture(self, guidance: float) -> int:
-        """With guidance, the denoiser runs for the negative prompt too."""
+        """The denoiser's batch rows for one picture: two with guidance, since it also runs the negative prompt."""
         return GUIDANCE_BATCH if guidance > 1 and not self.guidance_built_in else 1
 
 
@@ -115,7 +115,7 @@ class Environment:
     packages: dict[str, str]  # of the Python that built the engines
     name: str = "base"
     cuda: str | None = None
-    app_packages: dict[str, str] = field(default_factory=dict)  # where that was not the app's own Python
+    app_packages: dict[str, str] = field(default_factory=dict)  # set if another Python built them
 
 
 @dataclass(frozen=True)
@@ -148,16 +148,16 @@ class Manifest:
 
     @property
     def sizes(self) -> list[Size]:
-        """Those that were asked for by name, the favourite first."""
+        """The sizes that the user listed for this export, the default first."""
         return list(dict.fromkeys(size for part in self.denoisers for size in (*part.sizes, part.size) if size))
 
     @property
     def sizes_text(self) -> str:
-        """All that it can draw."""
+        """Every size and range of sizes that the export can draw, as text."""
         return ", ".join(dict.fromkeys(part.profile.sizes_text for part in self.denoisers))
 
     def sizes_with(self, size: Size) -> list[str]:
-        """The values of --size that would make it again, with one more."""
+        """The values of --size that would rebuild this export with `size` added."""
         texts = list(map(str, dict.fromkeys([*self.sizes, size])))
         return [*texts, self.sizes_text.replace(" to ", "-")] if self.recipe.get("size_range") else texts
 
@@ -204,7 +204,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def require_files(folder: Path, manifest: Manifest) -> None:
-    """The quick test for a copy that was cut short. The check also compares hashes."""
+    """Raises KilnError if a file is missing or has the wrong size. Only the check compares hashes."""
     for name, record in manifest.files.items():
         path = folder / name
         if not path.is_file():
@@ -219,7 +219,7 @@ def _too_new(folder: Path, evidence: str) -> KilnError:
 
 
 def _with_axes(part: Component, model: ModelFacts) -> Component:
-    """0.1.0 stored no axes, so its exports get them from the spec."""
+    """Fills in the tensors' axes from the spec, since exports made by 0.1.0 store none."""
     inputs, outputs = interface_of(Network(model.family, part.role, {}, part.profile, model.pixels_per_latent))
     usual = {each.name: each.axes for each in (*inputs, *outputs)}
 

@@ -30,8 +30,8 @@ class StoredTensor:
     dtype: str
     shape: tuple[int, ...]
     transposed: bool = False
-    strides: tuple[int, ...] = ()  # in values, where they do not lie row by row
-    changes: "tuple[LowRank, ...]" = ()  # to be added to it
+    strides: tuple[int, ...] = ()  # counted in values; empty if the tensor is contiguous
+    changes: "tuple[LowRank, ...]" = ()  # LoRA layers to add to it
 
     @property
     def elements(self) -> int:
@@ -39,7 +39,7 @@ class StoredTensor:
 
     @property
     def pieces(self) -> "list[StoredTensor]":
-        """All that is read for its values."""
+        """The stored tensors that make up its values: itself and the factors of its LoRAs."""
         return [self, *(factor for change in self.changes for factor in change.factors)]
 
 
@@ -62,7 +62,7 @@ Weights = dict[str, StoredTensor]
 
 @dataclass(frozen=True)
 class LoraFile:
-    """A LoRA under its own names, for the check."""
+    """A LoRA with its tensors named as in its file, which is how the PyTorch reference applies it."""
 
     tensors: Weights
     strength: float
@@ -78,7 +78,7 @@ class Network:
     config: Json
     profile: Profile
     pixels_per_latent: int
-    sizes: list[Size] = field(default_factory=list)  # those that were asked for by name
+    sizes: list[Size] = field(default_factory=list)  # the sizes that the user listed
 
     @property
     def spec(self) -> ComponentSpec:
@@ -103,7 +103,7 @@ class Network:
 
     @property
     def latent_sides(self) -> tuple[int, int]:
-        """Height, then width, as tensors have them."""
+        """The latents' height and width, in that order."""
         assert self.size
         return self.size.height // self.pixels_per_latent, self.size.width // self.pixels_per_latent
 
@@ -112,7 +112,7 @@ class Network:
 
     @property
     def favourite(self) -> "Network":
-        """At its favourite size, with its smallest batch and its shortest prompt."""
+        """This network fixed at the size that it is tuned for, with its smallest batch and shortest prompt."""
         return self.at(replace(self.profile.min, height=self.profile.opt.height, width=self.profile.opt.width))
 
     @property

@@ -13,7 +13,7 @@ def package_name(text: str) -> str:
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
-    """For comparing releases. A suffix such as "+cpu" or ".post1" is left out."""
+    """A version's numbers, for comparing releases. A suffix such as "+cpu" or ".post1" is left out."""
     release = re.match(r"[\d.]*", version)
     return tuple(map(int, re.findall(r"\d+", release[0] if release else "")))
 

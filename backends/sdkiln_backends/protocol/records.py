@@ -31,12 +31,12 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(kind: type[Record], value: Any) -> Record:
-    """Unknown keys are ignored and missing ones take their defaults, so a format can grow."""
+    """Decodes JSON into `kind`. Unknown keys are ignored and missing ones take their defaults, so a format can grow."""
     return cast(Record, _decode(kind, value, kind.__name__))
 
 
 def write_record(path: Path, value: Any, mode: int = 0o666) -> None:
-    """Readers see the old file or the new one, even after a power cut."""
+    """Writes the value as JSON, atomically: readers see the old file or the new one, even after a power cut."""
     text = json.dumps(to_json(value), indent=1) + "\n"
     with (
         replacing(path, f".{path.name}.{os.getpid()}") as partial,
@@ -62,7 +62,7 @@ _hints = functools.cache(typing.get_type_hints)
 
 
 def _key(field: "dataclasses.Field[Any]") -> str:
-    """A field that was renamed keeps its stored key, as `metadata={"key": ...}`."""
+    """A field's key in JSON. A renamed field keeps its old key with `metadata={"key": ...}`."""
     return str(field.metadata.get("key", field.name))
 
 

@@ -27,7 +27,7 @@ SAMPLERS = {
 
 
 def sampler_named(text: str) -> str:
-    """The key of SAMPLERS for a name as any front end spells it."""
+    """Finds the key of SAMPLERS for a sampler's name, however a front end spells it."""
 
     def bare(name: str) -> str:
         return re.sub(r"[^a-z0-9]", "", name.lower().replace("++", "pp").replace("ancestral", "a"))

@@ -21,7 +21,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Shape:
-    """Height and width are in pixels. What a component does not depend on is None."""
+    """The dimensions of one call. Height and width are in pixels; one that the component does not have is None."""
 
     batch: int
     height: int | None
@@ -50,7 +50,7 @@ class Profile:
         return Profile(shape, shape, shape)
 
     def holds(self, shape: Shape) -> bool:
-        """What either leaves as None is no obstacle."""
+        """Whether the shape is within the profile. A dimension that is None on either side is ignored."""
         axes = zip(*(vars(each).values() for each in (self.min, shape, self.max)), strict=True)
         return all(None in (least, value) or least <= value <= most for least, value, most in axes)
 
@@ -63,5 +63,5 @@ class Profile:
 
     @property
     def prompt_room(self) -> int:
-        """The tokens of the longest prompt, as A1111 counts them."""
+        """The length of the longest prompt in tokens, as A1111 counts them."""
         return (self.max.tokens or 0) // PROMPT_TOKENS * CHUNK_ROOM

@@ -1,4 +1,4 @@
-"""File access that copes with Windows, which will not rename or delete a file that a reader or a scanner has open."""
+"""File helpers. Windows will not rename, replace or delete a file while a reader or a virus scanner has it open."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ PATIENCE = 10.0 if sys.platform == "win32" else 0.0
 
 
 def when_free(change: Callable[..., Value], *arguments: Any, **options: Any) -> Value:
-    """Tries again until the other program has let go, as in `when_free(partial.replace, path)`."""
+    """Calls `change`, retrying while another program has the file open, as in `when_free(partial.replace, path)`."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:

@@ -27,7 +27,7 @@ class UnknownRoleError(ValueError):
 
 
 class ComponentSpec(ABC):
-    """A subclass must be light to import: it imports torch and the model libraries inside its methods."""
+    """Describes one kind of network. A subclass imports torch and the model libraries only inside its methods."""
 
     role: str  # its name in manifests, folders and step ids
     title: str
@@ -52,7 +52,7 @@ class ComponentSpec(ABC):
 
     @abstractmethod
     def inputs(self, network: Network) -> list[TensorSpec]:
-        """They are float32 or int32 whatever the precision inside, so that callers never convert."""
+        """The input tensors. They are float32 or int32 whatever the precision inside, so that callers never convert."""
 
     @abstractmethod
     def outputs(self, network: Network) -> list[TensorSpec]: ...
@@ -67,7 +67,7 @@ class ComponentSpec(ABC):
 
     @abstractmethod
     def reference(self, module: Any, network: Network) -> tuple[Tensors, Tensors]:
-        """Makes random inputs, and gives them with the module's outputs for the check. It must not use `forward`."""
+        """Returns random inputs and the module's outputs for them, as the check's reference. Must not use `forward`."""
 
     @abstractmethod
     def weights_in_checkpoint(self, tensors: Weights, family: Family) -> Weights:
@@ -131,7 +131,7 @@ def spec_of(role: str) -> ComponentSpec:
 
 
 def spec_for(purpose: Purpose) -> ComponentSpec:
-    """The first network that does this."""
+    """The spec of the first network with this purpose."""
     return next(spec for spec in specs().values() if spec.purpose == purpose)
 
 

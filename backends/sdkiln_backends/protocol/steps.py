@@ -22,7 +22,7 @@ class Request:
     action: ClassVar[str]  # the function that serves it, as "module:name"
     online: ClassVar[bool] = False
     imports_diffusers: ClassVar[bool] = False
-    holds_device: ClassVar[bool] = False  # only the end of its worker is sure to free the device
+    holds_device: ClassVar[bool] = False  # its worker is ended afterwards, since only that surely frees the device
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a graph depends on. It serves every shape, and every checkpoint with this config."""
+    """Everything that a graph depends on. One graph serves every shape, and every checkpoint with this config."""
 
     family: Family
     role: Role
@@ -104,7 +104,7 @@ class InputRange:
 
 @dataclass(frozen=True)
 class ModuleToCompile:
-    """For a backend that traces the libraries' modules itself, and takes no graph."""
+    """The input of a build for a backend that traces the libraries' modules itself, and takes no graph."""
 
     network: Network
     precision: Precision

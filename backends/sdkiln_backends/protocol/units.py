@@ -1,4 +1,4 @@
-"""Amounts as people read them."""
+"""Formats sizes, percentages and durations for the user."""
 
 from decimal import Decimal
 
@@ -14,7 +14,7 @@ def bytes_text(count: float) -> str:
 
 
 def percent_text(share: float) -> str:
-    """With two significant digits, and never an exponent."""
+    """Formats a share as a percentage with two significant digits, and never an exponent."""
     return f"{Decimal(f'{100 * share:.2g}'):f}%"
 
 

@@ -16,7 +16,7 @@ import typing
 from pathlib import Path
 
 OVERLAYS_VARIABLE = "SDKILN_OVERLAYS"
-END_OF_OUTPUT = b"\0\4sdkiln\4\0"  # follows each request's output on stderr, so that its log is known to be whole
+END_OF_OUTPUT = b"\0\4sdkiln\4\0"  # ends each request's output on stderr, so that its log is known to be whole
 _OPTIONAL_FOR_DIFFUSERS = ("accelerate", "kernels", "peft", "torch._dynamo")
 
 
@@ -28,14 +28,14 @@ def _register_package() -> None:
 
 
 def _add_overlays() -> None:
-    """They hide the packages of the environment beneath them, and nothing that comes before it."""
+    """Puts the overlay folders on sys.path just before site-packages, so that they hide only installed packages."""
     installed = (index for index, entry in enumerate(sys.path) if Path(entry).name.endswith("-packages"))
     place = next(installed, len(sys.path))
     sys.path[place:place] = filter(None, os.environ.get(OVERLAYS_VARIABLE, "").split(os.pathsep))
 
 
 def _import_diffusers() -> None:
-    """Hides the optional packages that diffusers imports wherever it finds them, which take most of its time."""
+    """Imports diffusers with its optional packages hidden, since importing those takes most of its time."""
     importlib.import_module("torch")
     hidden = [name for name in _OPTIONAL_FOR_DIFFUSERS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The light descriptions of the two TensorRT products."""
+"""The backends for TensorRT-RTX and classic TensorRT. They import TensorRT only to build or run."""
 
 import math
 import re
@@ -71,7 +71,7 @@ class TensorRtBackend(Backend):
         return next((finding for finding in self._driver_findings(host) if finding.severity == "error"), None)
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
-        # A plan is read whole before it goes to the GPU. Engines give way to each other there.
+        # A plan is read whole before it goes to the GPU, where engines are unloaded to make room for each other.
         return max(load.weight_bytes for load in loads), max(map(self._device_bytes, loads))
 
     def remarks(self, host: Host) -> list[Finding]:

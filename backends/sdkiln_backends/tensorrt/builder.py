@@ -30,7 +30,7 @@ def build_engine(module: str, request: Build, folder: Path, progress: Progress) 
 
 
 def _imported(module: str, planned: str) -> Any:
-    """Engines are cached and labelled by the planned release, so no other may build them."""
+    """Imports TensorRT, and refuses any release but the planned one, by which engines are cached and labelled."""
     trt = import_tensorrt(module)
     loaded = getattr(trt, "__version__", planned)
     if version_numbers(loaded)[:3] != version_numbers(planned)[:3]:

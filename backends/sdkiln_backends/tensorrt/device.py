@@ -10,7 +10,7 @@ from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE
 
 
 def _call(function: Any, *arguments: Any) -> Any:
-    """Returns the call's values: none, one, or a list of them."""
+    """Calls a CUDA function and raises KilnError if it fails. Returns its one value, or a list of them."""
     status, *values = function(*arguments)
     errors, evidence = cudart.cudaError_t, f"{function.__name__} returned {status.name} ({int(status)})."
     if status == errors.cudaSuccess:
@@ -44,7 +44,7 @@ class Device:
         _call(cudart.cudaMemcpyAsync, address, array.ctypes.data, array.nbytes, kind, self.stream)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        """The array is filled only once `synchronize` returns."""
+        """Starts a copy from the GPU. The array is filled only once `synchronize` returns."""
         kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
         _call(cudart.cudaMemcpyAsync, array.ctypes.data, address, array.nbytes, kind, self.stream)
 

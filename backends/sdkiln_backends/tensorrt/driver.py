@@ -12,7 +12,7 @@ _OLDEST_DRIVER = {(13, "Linux"): 580, (13, "Windows"): 580, (12, "Linux"): 535, 
 
 
 def driver_findings(host: Host, wheel_cuda: int | None, product: str, install: Install) -> list[Finding]:
-    """Only a missing major release of CUDA is sure to fail: within one, older drivers often work."""
+    """Finds an error if the driver lacks this major CUDA. Within one, old drivers often work, so that only warns."""
     oldest = _OLDEST_DRIVER.get((wheel_cuda or 0, host.system))
     if not (oldest and host.driver):
         return []

@@ -32,13 +32,13 @@ _INVALIDITY: dict[str, tuple[Category, str, str]] = {
 
 
 def buffer_bytes(component: Component) -> dict[str, int]:
-    """For each input and output, at its largest."""
+    """The bytes of each input and output at its largest shape, by name."""
     inputs, outputs = component.tensors_at(component.profile.max)
     return {spec.name: math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in (*inputs, *outputs)}
 
 
 class LoadedEngine:
-    """Call `load` before `run`, and `unload` whether or not `load` succeeded."""
+    """One engine on the GPU. Call `load` before `run`, and `unload` whether or not `load` succeeded."""
 
     def __init__(self, trt: Any, log: TensorRtLog, device: Device, export: Path, component: Component) -> None:
         self._trt, self._log, self._device, self._component = trt, log, device, component
@@ -84,7 +84,7 @@ class LoadedEngine:
     def unload(self) -> None:
         if self._has_run:
             self._save_kernel_cache()  # again, with the kernels that were tuned since the first run
-        # In this order: each needs the next to outlive it.
+        # Released in this order, since each needs the next to outlive it.
         self._context = None
         self._kernel_cache = self._config = None
         self._engine = None

@@ -1,4 +1,4 @@
-"""TensorRT reports failure as None or False, and says why only to its logger."""
+"""Collects TensorRT's errors. It reports failure as None or False, and says why only to its logger."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ class TensorRtLog:
         self.logger = Logger()
 
     def failure(self, code: str, category: Category, title: str, fix: str) -> KilnError:
-        """Judged by the first error alone: without a GPU, `cudaError 35` follows whatever else went wrong."""
+        """Explains a failure by the first logged error: without a GPU, `cudaError 35` follows any other."""
         evidence = self.errors[0] if self.errors else "TensorRT gave no reason."
         self.errors.clear()
         for pattern, known_code, known_category, advice in _CAUSES:

@@ -15,7 +15,7 @@ TORCH_TYPES: dict[Precision, torch.dtype] = {"fp16": torch.float16, "bf16": torc
 
 
 def empty_module(network: Network) -> Any:
-    """Builds it on torch's `meta` device, where parameters have shapes and no values."""
+    """Builds the network's module on torch's `meta` device, where parameters have shapes and no values."""
     spec = network.spec
     try:
         with torch.device("meta"), warnings.catch_warnings():

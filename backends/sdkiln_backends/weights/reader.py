@@ -17,7 +17,7 @@ _OTHER_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "floa
 
 
 def _stored_type(name: str) -> Any:
-    """ml_dtypes is imported late, since an environment of the user's own may lack it."""
+    """The numpy type for a safetensors type. ml_dtypes is imported late, since a user's environment may lack it."""
     return _NUMPY_TYPES.get(name) or getattr(importlib.import_module("ml_dtypes"), _OTHER_TYPES[name])
 
 
@@ -33,7 +33,7 @@ class WeightReader:
         self._maps = {file: map_file(Path(file)) for file in files}
 
     def read(self, name: str, shape: Sequence[int]) -> NDArray[Any]:
-        """With its LoRAs merged in, as a new fp32 array. One that has none is the view that `stored` gives."""
+        """Returns the weight with its LoRAs merged in, as a new fp32 array, or the `stored` view if it has none."""
         array = self.stored(name, shape)
         if not self.is_changed(name):
             return array
@@ -54,7 +54,7 @@ class WeightReader:
         return bool(self._weights[name].changes)
 
     def stored(self, name: str, shape: Sequence[int] | None = None) -> NDArray[Any]:
-        """A view in the stored type. Nothing is read from disk until it is used. A weight comes with its `shape`."""
+        """Returns a lazy view of the tensor in its stored type. For a weight, pass the `shape` that it must have."""
         stored = self._weights.get(name)
         if stored is None:
             raise self._mismatch(f"It has no tensor {name}.")

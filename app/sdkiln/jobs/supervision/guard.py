@@ -1,4 +1,4 @@
-"""When memory or disk is about to run out. Like the watchdog, these are pure functions of the samples."""
+"""Raises the alarm when memory or disk is about to run out. Like the watchdog, these are pure functions of samples."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +11,11 @@ from sdkiln_backends.protocol.units import GIB, MIB, bytes_text, duration_text
 THRASHING_SECONDS = 300
 _THRASHING_CPU = 0.1
 USUAL_INTERVAL, _NEAR_LIMIT_INTERVAL, _SHORTEST_INTERVAL = 1.0, 0.5, 0.05
-_FASTEST_GROWTH = 3 * GIB  # a second
+_FASTEST_GROWTH = 3 * GIB  # bytes a second
 
 
 def memory_alarm(samples: Sequence[Sample], step: str, limit: int | None) -> Finding | None:
-    """An error means that the step must be stopped. Low memory alone only warns: swap gets many builds through."""
+    """Returns an error if the step must be stopped. Low memory alone only warns: swap gets many builds through."""
     now = samples[-1]
     needed, spare = bytes_text(now.memory), f"{bytes_text(now.memory_available)} of {bytes_text(now.memory_total)}"
     machine = f"{spare} of memory and {bytes_text(now.swap_free)} of swap were left."
@@ -41,7 +41,7 @@ def memory_alarm(samples: Sequence[Sample], step: str, limit: int | None) -> Fin
 
 
 def disk_alarm(samples: Sequence[Sample], step: str, volume: Path) -> Finding | None:
-    """Only for a step that is writing while the space shrinks: a disk that was always full may not be its business."""
+    """Returns an error if the step is writing as the last space shrinks. A disk that was always full raises none."""
     if len(samples) < 2:
         return None
     before, now = samples[-2:]
@@ -53,7 +53,7 @@ def disk_alarm(samples: Sequence[Sample], step: str, volume: Path) -> Finding | 
 
 
 def next_interval(samples: Sequence[Sample], limit: int | None) -> float:
-    """Sooner near a limit, and much sooner when heading for one."""
+    """The seconds until the next sample: fewer near a limit, and far fewer when heading for one."""
     now, before = samples[-1], samples[-2] if len(samples) > 1 else Sample()
 
     def headrooms(sample: Sample) -> tuple[float, ...]:

@@ -22,7 +22,7 @@ class Limits:
 
 
 def parse_limits(stall: str | None, give_up: str | None, memory: str | None, base: Limits | None = None) -> Limits:
-    """What is left empty stays as it is in `base`."""
+    """Parses limits as the user typed them. One that is left empty keeps its value in `base`."""
     base = base or Limits()
     return Limits(
         parse_duration(stall) if stall else base.stall_seconds,
@@ -32,7 +32,7 @@ def parse_limits(stall: str | None, give_up: str | None, memory: str | None, bas
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from such as "90", "2 min" or "1h30m"."""
+    """Parses a duration such as "90", "2 min" or "1h30m" into seconds."""
     piece = rf"{_NUMBER}\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
     plain = _plain(text)
     if re.fullmatch(_NUMBER, plain):
@@ -46,7 +46,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_bytes(text: str, smallest: int = 0) -> int:
-    """From such as "12G", "12 GB" or "500MiB". Every unit is a power of 1024, as memory is sold."""
+    """Parses an amount such as "12G", "12 GB" or "500MiB". Every unit is a power of 1024, as memory is sold."""
     found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?)?(?:b|bytes)?", _plain(text))
     if not found:
         raise _refusal(f"{text!r:.60} is not an amount", "Write it as 12G, 12GB or 500MB.")

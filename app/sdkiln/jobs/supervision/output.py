@@ -30,7 +30,7 @@ def segments_of(log: Path) -> list[Path]:
 
 
 def _drop_middle(log: Path, newest: int) -> None:
-    """Keeps the first file, and the one before `newest`."""
+    """Deletes the log's middle files, keeping the first one and the one before `newest`."""
     for number in _segment_numbers(log):
         if 1 < number < newest - 1:
             with contextlib.suppress(OSError):
@@ -86,7 +86,7 @@ class OutputReader:
             self._offset = max(0, _segment(log, self._number).stat().st_size - _TAIL_BYTES)
 
     def new_output(self) -> Iterator[bytes]:
-        """It drops the old files that it has passed."""
+        """Yields the output since the last call, and deletes the middle files that it has finished reading."""
         while True:
             # Listed before reading: once a later file exists, this one is complete.
             later = [number for number in _segment_numbers(self._log) if number > self._number]

@@ -1,4 +1,4 @@
-"""What to do about a step that is stuck or overdue."""
+"""Decides what to do about a step that is stuck or overdue."""
 
 from dataclasses import dataclass
 from pathlib import Path

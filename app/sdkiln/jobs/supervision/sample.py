@@ -1,4 +1,4 @@
-"""One look at a running step."""
+"""The measurements that are taken of a running step."""
 
 import bisect
 from collections.abc import Sequence
@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sample:
-    """Times and counts run from the step's start, so any two samples tell what happened between them."""
+    """One measurement. Times and counts are totals since the step began, so any two samples can be subtracted."""
 
     clock: float = 0.0  # seconds for which the machine was awake
     progress_at: float = 0.0  # the clock at the latest progress
     cpu: float = 0.0
     runnable: float = 0.0  # seconds spent waiting for a core, or for a disk that was working
     disk: int = 0
-    written: int = 0  # besides its output
+    written: int = 0  # bytes written, apart from its output
     output: int = 0
     faults: int = 0
     gpu_busy: float = 0.0  # seconds of its own load
     gpu_unknown: float = 0.0  # seconds in which it held the GPU, and its load could not be told
-    # The rest is how things stand.
+    # The rest are current values, not totals.
     memory: int = 0
     memory_total: int = 0
     memory_available: int = 0
@@ -37,7 +37,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Activity:
-    """Rates for each second, over the last stretch of some samples."""
+    """Rates per second over the most recent samples."""
 
     seconds: float
     cpu: float
@@ -51,7 +51,7 @@ class Activity:
 
 
 def activity(samples: Sequence[Sample], seconds: float) -> Activity:
-    """Over at least `seconds`, or since the step began if it is younger than that."""
+    """The rates over at least the last `seconds`, or since the step began if it is younger than that."""
     now = samples[-1]
     index = bisect.bisect_right(samples, now.clock - seconds, key=lambda sample: sample.clock)
     then = samples[index - 1] if index else Sample()

@@ -30,7 +30,7 @@ class Sampler:
         gpus: Callable[[], list[GpuReading]],
         now: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`root` is the keeper: its own memory is left out, and its counters hold those of ended orphans."""
+        """`root` is the tree's keeper process. Its memory is left out, and its counters include ended orphans'."""
         self._root, self._memory_limit, self._gpus, self._now = root, memory_limit, gpus, now
         self._volumes = list({place.stat().st_dev: place for place in map(nearest_existing, volumes)}.values())
         self._gauge = MemoryGauge()
@@ -102,7 +102,7 @@ class Sampler:
         return 0
 
     def _is_held_up(self) -> bool:
-        """Starved of a core by other load, or waiting for a slow disk, as in the flush of a large file."""
+        """Whether the tree is waiting for a core that other load has, or for a slow disk, as when flushing a file."""
         states = usage.thread_states(self.processes)
         before, self._machine_disk = self._machine_disk, None
         if "D" in states and (io := psutil.disk_io_counters()):

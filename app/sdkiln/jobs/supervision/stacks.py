@@ -1,4 +1,4 @@
-"""Where each process of a tree stands: from py-spy, or from Python's own faulthandler where ptrace is denied."""
+"""Takes the stack traces of a process tree: with py-spy, or with Python's faulthandler where ptrace is denied."""
 
 import contextlib
 import linecache
@@ -34,7 +34,7 @@ class Frame:
 
     @property
     def is_informative(self) -> bool:
-        """Python code, other than the frames that start every thread."""
+        """Whether this is Python code, other than the frames that start every thread."""
         starts_thread = self.file.endswith("threading.py") and re.search(r"(run|_bootstrap\w*)$", self.function)
         return (self.file.endswith(".py") or self.file.startswith("<")) and not starts_thread
 
@@ -78,7 +78,7 @@ def allowing_stacks(environment: Mapping[str, str], dump_file: Path) -> dict[str
 
 
 def take_stacks(processes: Sequence[psutil.Process], dump_file: Path, may_wake: bool) -> Stacks:
-    """A stopped process that ptrace cannot read must run to answer, which only `may_wake` allows."""
+    """Takes each process's stacks. A stopped one that ptrace cannot read is resumed to answer only if `may_wake`."""
     suspended = suspension(processes)
     described = [ProcessStacks(process, _heading(process)) for process in processes[-_MOST_PROCESSES:]]
     with ThreadPoolExecutor(8) as pool:
@@ -91,7 +91,7 @@ def take_stacks(processes: Sequence[psutil.Process], dump_file: Path, may_wake: 
 
 
 def suspension(processes: Sequence[psutil.Process]) -> str:
-    """Its stacks look like those of a hang in the compiler, so it is said first. Empty if none is suspended."""
+    """A sentence naming any suspended processes, or "". Their stacks look like a compiler's hang, so it goes first."""
     if not (stopped := [str(process.pid) for process in processes if _is_stopped(process)]):
         return ""
     return (

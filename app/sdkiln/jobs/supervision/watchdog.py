@@ -28,7 +28,7 @@ class Expectation:
 
     @property
     def overdue_seconds(self) -> float:
-        """By default 10 minutes at least, since healthy builds have been silent for nine; 30 with nothing to go by."""
+        """The silence that is overdue: by default 10 minutes or more (good builds reach nine), 30 with no estimate."""
         return max(4 * self.step_seconds, self.stall_seconds * (5 if self.step_seconds else 15))
 
 
@@ -67,7 +67,7 @@ def is_short_of_memory(sample: Sample) -> bool:
 
 
 def is_paging(now: Sample, rates: Activity) -> bool:
-    """Reading a mapped checkpoint also faults its pages in, but with memory to spare."""
+    """Whether the step is paging. Memory must be short too, since reading a mapped checkpoint also causes faults."""
     return is_short_of_memory(now) and rates.faults >= _PAGING_FAULTS and rates.cpu < _PAGING_CPU
 
 

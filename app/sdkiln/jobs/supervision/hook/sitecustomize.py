@@ -23,7 +23,7 @@ def _allow_stacks() -> None:
 
 
 def _allow_py_spy() -> None:
-    """On Ubuntu only a process's ancestors may read it, unless it names another. py-spy is the supervisor's child."""
+    """Lets the supervisor's child py-spy read this process. Ubuntu allows only ancestors, unless another is named."""
     with contextlib.suppress(Exception):
         import ctypes
 
