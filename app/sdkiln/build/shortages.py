@@ -87,6 +87,7 @@ def disk_shortages(expected: Forecast) -> list[Finding]:
     needs: Counter[int | None] = Counter()
     for volume, size in expected.disk_needs:
         needs[volume.id] += size
+    severity: Severity
     findings, surely = [], 0.5 if "disk_bytes" in expected.estimate.rough else 0.9
     for volume in {volume.id: volume for volume, _ in reversed(expected.disk_needs)}.values():
         needed, free = needs[volume.id], volume.free_bytes
@@ -98,8 +99,8 @@ def disk_shortages(expected: Forecast) -> list[Finding]:
             title = f"There is {'not enough' if certain else 'hardly enough'} disk space for the {volume.purpose}"
             has = f"the volume of {volume.folder} has {bytes_text(free)}"
             evidence = f"About {bytes_text(needed)} is needed, and {has}."
-            short = Finding("disk-short", "disk-space", title, evidence, DISK_ADVICE)
-            findings.append(short if certain else replace(short, code="disk-tight", severity="warning"))
+            code, severity = ("disk-short", "error") if certain else ("disk-tight", "warning")
+            findings.append(Finding(code, "disk-space", title, evidence, DISK_ADVICE, severity))
     return findings
 
 
