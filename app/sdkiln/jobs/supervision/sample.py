@@ -11,11 +11,13 @@ class Sample:
 
     clock: float = 0.0  # seconds for which the machine was awake
     progress_at: float = 0.0  # the clock at the latest progress
+    unclear_at: float = 0.0  # the clock at the latest output that may or may not have been progress
     cpu: float = 0.0
     runnable: float = 0.0  # seconds spent waiting for a core, or for a disk that was working
     disk: int = 0
     written: int = 0  # bytes written, apart from its output
     output: int = 0
+    network: int = 0  # bytes sent and received
     faults: int = 0
     gpu_busy: float = 0.0  # seconds of its own load
     gpu_unknown: float = 0.0  # seconds in which it held the GPU, and its load could not be told
@@ -45,9 +47,11 @@ class Activity:
     disk: float
     written: float
     output: float
+    network: float
     faults: float
     gpu_busy: float
     gpu_unknown: float
+    memory_growth: float
 
 
 def activity(samples: Sequence[Sample], seconds: float) -> Activity:
@@ -56,5 +60,6 @@ def activity(samples: Sequence[Sample], seconds: float) -> Activity:
     index = bisect.bisect_right(samples, now.clock - seconds, key=lambda sample: sample.clock)
     then = samples[index - 1] if index else Sample()
     span = max(now.clock - then.clock, 0.001)
-    counters = ("cpu", "runnable", "disk", "written", "output", "faults", "gpu_busy", "gpu_unknown")
-    return Activity(span, *((getattr(now, name) - getattr(then, name)) / span for name in counters))
+    counters = ("cpu", "runnable", "disk", "written", "output", "network", "faults", "gpu_busy", "gpu_unknown")
+    rates = {name: (getattr(now, name) - getattr(then, name)) / span for name in counters}
+    return Activity(span, **rates, memory_growth=(now.memory - samples[max(0, index - 1)].memory) / span)

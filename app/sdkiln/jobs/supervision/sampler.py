@@ -12,6 +12,7 @@ from sdkiln.jobs.supervision.sample import Sample
 from sdkiln.machine.gpu_load import GpuReading, own_load
 from sdkiln.machine.memory import MemoryGauge
 from sdkiln.system import usage
+from sdkiln.system.network import NetworkMeter
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.usage import Counters
 
@@ -33,7 +34,7 @@ class Sampler:
         """`root` is the tree's keeper process. Its memory is left out, and its counters include ended orphans'."""
         self._root, self._memory_limit, self._gpus, self._now = root, memory_limit, gpus, now
         self._volumes = list({place.stat().st_dev: place for place in map(nearest_existing, volumes)}.values())
-        self._gauge = MemoryGauge()
+        self._gauge, self._network = MemoryGauge(), NetworkMeter()
         self._taken = now()
         self._last, self._gained = Sample(), Counters()
         self._machine_disk: int | None = None
@@ -42,13 +43,15 @@ class Sampler:
         self.fullest_volume = self._volumes[0]
         self._totals = self._count()  # a worker may have served other steps already
 
-    def take(self, output_bytes: int, progressed: bool) -> Sample:
+    def take(self, output_bytes: int, progressed: bool, unclear: bool = False) -> Sample:
         now, last = self._now(), self._last
         gap, self._taken = min(now - self._taken, _LONGEST_GAP), now
         totals = self._count()
         gain, self._totals = totals.gain_over(self._totals), totals
         self._gained += gain
         idle = gain.cpu < _PLAINLY_BUSY * gap
+        if idle:
+            self._network.measure(self.processes)
         readings = self._gpus()
         gpu_load = self._gpu_load(readings, idle)
         used = [reading.used for reading in readings if reading.used is not None]
@@ -58,11 +61,13 @@ class Sampler:
         self._last = Sample(
             clock=clock,
             progress_at=clock if progressed else last.progress_at,
+            unclear_at=clock if unclear else last.unclear_at,
             cpu=round(self._gained.cpu, 2),
             runnable=round(last.runnable + (gap if idle and self._is_held_up() else 0), 2),
             disk=self._gained.disk,
             written=max(last.written, self._gained.written - output_bytes),
             output=output_bytes,
+            network=self._network.total,
             faults=self._gained.faults,
             gpu_busy=round(last.gpu_busy + gap * (gpu_load or 0) / 100, 2),
             gpu_unknown=round(last.gpu_unknown + (gap if gpu_load is None else 0), 2),
