@@ -37,6 +37,7 @@ _COMPUTED = {
     "nvidia.py": [Entry("nvidia-driver-PROBLEM", "driver", "An NVIDIA GPU is there, but its driver cannot serve it")],
     "patience.py": [
         Entry("stuck", "hang", "… got stuck"),
+        Entry("maybe-stuck", "hang", "… was idle, and may have been stuck"),
         Entry("overdue", "hang", "… went too long without progress"),
     ],
     "prediction.py": [Entry("prediction-set", "harmless", "The model is run with v-prediction, or without")],

@@ -17,8 +17,9 @@ from tests.support.confinement import as_ordinary_user, memory_cap, on_linux, sm
 from tests.support.drills import command
 
 THREE_STALLS = 6
-HANGS = ["sleep", "deadlock", "blocked_grandchild", "stopped", "dots", "heartbeat"]
-SILENT_WORK = ["busy", "busy_grandchild", "short_children", "slow_writer", "counting"]
+HANGS = ["sleep", "deadlock", "blocked_grandchild", "stopped", "dots", "heartbeat", "logged_heartbeat"]
+SILENT_WORK = ["busy", "busy_grandchild", "short_children", "slow_writer", "slow_load", "counting"]
+SILENT_WORK += ["slow_download"] if sys.platform == "linux" else []
 
 
 def side_by_side(folder, drills, *arguments):
@@ -45,7 +46,7 @@ def hangs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def silent_work(tmp_path_factory):
-    return side_by_side(tmp_path_factory.mktemp("silent"), SILENT_WORK, THREE_STALLS)
+    return side_by_side(tmp_path_factory.mktemp("silent"), [*SILENT_WORK, "printing_ids"], THREE_STALLS)
 
 
 def samples_of(app, reply):
@@ -101,6 +102,14 @@ def test_silent_work_is_never_stuck(silent_work, drill):
     bare_app, reply = silent_work[drill].result()
     assert reply.ok().json["outcome"] == "finished"
     assert bare_app.conditions(reply) == ({"working"} if drill == "counting" else {"working", "silent"})
+
+
+def test_an_idle_command_with_unclear_output_gets_a_warning_with_stacks_and_goes_on(silent_work):
+    _, reply = silent_work["printing_ids"].result()
+    assert (reply.ok().codes, reply.finding["severity"]) == (["maybe-stuck"], "warning")
+    assert "its output keeps changing" in reply.finding["evidence"]
+    assert "# blocks: printing_ids" in reply.finding["evidence"]
+    assert "[sdkiln] Perhaps stuck" in reply.stderr
 
 
 @on_linux

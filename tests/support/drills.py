@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -60,6 +61,37 @@ def heartbeat():
 
     threading.Thread(target=beat, daemon=True).start()
     time.sleep(FOREVER)  # blocks: heartbeat
+
+
+def logged_heartbeat():
+    with Path("beat.log").open("a", buffering=1) as log:
+        while True:
+            for file in (sys.stdout, log):
+                print(f"{time.strftime('%X')} heartbeat from the build, id={os.urandom(8).hex()}", file=file)
+            time.sleep(0.3)  # blocks: logged_heartbeat
+
+
+def printing_ids(seconds):
+    for _ in range(int(float(seconds) * 3)):
+        print(f"uploaded {os.urandom(8).hex()}")
+        time.sleep(1 / 3)  # blocks: printing_ids
+
+
+def slow_download(seconds):
+    """From itself, and none of it is kept, so only the network shows it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        sender = server.accept()[0]
+        for _ in range(int(float(seconds) * 4)):
+            sender.sendall(bytes(2000))
+            client.recv(2000)
+            time.sleep(0.25)
+
+
+def slow_load(seconds):
+    held = []
+    for _ in range(int(float(seconds) * 4)):
+        held.append(b"x" * 200_000)
+        time.sleep(0.25)
 
 
 def untraceable(name):

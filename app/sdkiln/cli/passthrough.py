@@ -29,7 +29,7 @@ def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView
     destinations = [sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer]
     readers = [OutputReader(job.log(WATCH_STEP, stream), from_start) for stream in (0, 1)]
     _remark(f"Watching as job {job.id}")
-    last_heard, at_line_start = time.monotonic(), True
+    last_heard, at_line_start, was_alarming = time.monotonic(), True, False
     with holding(job.terminal_lock, 0.2):
         while True:
             view = follower.refresh()  # before the output, so that none is missed at the end
@@ -39,7 +39,8 @@ def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView
                     at_line_start = data.endswith(b"\n")
             if view.verdict and view.verdict.condition == "working":
                 last_heard = time.monotonic()
-            due = time.monotonic() - last_heard >= _SECONDS_BETWEEN_REMARKS
+            first_alarm, was_alarming = view.alarming and not was_alarming, was_alarming or view.alarming
+            due = first_alarm or time.monotonic() - last_heard >= _SECONDS_BETWEEN_REMARKS
             if (view.ended or due) and not at_line_start:
                 _write(sys.stderr.buffer, b"\n")
                 at_line_start = True

@@ -56,7 +56,7 @@ class Supervisor:
         self._samples: list[Sample] = []
         self._warned: set[str] = set()
         self._stacks: tuple[str, Future[Stacks]] | None = None  # with the condition that they were taken for
-        self._patient_until = 0.0
+        self._patient_until, self._heard_unclear = 0.0, False
         self._stopping: tuple[Verdict, str] | None = None  # once decided, it waits only for the stacks
         self._least_device_memory: int | None = None
         self.peak_memory = self.device_memory_rise = 0
@@ -76,6 +76,10 @@ class Supervisor:
                 process.close()
         return Ending(status, process.last_output, self.peak_memory, sampler.kernel_just_killed())
 
+    def note_unclear_output(self) -> None:
+        """Says that the step printed something that may or may not be progress, so it must not be called stuck."""
+        self._heard_unclear = True
+
     def _watch(self, process: Process, sampler: Sampler, progress: ProgressSource) -> int:
         recorder, progressed, next_sample = self._context.recorder, False, time.monotonic() + _POLL_SECONDS
         while True:
@@ -89,7 +93,9 @@ class Supervisor:
             if self._job.cancel_request.exists():
                 raise CancelledError
             if time.monotonic() >= next_sample:
-                self._remember(sampler.take(sum(pump.count for pump in process.pumps), progressed))
+                output = sum(pump.count for pump in process.pumps)
+                self._remember(sampler.take(output, progressed, self._heard_unclear))
+                self._heard_unclear = False
                 self._assess(sampler)
                 interval = guard.next_interval(self._samples, self._limits.memory_bytes)
                 if self._stacks and not self._stacks[1].done():
@@ -125,7 +131,7 @@ class Supervisor:
         """Returns any hang finding, once the stacks are taken, and whether the user is being asked what to do."""
         now, stuck = self._samples[-1], verdict.condition == "stuck"
         too_long = min(self._expected.overdue_seconds, self._limits.give_up_seconds or float("inf"))
-        if not (self._stopping or stuck or now.silent_seconds >= too_long):
+        if not (self._stopping or verdict.condition in ("stuck", "maybe-stuck") or now.silent_seconds >= too_long):
             self._stacks = None
             return None, False
         attendance = self._attendance(now.clock)
@@ -133,7 +139,7 @@ class Supervisor:
         if why and not self._stopping:
             self._stopping = verdict, why
         verdict, reason = self._stopping or (verdict, None)
-        occasion = "stopping" if reason else "stuck" if stuck else "overdue"
+        occasion = "stopping" if reason else "stuck" if stuck else "warning"
         if not self._stacks or (self._stacks[0] != occasion and self._stacks[1].done()):
             # In a thread, so that the guards and cancel keep working meanwhile.
             pool = ThreadPoolExecutor(1)

@@ -1,6 +1,6 @@
 """The watch job: someone else's command under our watchdog."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,8 @@ def watch_job(session: Session, work: Json) -> Result:
     status = None
     try:
         with session.step(step) as supervisor:
-            ending = session.run_command(supervisor, plan.command, plan.folder, environment, _Lines(), plan.merged)
+            lines = _Lines(supervisor.note_unclear_output)
+            ending = session.run_command(supervisor, plan.command, plan.folder, environment, lines, plan.merged)
             if status := ending.status:
                 raise KilnError(explain_failure(None, ending, step.title, session.job.log(step.id)))
     except KilnError as error:
@@ -49,8 +50,8 @@ def watch_job(session: Session, work: Json) -> Result:
 
 
 class _Lines:
-    def __init__(self) -> None:
-        self._progress = OutputProgress()
+    def __init__(self, note_unclear: Callable[[], None]) -> None:
+        self._progress, self._note_unclear = OutputProgress(), note_unclear
         self._seen: dict[OutputPump, int] = {}
 
     def __call__(self, pumps: Sequence[OutputPump]) -> tuple[float, str] | None:
@@ -59,4 +60,6 @@ class _Lines:
             count, seen = pump.count, self._seen.get(pump, 0)
             if count > seen:
                 label, self._seen[pump] = self._progress.latest(pump.tail, count - seen) or label, count
+                if self._progress.was_unclear:
+                    self._note_unclear()
         return (0.0, label) if label else None

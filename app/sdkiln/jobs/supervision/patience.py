@@ -13,6 +13,12 @@ KEEP_WAITING_STALLS, _QUEUE_PATIENCE_STALLS = 5, 30
 _ADVICE = {
     "stuck": "Resume it to try again. If it waits that long on purpose, raise the stall time (--stall-after).",
     "overdue": "Try a smaller size or another compiler release, or resume it with more time (--give-up-after).",
+    "maybe-stuck": "It was left running. If the stacks show a wait that will never end, cancel it.",
+}
+_TITLES = {
+    "stuck": "got stuck",
+    "overdue": "went too long without progress",
+    "maybe-stuck": "was idle, and may have been stuck",
 }
 
 
@@ -39,8 +45,9 @@ def reason_to_stop(
 
 
 def hang_finding(step: str, verdict: Verdict, stacks: str, stack_file: Path, stopped_because: str | None) -> Finding:
-    kind = "stuck" if verdict.condition == "stuck" else "overdue"
+    only_doubted = verdict.condition == "maybe-stuck" and not stopped_because
+    kind = verdict.condition if verdict.condition == "stuck" or only_doubted else "overdue"
     evidence = "\n".join(filter(None, (f"{verdict.sentence} {stopped_because or ''}".strip(), stacks)))
-    fix = f"{_ADVICE[kind] if stopped_because else ''} The whole stacks are in {stack_file}".lstrip()
-    title = f'"{step}" {"got stuck" if kind == "stuck" else "went too long without progress"}'
+    fix = f"{_ADVICE[kind] if stopped_because or only_doubted else ''} The whole stacks are in {stack_file}".lstrip()
+    title = f'"{step}" {_TITLES[kind]}'
     return Finding(kind, "hang", title, evidence, fix, "error" if stopped_because else "warning")

@@ -1,5 +1,6 @@
 """Tells slow from dead. The verdict is a pure function of the samples, so a journal can be replayed through it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,15 +8,16 @@ from typing import Literal
 from sdkiln.jobs.supervision.sample import Activity, Sample, activity
 from sdkiln_backends.protocol.units import GIB, bytes_text, duration_text
 
-Condition = Literal["working", "silent", "overdue", "paging", "stuck"]
+Condition = Literal["working", "silent", "overdue", "paging", "maybe-stuck", "stuck"]
 
 # Each is well above what a heartbeat or a polling loop causes, and well below any real work.
 _LEAST_CPU = 0.02
 _LEAST_RUNNABLE = 0.5
 _LEAST_DISK = 32 * 1024
-_LEAST_WRITTEN = 128
+_LEAST_STREAM = 2 * 1024  # bytes a second to files, over the network or into memory
 _LEAST_OUTPUT = 4 * 1024
 _LEAST_GPU = 0.02
+_LEAST_TRICKLE = 128  # from here to a stream, it could be slow work as well as a heartbeat
 _PAGING_FAULTS, _PAGING_CPU = 50, 0.5
 _WORKING_SECONDS, _RECENT_SECONDS = 5, 10
 
@@ -51,8 +53,14 @@ def judge(samples: Sequence[Sample], expected: Expectation) -> Verdict:
         return Verdict("working", "Working: progress is arriving." if now.progress_at else "Starting.")
     if now.silent_seconds >= stall and not _signs_of_work(whole := activity(samples, stall)):
         gpu = "" if now.gpu_load is None else ", no GPU load of its own"
-        evidence = f"{whole.cpu:.1%} of a core{gpu} and no disk traffic to speak of"
-        return Verdict("stuck", f"Stuck: no progress for {silence}, and in the last {duration_text(stall)} {evidence}.")
+        evidence = (
+            f"no progress for {silence}, and in the last {duration_text(stall)} {whole.cpu:.1%} of a core{gpu} "
+            "and no disk traffic to speak of"
+        )
+        if doubts := _doubts(now, whole):
+            reason = f"But {' and '.join(doubts)}, which could be slow work as well as a heartbeat"
+            return Verdict("maybe-stuck", f"Perhaps stuck: {evidence}. {reason}.")
+        return Verdict("stuck", f"Stuck: {evidence}.")
     signs = ", ".join(_signs_of_work(recent))
     if now.silent_seconds >= expected.overdue_seconds:
         return Verdict("overdue", f"Overdue: no progress for {silence} ({signs or 'idle just now'}).{_usual(expected)}")
@@ -78,10 +86,24 @@ def _signs_of_work(rates: Activity) -> list[str]:
         "waiting for a free core or a busy disk": rates.runnable >= _LEAST_RUNNABLE,
         f"{rates.gpu_busy:.0%} GPU load": rates.gpu_busy >= _LEAST_GPU,
         "holding the GPU, whose load is not known": rates.gpu_unknown >= _LEAST_RUNNABLE,
-        f"{bytes_text(traffic)}/s to or from disk": rates.disk >= _LEAST_DISK or rates.written >= _LEAST_WRITTEN,
+        f"{bytes_text(traffic)}/s to or from disk": rates.disk >= _LEAST_DISK or rates.written >= _LEAST_STREAM,
+        f"{bytes_text(rates.network)}/s over the network": rates.network >= _LEAST_STREAM,
+        f"memory growing by {bytes_text(rates.memory_growth)}/s": rates.memory_growth >= _LEAST_STREAM,
         f"{bytes_text(rates.output)}/s of output": rates.output >= _LEAST_OUTPUT,
     }
     return [sign for sign, holds in signs.items() if holds]
+
+
+def _doubts(now: Sample, rates: Activity) -> list[str]:
+    """The reasons not to stop an idle step. Stopping good work is worse than leaving a hang."""
+    # A log file gets a copy of the output, and a pipe to `tee` on the way there gets another.
+    only_logs = any(math.isclose(rates.written, copies * rates.output, rel_tol=0.05) for copies in (1, 2))
+    doubts = {
+        "its output keeps changing without counting towards anything": now.clock - now.unclear_at < rates.seconds,
+        f"it writes {bytes_text(rates.written)}/s to files": rates.written >= _LEAST_TRICKLE and not only_logs,
+        f"it moves {bytes_text(rates.network)}/s over the network": rates.network >= _LEAST_TRICKLE,
+    }
+    return [doubt for doubt, holds in doubts.items() if holds]
 
 
 def _usual(expected: Expectation) -> str:

@@ -60,7 +60,8 @@ def _alarm(view: JobView) -> Finding:
     if condition == "paging":
         return Finding("thrashing", "host-memory", f'"{step}" is short of memory', view.sentence, MEMORY_ADVICE)
     told = [finding for finding in view.findings if finding.category == "hang"]
-    title = f'"{step}" {"is stuck" if condition == "stuck" else "has gone too long without progress"}'
+    states = {"stuck": "is stuck", "maybe-stuck": "is idle, and may be stuck"}
+    title = f'"{step}" {states.get(condition, "has gone too long without progress")}'
     stacks = told[-1].evidence.partition("\n")[2] if told else ""
     fix = "The stacks show where it waits. Cancel and resume it, which keeps its finished steps."
     return Finding(condition, "hang", title, f"{view.sentence}\n{stacks}".strip(), fix)
