@@ -62,8 +62,8 @@ def _value(token: re.Match[str], before: str, after: str) -> Value:
             parts = reversed(text.rstrip("Z").replace(",", ".").split(":"))
             kind, first = "duration", sum(float(part) * 60**place for place, part in enumerate(parts))
         case "duration":
-            parts = re.findall(r"(\d[\d,.]*) ?(ms|[smhd])", text)
-            kind, first = "duration", sum(float(part.replace(",", "")) * _SECONDS[unit] for part, unit in parts)
+            pairs = re.findall(rf"({_NUMBER}) ?(ms|[smhd])", text)
+            kind, first = "duration", sum(float(part.replace(",", "")) * _SECONDS[unit] for part, unit in pairs)
         case "amount":
             prefix = re.search(r"[KMGT]", text.upper().removesuffix("BYTES"))
             kind, first = "amount", first * 1024 ** " KMGT".index(prefix[0] if prefix else " ")
