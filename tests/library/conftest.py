@@ -1,6 +1,6 @@
 import pytest
 
-from sdkiln.frontends import programs
+from sdkiln.models import programs
 
 
 @pytest.fixture

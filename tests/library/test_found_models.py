@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sdkiln.frontends.app_configs import comfy_folders, json_text, webui_folders
 from sdkiln.frontends.found_models import found_models
-from sdkiln.frontends.model_folders import model_folders
+from sdkiln.models.app_configs import comfy_folders, json_text, webui_folders
+from sdkiln.models.model_folders import model_folders
 
 
 def put(path, text="x", size=None):

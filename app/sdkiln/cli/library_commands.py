@@ -103,7 +103,7 @@ def delete(arguments: Namespace) -> Answer:
 
 def models(arguments: Namespace) -> Answer:
     from sdkiln.frontends.found_models import found_models, search_models
-    from sdkiln.frontends.model_folders import add_model_folder, model_folders, remove_model_folder
+    from sdkiln.models.model_folders import add_model_folder, model_folders, remove_model_folder
 
     if arguments.add_folder:
         add_model_folder(typed_path(arguments.add_folder))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkiln.frontends.app_configs import comfy_folders, read_text
-from sdkiln.frontends.programs import (
+from sdkiln.models.app_configs import comfy_folders, read_text
+from sdkiln.models.programs import (
     desktop_folder,
     desktop_model_paths,
     has,

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.exports.catalogue import matches
-from sdkiln.frontends.app_configs import json_text, read_text
-from sdkiln.frontends.model_folders import HUGGING_FACE, ModelFolder
-from sdkiln.frontends.programs import real_path
+from sdkiln.models.app_configs import json_text, read_text
 from sdkiln.models.configs import INDEX_NAME
+from sdkiln.models.model_folders import HUGGING_FACE, ModelFolder
+from sdkiln.models.programs import real_path
 from sdkiln_backends.protocol.spec import spec_for
 from sdkiln_backends.protocol.units import GIB
 

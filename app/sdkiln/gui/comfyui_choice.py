@@ -6,11 +6,11 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.frontends.comfyui import ComfyUI, comfyui_installs, find_comfyui
-from sdkiln.frontends.model_folders import add_model_folder
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.findings import FindingList
 from sdkiln.gui.widgets import Text, button, column, combo, refill_combo, row
+from sdkiln.models.model_folders import add_model_folder
 
 
 class ComfyUIChoice(QWidget):

@@ -6,12 +6,12 @@ from typing import Literal
 
 from PySide6.QtWidgets import QFileDialog
 
-from sdkiln.frontends.model_folders import companions_folder
 from sdkiln.gui.export.folding import FoldingPanel
 from sdkiln.gui.export.lora_list import LoraList
 from sdkiln.gui.widgets import button, column, combo, labelled, labelled_row, line_edit, row
 from sdkiln.models.adjustments import Adjustments, parse_vae
 from sdkiln.models.inspection import Inspection
+from sdkiln.models.model_folders import companions_folder
 from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.spec import spec_for

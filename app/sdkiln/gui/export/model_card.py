@@ -7,7 +7,6 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from sdkiln.frontends.found_models import FoundModel, found_models, preview_of
-from sdkiln.frontends.model_folders import add_model_folder, model_folders
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.export.gallery import Gallery
@@ -16,6 +15,7 @@ from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, plain_tip, row, stack
 from sdkiln.models.inspection import Inspection, inspect_model
+from sdkiln.models.model_folders import add_model_folder, model_folders
 from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln_backends.protocol.findings import Finding

@@ -8,7 +8,6 @@ from pathlib import Path
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.build.cache_limit import CacheUsage, cache_usage, clear_cache, set_cache_limit
-from sdkiln.frontends.model_folders import ModelFolder, add_model_folder, model_folders, remove_model_folder
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
 from sdkiln.gui.findings import FindingList
@@ -17,6 +16,7 @@ from sdkiln.gui.shell import reveal
 from sdkiln.gui.widgets import Bar, Line, Text, button, column, line_edit, row, stack
 from sdkiln.jobs.supervision.limits import parse_bytes
 from sdkiln.machine.volumes import Volume
+from sdkiln.models.model_folders import ModelFolder, add_model_folder, model_folders, remove_model_folder
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.settings import read_settings
 from sdkiln_backends.protocol.units import bytes_text

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sdkiln.frontends.app_configs import json_text, named_path, read_text
+from sdkiln.models.app_configs import json_text, named_path, read_text
 from sdkiln.system.places import settings_root, usual_install_places
 
 _PROMISING = re.compile(r"(?i)comfy|webui|forge|a1111|automatic|stabl|stabil|diffusion|^(sd|ai)\b|^(data|packages)$")

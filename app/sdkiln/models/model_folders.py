@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sdkiln.frontends import programs
-from sdkiln.frontends.app_configs import comfy_folders, json_text, named_path, webui_folders
+from sdkiln.models import programs
+from sdkiln.models.app_configs import comfy_folders, json_text, named_path, webui_folders
 from sdkiln.system.settings import change_settings, read_settings
 from sdkiln_backends.protocol.findings import failure
 
