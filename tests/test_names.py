@@ -15,6 +15,7 @@ OTHER_MEANINGS = {
     "cpu": {
         "machine/computer.py": "the control group's controller",
         "jobs/supervision/sample.py": "processor time",
+        "jobs/supervision/output_progress.py": "a gauge in a heartbeat",
         "environments/pinned.py": "PyTorch's build",
         "environments/recreation.py": "PyTorch's build",
         "pipelines/generate.py": "PyTorch's device",

@@ -22,6 +22,7 @@ from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, State
 from sdkiln.system.desktop import staying_awake
+from sdkiln.system.edited_files import take_problems
 from sdkiln.system.locks import holding
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.records import Json, RecordError
@@ -103,7 +104,7 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
             with contextlib.suppress(OSError):
                 job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
     when_free(reserve.unlink, missing_ok=True)
-    for finding in findings:
+    for finding in (*findings, *take_problems()):
         journal.write("finding", finding=finding)
     journal.write("ended", state=state, result=result)
     with contextlib.suppress(OSError, RecordError, KilnError):

@@ -9,7 +9,7 @@ from pathlib import Path
 from sdkiln.build.cache import ENTRY_NAME, cache_folder
 from sdkiln.system.locks import holding
 from sdkiln.system.paths import folder_bytes, home, remove_tree
-from sdkiln.system.settings import change_settings, read_settings
+from sdkiln.system.settings import SETTINGS, change_settings, read_settings
 from sdkiln_backends.protocol.findings import failure
 
 _CLEARING_PATIENCE = 600
@@ -31,9 +31,9 @@ def using_cache() -> Iterator[None]:
         try:
             yield
         except BaseException:
-            _trim(read_settings().cache_limit_bytes, keep_since=started - _CLOCK_SLACK)
+            _trim(_limit_in_force(), keep_since=started - _CLOCK_SLACK)
             raise
-        _trim(read_settings().cache_limit_bytes)
+        _trim(_limit_in_force())
 
 
 def cache_usage() -> CacheUsage:
@@ -57,7 +57,13 @@ def clear_cache() -> None:
         _trim(-1)
 
 
-def _trim(limit: int, keep_since: float = float("inf")) -> None:
+def _limit_in_force() -> float:
+    """A limit that cannot be read may be far above the default, so it drops nothing."""
+    limit = read_settings().cache_limit_bytes
+    return float("inf") if SETTINGS.is_in_doubt("cache_limit_bytes") else limit
+
+
+def _trim(limit: float, keep_since: float = float("inf")) -> None:
     """Removes unfinished entries, then the least recently used ones until the cache is within the limit."""
     used = {entry: _last_used(entry) for entry in _entries()}
     sizes = {entry: folder_bytes(entry) for entry in used}

@@ -30,7 +30,8 @@ def jobs(_: Namespace) -> Answer:
         f"{each.id}  {each.state:<11}  {time.strftime('%b %d %H:%M', time.localtime(each.created))}  {each.title}"
         for each in reversed(shown)
     ]
-    answer = Answer(DONE, [], {"jobs": summaries}, lines or ["There are no jobs yet."])
+    problems = [each.problem for each in shown if each.problem]
+    answer = Answer(DONE, problems, {"jobs": summaries}, lines or ["There are no jobs yet."])
     if any(each.state == "queued" for each in summaries) and not is_held(runner_lock()):
         title, fix = "The queue is not running", "Run `sdkiln resume` to carry on with it."
         answer.findings.append(Finding("queue-stopped", "harmless", title, fix=fix, severity="info"))
@@ -63,16 +64,20 @@ def resume(arguments: Namespace) -> Answer:
     from sdkiln.cli.waiting import wait_for
     from sdkiln.jobs.listing import find_job, list_jobs
 
+    skipped: list[Finding] = []
     if arguments.job:
         chosen = [find_job(arguments.job)]
     else:  # someone's own command runs again only when it is named
         unfinished = [each for each in list_jobs() if each.state in ("interrupted", "queued") and each.kind != "watch"]
-        chosen = [each.job for each in sorted(unfinished, key=lambda each: (each.state != "queued", each.created))]
+        unfinished.sort(key=lambda each: (each.state != "queued", each.created))
+        chosen = [each.job for each in unfinished if not each.problem]
+        skipped = [each.problem for each in unfinished if each.problem]
     if not chosen:
-        return Answer(DONE, [], {"jobs": []}, ["No job is waiting or interrupted. Name a job to try it again."])
+        return Answer(DONE, skipped, {"jobs": []}, ["No job is waiting or interrupted. Name a job to try it again."])
     for job in chosen:
         resume_job(job, limits_from(arguments, job.order().limits))
     answers = wait_for(chosen, arguments.json)
+    answers[0].findings += skipped
     return combined(answers, jobs=[{"id": answer.fields["job"], "state": answer.fields["state"]} for answer in answers])
 
 

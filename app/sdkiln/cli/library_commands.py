@@ -1,6 +1,7 @@
 """The commands about the library of exports and the models on this machine. Each imports what it needs late."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sdkiln.cli.export_options import add_place_options, place_options
@@ -45,12 +46,15 @@ def add_commands(commands: Commands) -> None:
 
 def library(arguments: Namespace) -> Answer:
     from sdkiln.exports.catalogue import STATUS_TITLES, Catalogue, search_entries
-    from sdkiln.exports.known import remember_export
-    from sdkiln.exports.placement import find_export
+    from sdkiln.exports.known import add_export
+    from sdkiln.exports.placement import find_export, is_export
     from sdkiln.machine.detect import detect_host
+    from sdkiln_backends.protocol.manifest import read_manifest
 
-    if arguments.add:
-        remember_export(find_export(arguments.add))
+    if added := arguments.add and find_export(arguments.add):
+        if not is_export(added):
+            read_manifest(added)  # which says what is wrong with it
+        add_export(added)
     entries = search_entries(Catalogue().entries(detect_host()), " ".join(arguments.words))
     rows = [
         (
@@ -65,7 +69,8 @@ def library(arguments: Namespace) -> Answer:
         for each in entries
     ]
     nothing = "No export matches." if arguments.words else "There are no exports yet. `sdkiln demo` makes one."
-    return Answer(DONE, [], {"exports": entries}, table(rows) or [nothing])
+    problems = [replace(each.problem, severity="warning") for each in entries if each.problem and each.export == added]
+    return Answer(DONE, problems, {"exports": entries}, table(rows) or [nothing])
 
 
 def show(arguments: Namespace) -> Answer:
@@ -93,9 +98,11 @@ def show(arguments: Namespace) -> Answer:
 
 def delete(arguments: Namespace) -> Answer:
     from sdkiln.exports.placement import find_export
-    from sdkiln.exports.trash import trash_export
+    from sdkiln.exports.trash import require_deletable, trash_export
 
-    folders = list(dict.fromkeys(map(find_export, arguments.exports)))  # all are found before any is moved
+    folders = list(dict.fromkeys(map(find_export, arguments.exports)))
+    for folder in folders:  # before any is moved
+        require_deletable(folder)
     for folder in folders:
         trash_export(folder)
     return Answer(DONE, [], {"deleted": folders}, [f"Moved to the trash: {folder}" for folder in folders])

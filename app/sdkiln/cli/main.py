@@ -4,16 +4,23 @@ import io
 import itertools
 import sys
 
-from sdkiln.cli.output import CANCELLED, FAILED, REFUSED, Answer, print_answer
+from sdkiln.cli.output import CANCELLED, FAILED, REFUSED, Answer, flush_output, print_answer, print_finding
 from sdkiln.cli.parser import build_parser, join_sizes
+from sdkiln.system.edited_files import take_problems
 from sdkiln_backends.protocol.findings import KilnError, explain_exception
 
 
 def main(words: list[str] | None = None) -> int:
-    words = sys.argv[1:] if words is None else words
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a pipe on Windows cannot take every file name
+    try:
+        return _run(sys.argv[1:] if words is None else words)
+    finally:
+        flush_output()
+
+
+def _run(words: list[str]) -> int:
     # Until the words are parsed this is a guess, so that a usage error is JSON too.
     as_json = "--json" in itertools.takewhile(lambda word: word != "--", words)
     export = None
@@ -27,5 +34,10 @@ def main(words: list[str] | None = None) -> int:
         answer = Answer(REFUSED, error.findings)
     except Exception as error:
         answer = Answer(REFUSED if isinstance(error, OSError) else FAILED, [explain_exception(error)])
-    print_answer(answer, as_json, str(export or answer.fields.get("export") or "EXPORT"))
+    answer.findings = [*answer.findings, *take_problems()]
+    try:
+        print_answer(answer, as_json, str(export or answer.fields.get("export") or "EXPORT"))
+    except OSError as error:  # its output goes to a file, which has no room for it
+        print_finding(explain_exception(error))
+        return FAILED
     return answer.status

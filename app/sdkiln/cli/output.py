@@ -1,12 +1,15 @@
 """A command's answer, as text or as one JSON object."""
 
+import contextlib
+import errno
 import json
+import os
 import re
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 from sdkiln_backends.protocol.findings import Finding, most_important_first
 from sdkiln_backends.protocol.records import from_json, to_json
@@ -47,16 +50,41 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
+@contextlib.contextmanager
+def writing_to(stream: IO[Any]) -> Iterator[None]:
+    """Flushes what the block wrote. It is no error if the reader has gone, as `head` does: the rest is dropped."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again at exit
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is how Windows says it
+            raise
+
+
+def flush_output() -> None:
+    """Flushes what others have printed, such as argparse's help."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError), writing_to(stream):
+            pass
+
+
 def print_answer(answer: Answer, as_json: bool, export: str) -> None:
     """Prints the answer. `export` is the folder to name in the commands that its findings suggest."""
     findings = most_important_first(answer.findings)
     if as_json:
-        print(json.dumps(_with_commands(to_json({**answer.fields, "findings": findings}), export), indent=2))
+        _print(json.dumps(_with_commands(to_json({**answer.fields, "findings": findings}), export), indent=2))
         return
     for finding in findings:
         print_finding(finding, export)
-    for line in answer.lines:
-        print(printable(line))
+    if answer.lines:
+        _print(printable("\n".join(answer.lines)))
+
+
+def _print(text: str, to_stderr: bool = False) -> None:
+    if stream := sys.stderr if to_stderr else sys.stdout:  # a program with no console has neither
+        with writing_to(stream):
+            print(text, file=stream)
 
 
 def _with_commands(value: Any, export: str) -> Any:
@@ -75,7 +103,7 @@ def print_finding(finding: Finding, export: str = "EXPORT") -> None:
     label = f"\x1b[{colour}m{label}\x1b[0m" if _in_colour() else label
     details = "\n".join(filter(None, (finding.evidence, finding.advice(export))))
     text = f"{finding.title} [{finding.code}]\n{textwrap.indent(details, '  ')}".rstrip()
-    print(f"{label}: {printable(text)}", file=sys.stderr)
+    _print(f"{label}: {printable(text)}", to_stderr=True)
 
 
 def _in_colour() -> bool:

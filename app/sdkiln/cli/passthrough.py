@@ -6,7 +6,7 @@ import sys
 import time
 from typing import BinaryIO
 
-from sdkiln.cli.output import printable
+from sdkiln.cli.output import printable, writing_to
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.supervision.output import OutputReader
 from sdkiln.jobs.view import JobView
@@ -53,13 +53,10 @@ def pass_through(follower: Follower, as_json: bool, from_start: bool) -> JobView
 
 
 def _write(destination: BinaryIO, data: bytes) -> None:
-    try:
+    with contextlib.suppress(OSError), writing_to(destination):  # whatever becomes of its output, the job goes on
         destination.write(data)
-        destination.flush()
-    except OSError:  # the reader has gone, as `head` does; the job goes on
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), destination.fileno())
 
 
 def _remark(text: str) -> None:
-    print(printable(f"[sdkiln] {text}"), file=sys.stderr, flush=True)
+    with writing_to(sys.stderr):
+        print(printable(f"[sdkiln] {text}"), file=sys.stderr)

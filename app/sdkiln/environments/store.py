@@ -1,13 +1,11 @@
 """The environments in SD Kiln's folder. One is ready once it has a record, which is written last."""
 
 import contextlib
-import json
 
 from sdkiln.environments.external import external_toolchain, folder_stamps
 from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch, split_request
 from sdkiln.environments.toolchain import BASE, TOOLCHAIN_VERSION, Toolchain, environments_folder
-from sdkiln.jobs.job import Job, jobs_folder
-from sdkiln.jobs.queue import is_alive, recorded_end
+from sdkiln.jobs.listing import job_under_way
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import remove_tree
 from sdkiln_backends.protocol.findings import KilnError, failure
@@ -70,7 +68,7 @@ def remove_toolchain(toolchain: Toolchain) -> None:
     if toolchain.kind == "base":
         fix = "`sdkiln env` lists those that can be."
         raise failure("environment-is-base", "configuration", "SD Kiln's own environment cannot be removed", fix=fix)
-    if job := _job_using(toolchain):
+    if job := job_under_way(lambda text: toolchain.name in text):
         title, fix = f"The job {job.id} needs {toolchain.name}", "Remove it when that job has ended, or cancel the job."
         raise failure("environment-busy", "configuration", title, fix=fix)
     (toolchain.folder / _RECORD).unlink()
@@ -108,13 +106,3 @@ def _refreshed(toolchain: Toolchain) -> Toolchain | None:
     with contextlib.suppress(KilnError):
         return external_toolchain(toolchain.external_python)
     return None
-
-
-def _job_using(toolchain: Toolchain) -> Job | None:
-    def mentions(job: Job) -> bool:
-        with contextlib.suppress(OSError, RecordError, KilnError):
-            return toolchain.name in json.dumps(job.order().work)
-        return False
-
-    jobs = (Job(folder) for folder in jobs_folder().glob("*/"))
-    return next((job for job in jobs if not recorded_end(job) and is_alive(job) and mentions(job)), None)

@@ -79,7 +79,7 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
         manifest = read_manifest(folder)
     except (KilnError, OSError) as error:
         unreadable = explain_exception(error)
-        return Entry(folder, folder.name, "failed", f"{unreadable.title}.", problem=unreadable)
+        return Entry(folder, folder.name, "failed", f"{unreadable.title}. {unreadable.evidence}", problem=unreadable)
     check = latest_check(folder)
     status, reason = _BY_CHECK[check.status], check.reason
     if problem := _damage(folder, manifest):

@@ -23,23 +23,34 @@ def own_exports_folder() -> Path:
 def remember_export(folder: Path) -> None:
     """Adds an export to the library. Errors are ignored, since they are no reason to fail a job."""
     with contextlib.suppress(OSError):
-        if folder.parent != own_exports_folder() and not (path := _pointer_path(folder)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_record(path, _Pointer(folder))
+        add_export(folder)
+
+
+def add_export(folder: Path) -> None:
+    if folder.parent != own_exports_folder() and _pointed_at(path := _note_path(folder)) != folder:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_record(path, _Pointer(folder))
 
 
 def forget_export(folder: Path) -> None:
-    _pointer_path(folder).unlink(missing_ok=True)
+    _note_path(folder).unlink(missing_ok=True)
 
 
 def remembered_exports() -> list[Path]:
     """Lists the remembered exports, including missing ones, since their drive may only be unplugged."""
-    folders = []
-    for path in (home() / "library").glob("[!.]*.json"):
-        with contextlib.suppress(OSError, RecordError):
-            folders.append(read_record(_Pointer, path).folder)
-    return folders
+    return list(filter(None, map(_pointed_at, (home() / "library").glob("[!.]*.json"))))
 
 
-def _pointer_path(folder: Path) -> Path:
+def drawing_lock(folder: Path) -> Path:
+    """The lock that a window holds while it draws with the export."""
+    return _note_path(folder.resolve()).with_suffix(".lock")
+
+
+def _pointed_at(note: Path) -> Path | None:
+    with contextlib.suppress(OSError, RecordError):
+        return read_record(_Pointer, note).folder
+    return None
+
+
+def _note_path(folder: Path) -> Path:
     return home() / "library" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}.json"

@@ -61,9 +61,16 @@ def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe
 def is_export(folder: Path) -> bool:
     try:
         with (folder / MANIFEST_NAME).open("rb") as file:
-            return EXPORT_FORMAT.encode() in file.read(1 << 20)
+            return EXPORT_FORMAT.encode() in file.read(1 << 20) or _was_an_export(folder)
     except OSError:
         return False
+
+
+def _was_an_export(folder: Path) -> bool:
+    """Knows an export whose manifest is ruined by its place, or by files that only exports have."""
+    own_files = ("*/evidence.npz", "*/engine.plan", "*/weights.bin", "check/result.json")
+    has_engines = (folder / "tokenizer").is_dir() and any(any(folder.glob(name)) for name in own_files)
+    return has_engines or folder.parent == home() / "exports"
 
 
 def find_export(typed: str | os.PathLike[str]) -> Path:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from sdkiln.exports.known import drawing_lock
 from sdkiln.exports.running import Runnable, runnable_export
 from sdkiln.generate.history import keep_picture, picture_path
 from sdkiln.generate.request import PictureOptions, picture_settings
@@ -128,7 +129,7 @@ class Generator:
         settings = picture_settings(drawing.options, manifest)
         out = picture_path(drawing.export, manifest, settings.seed, datetime.now())
         home().mkdir(parents=True, exist_ok=True)
-        with holding(_picture_claim(), LOCK_PATIENCE):
+        with holding(_picture_claim(), LOCK_PATIENCE), holding(drawing_lock(drawing.export), LOCK_PATIENCE):
             while not drawing.stop.is_set():
                 try:
                     drawn = self._follow(drawing, self._load(drawing), settings, out)

@@ -30,6 +30,7 @@ def run_window() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):  # close cleanly, or the next start would report a crash
         signal.signal(number, end)
     UnexpectedErrors(window).install()
+    window.tell_of_unreadable_settings()
     window.offer_bundle_after_a_crash()
     with watch_window():
         return application.exec()

@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
 from PySide6.QtWidgets import QApplication
 
+from sdkiln.gui.wheel import WheelSafeStyle
 from sdkiln.system.settings import Appearance
 from sdkiln_resources import ICON
 
@@ -75,7 +76,7 @@ def fixed_font() -> QFont:
 
 def apply_basics(application: QApplication) -> None:
     """Sets the style and font, which is all that making widgets needs. That is far quicker with no style sheet."""
-    application.setStyle("Fusion")
+    application.setStyle(WheelSafeStyle("Fusion"))
     application.setFont(_readable(application.font()))
 
 

@@ -30,9 +30,12 @@ from sdkiln.gui.toast import Toast
 from sdkiln.gui.widgets import button, row
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.notifications import ask_for_announcement
+from sdkiln.remote.machines import list_machines
 from sdkiln.support.bundles.crashes import Crash, crash_to_offer
+from sdkiln.system.edited_files import take_problems
 from sdkiln.system.settings import Appearance, change_settings, read_settings
 from sdkiln_backends.protocol.check import Picture
+from sdkiln_backends.protocol.findings import Finding, KilnError
 
 _FIRST_SIZE, _LEAST_SIZE = QSize(1280, 780), QSize(1040, 600)
 _SUPPORT_FILES = (".zip", ".log", ".txt")
@@ -111,13 +114,25 @@ class MainWindow(QMainWindow):
 
         Background(self).run(crash_to_offer, offer, ignore)
 
+    def tell_of_unreadable_settings(self) -> None:
+        def read() -> list[Finding]:
+            read_settings()
+            list_machines()
+            return take_problems()
+
+        def tell(problems: list[Finding]) -> None:
+            if problems:
+                show_refusal(self, *problems, title="Some settings cannot be read")
+
+        Background(self).run(read, tell, ignore)
+
     def set_notifying(self, wanted: bool) -> None:
         Background(self).run(lambda: change_settings(notify=wanted), ignore, self.shell.refused.emit)
 
     def set_appearance(self, appearance: Appearance) -> None:
         self.appearance = appearance
         self._apply_theme()
-        Background(self).run(lambda: change_settings(appearance=appearance), ignore, ignore)
+        Background(self).run(lambda: change_settings(appearance=appearance), ignore, self.shell.refused.emit)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if self.queue.state.under_way and event.spontaneous():
@@ -126,7 +141,7 @@ class MainWindow(QMainWindow):
             return
         for part in (self.queue, self.jobs, self.library):
             part.stop()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, KilnError):
             geometry = bytes(self.saveGeometry().toBase64().data()).decode()
             change_settings(geometry=geometry, choices=self.export.choices())
 

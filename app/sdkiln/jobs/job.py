@@ -9,12 +9,11 @@ from typing import Literal
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.system.paths import home, remove_tree
 from sdkiln_backends.protocol.findings import failure
-from sdkiln_backends.protocol.records import Json, read_record, to_json, write_record
+from sdkiln_backends.protocol.records import Json, RecordError, read_record, to_json, write_record
 
 JOB_VERSION = 1
 JobKind = Literal["export", "check", "generate", "compare", "bench", "send", "watch", "install", "selftest", "remote"]
 BESIDE_QUEUE: tuple[JobKind, ...] = ("watch", "remote", "send")  # these need no local device
-_ORDER_NAME = "job.json"
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,10 @@ class Job:
     @property
     def id(self) -> str:
         return self.folder.name
+
+    @property
+    def order_file(self) -> Path:
+        return self.folder / "job.json"
 
     @property
     def journal(self) -> Path:
@@ -81,14 +84,20 @@ class Job:
         return self.logs / (f"{step_id}-stderr.log" if stream else f"{step_id}.log")
 
     def order(self) -> Order:
-        order = read_record(Order, self.folder / _ORDER_NAME)
+        """What was asked for. Raises KilnError if that cannot be read."""
+        try:
+            order = read_record(Order, self.order_file)
+        except (OSError, RecordError) as error:
+            title, evidence = f"The job {self.id} is damaged", f"{self.order_file.name} cannot be read: {error}."
+            fix = f"Start the same work again, which reuses the finished steps. Its logs are in {self.logs}"
+            raise failure("job-damaged", "configuration", title, evidence, fix) from error
         if order.version > JOB_VERSION:
             title = f"The job {self.id} was made by a newer SD Kiln"
             raise failure("job-too-new", "version-mismatch", title, fix="Update SD Kiln.")
         return order
 
     def set_order(self, order: Order) -> None:
-        write_record(self.folder / _ORDER_NAME, order)
+        write_record(self.order_file, order)
 
 
 def jobs_folder() -> Path:

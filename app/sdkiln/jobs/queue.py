@@ -122,8 +122,9 @@ def cancel(job: Job) -> None:
         if unclaimed and not recorded_end(job):  # it waits, or was interrupted
             when_free(job.ticket.unlink, missing_ok=True)
             Journal(job.journal).write("ended", state="cancelled", result=Result())
-            if job.order().kind == "remote":  # the remote job must be cancelled too
-                _start_module("sdkiln.remote.remote_job", job.id)
+            with contextlib.suppress(KilnError):  # a damaged job can be cancelled too
+                if job.order().kind == "remote":  # the remote job must be cancelled too
+                    _start_module("sdkiln.remote.remote_job", job.id)
 
 
 def _tickets() -> Iterator[Path]:

@@ -1,14 +1,12 @@
 """The user's other machines: how they are typed, and the list of those that were added."""
 
-import contextlib
 import re
 from dataclasses import dataclass, field, replace
 
-from sdkiln.system.locks import holding
-from sdkiln.system.paths import home, typed_path
+from sdkiln.system.edited_files import EditedFile
+from sdkiln.system.paths import typed_path
 from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.findings import KilnError, failure
-from sdkiln_backends.protocol.records import RecordError, read_record, write_record
 
 # Shell metacharacters are refused, since a ProxyCommand in the user's config is given the names.
 _ADDRESS = re.compile(
@@ -34,6 +32,9 @@ class Machine:
 class _Machines:
     version: int = 1
     machines: list[Machine] = field(default_factory=list)
+
+
+_FILE = EditedFile("machines.json", _Machines)
 
 
 def parse_machine(typed: str, home: str | None = None, python: str | None = None) -> Machine:
@@ -64,9 +65,7 @@ def parse_machine(typed: str, home: str | None = None, python: str | None = None
 
 
 def list_machines() -> list[Machine]:
-    with contextlib.suppress(OSError, RecordError):
-        return read_record(_Machines, home() / "machines.json").machines
-    return []
+    return _FILE.read().machines
 
 
 def keep_machine(machine: Machine) -> None:
@@ -83,10 +82,11 @@ def forget_machine(typed: str) -> None:
 
 
 def _replace_machine(address: str, new: list[Machine]) -> None:
-    home().mkdir(parents=True, exist_ok=True)
-    with holding(home() / "machines.lock", 5):
-        machines = [each for each in list_machines() if each.address != address] + new
-        write_record(home() / "machines.json", _Machines(machines=sorted(machines, key=lambda each: each.address)))
+    def replaced(saved: _Machines) -> dict[str, list[Machine]]:
+        machines = [each for each in saved.machines if each.address != address] + new
+        return {"machines": sorted(machines, key=lambda each: each.address)}
+
+    _FILE.change(replaced)
 
 
 def _parts(address: str) -> dict[str, str | None]:

@@ -1,16 +1,12 @@
 """The user's saved settings."""
 
-import contextlib
-import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sdkiln.system.paths import home
-from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+from sdkiln.system.edited_files import EditedFile
 from sdkiln_backends.protocol.units import GIB
 
 Appearance = Literal["system", "light", "dark"]
-_changing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,17 +20,13 @@ class Settings:
     choices: dict[str, str] = field(default_factory=dict)  # what was last entered in the window's forms
 
 
+SETTINGS = EditedFile("settings.json", Settings)
+
+
 def read_settings() -> Settings:
-    with contextlib.suppress(OSError, RecordError):
-        return read_record(Settings, home() / "settings.json")
-    return Settings()
-
-
-def write_settings(settings: Settings) -> None:
-    home().mkdir(parents=True, exist_ok=True)
-    write_record(home() / "settings.json", settings)
+    return SETTINGS.read()
 
 
 def change_settings(**changes: Any) -> None:
-    with _changing:
-        write_settings(replace(read_settings(), **changes))
+    """Raises KilnError, and changes nothing, if that would overwrite something that cannot be read."""
+    SETTINGS.change(lambda _: changes)

@@ -90,7 +90,9 @@ def explain_exception(error: BaseException) -> Finding:
         return error.finding
     evidence = "".join(traceback.format_exception_only(error)).strip()[:2000]
     number = error.errno if isinstance(error, OSError) else None
-    if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if number == errno.EFBIG:
+        return file_too_large(evidence)
+    if number in (errno.ENOSPC, errno.EDQUOT):
         return Finding("disk-full", "disk-space", "The disk is full", evidence, DISK_ADVICE)
     if number in (errno.EACCES, errno.EPERM, errno.EROFS):
         fix = "Check its permissions, or choose another place with --out or SDKILN_HOME."
@@ -112,6 +114,14 @@ def explain_exception(error: BaseException) -> Finding:
         return Finding("path-unusable", "configuration", "A file or folder could not be used", evidence, fix)
     fix = "Try again. If it happens again, report it with this text and the job's logs."
     return Finding("unexpected-error", "unknown", "SD Kiln met an error that it does not know", evidence, fix)
+
+
+def file_too_large(evidence: str) -> Finding:
+    fix = (
+        "Raise the limit that `ulimit -f` shows. If there is none, the drive has its own, as FAT32 has at 4 GB: "
+        "choose another with --out or SDKILN_HOME."
+    )
+    return Finding("file-size-limit", "configuration", "A file reached the largest size allowed", evidence, fix)
 
 
 def install_advice(target: str) -> str:

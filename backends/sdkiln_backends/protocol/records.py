@@ -7,6 +7,7 @@ import json
 import os
 import types
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
@@ -56,6 +57,15 @@ def parse_json(data: bytes) -> Any:
 
 def read_record(kind: type[Record], path: Path) -> Record:
     return from_json(kind, parse_json(when_free(path.read_bytes)))
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Every text among the values of JSON data, however deep."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
 
 
 _hints = functools.cache(typing.get_type_hints)

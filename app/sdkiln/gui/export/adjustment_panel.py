@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog
 
 from sdkiln.gui.export.folding import FoldingPanel
@@ -34,6 +35,9 @@ _CLIP_SKIPS: dict[str, object] = {"The usual": None, **{str(skip): skip for skip
 
 
 class AdjustmentPanel(FoldingPanel):
+    TAKES = ("lora", "vae")
+    overrides_dropped = Signal()
+
     def __init__(self, remembered: dict[str, str]) -> None:
         super().__init__()
         self._model = PRACTICE
@@ -59,21 +63,23 @@ class AdjustmentPanel(FoldingPanel):
         )
 
     def follow(self, model: str, found: Inspection | None) -> None:
-        self._model = model
+        """The overrides were chosen for one model and would spoil another. LoRAs stay, since they are in sight."""
+        is_another, self._model = model != self._model, model
+        if is_another and self.reset():
+            self.overrides_dropped.emit()
         usable = found is not None and found.usable
         self.loras.match(model if usable else None)
         if found and usable and spec_for("decode").role not in found.parts:
             self.unfold(True)
 
-    def take(self, path: Path, found: Inspection) -> bool:
-        """Adds the file as a LoRA or as the VAE. Returns False if it is neither."""
+    def take(self, path: Path, found: Inspection) -> None:
+        """Adds the file, if it is a LoRA or a VAE."""
         if found.kind == "lora":
             self.folders["lora"] = str(path.parent)
             self.loras.add(path)
         elif found.kind == "vae":
             self.vae.setText(str(path))
             self.unfold(True)
-        return found.kind in ("lora", "vae")
 
     def _browse_loras(self) -> None:
         for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", self._start("lora"), _WEIGHTS)[0]:

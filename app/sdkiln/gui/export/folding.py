@@ -32,6 +32,18 @@ class FoldingPanel(QWidget):
         if shown:
             self.unfolded.emit()
 
+    def reset(self) -> bool:
+        """Puts every counted field back as it began. Returns whether any had been set."""
+        changed = {field: default for field, default in self._defaults.items() if _value(field) != default}
+        for field, default in changed.items():
+            if isinstance(field, QLineEdit):
+                field.setText(str(default))
+            elif isinstance(field, QComboBox):
+                field.setCurrentIndex(max(0, field.findData(default)))
+            else:
+                field.setChecked(bool(default))
+        return bool(changed)
+
     def _changed(self) -> None:
         count = sum(_value(field) != default for field, default in self._defaults.items())
         self.toggle.relabel(f"{self._title} ({count} set)" if count else self._title)

@@ -41,6 +41,7 @@ from sdkiln_backends.protocol.remedies import ChangeOptions, ClearCache, Install
 
 _SETTLING_MS, _LAYOUT_MS = 150, 50
 _GUTTER = 104
+_OVERRIDES_DROPPED = "The VAE, clip skip and prediction are now the new model's own."
 _ALREADY_SHOWN = ("practice-model", "target-chosen", "lora-applied", "vae-replaced")  # the cards show these
 
 
@@ -80,6 +81,7 @@ class ExportPage(QWidget):
         self.uses.changed.connect(self._use_changed)
         self.model.files_chosen.connect(self.take_files)
         self.model.changed.connect(self._model_changed)
+        self.adjustments.overrides_dropped.connect(lambda: shell.told.emit(_OVERRIDES_DROPPED))
         for part in (self.adjustments, self.sizes, self.coverage, self.targets, self.advanced):
             part.changed.connect(self._replan)
         self.advanced.unfolded.connect(lambda: self._bring_into_sight(self.advanced))
@@ -116,8 +118,10 @@ class ExportPage(QWidget):
 
         def place(inspected: list[Inspection]) -> None:
             files = sorted(dict(zip(paths, inspected, strict=True)).items(), key=lambda file: not file[1].usable)
-            if models := [str(path) for path, found in files if not self.adjustments.take(path, found)]:
+            if models := [str(path) for path, found in files if found.kind not in AdjustmentPanel.TAKES]:
                 self.model.choose(*models)
+            for path, found in files:  # after the model, whose change would drop the VAE
+                self.adjustments.take(path, found)
 
         self._sorting.run(lambda: [inspect_model(str(path)) for path in paths], place, self._shell.refused.emit)
 

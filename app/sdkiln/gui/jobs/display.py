@@ -17,8 +17,7 @@ from sdkiln.gui.widgets import Bar, Glyph, Line, Pill, Text, card, column, row, 
 from sdkiln.jobs.follow import replay
 from sdkiln.jobs.job import Job, Order
 from sdkiln.jobs.view import JobView
-from sdkiln_backends.protocol.findings import KilnError
-from sdkiln_backends.protocol.records import RecordError
+from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.units import duration_text
 
 _LEAST_TABS_HEIGHT = 250
@@ -29,12 +28,14 @@ class Snapshot:
     job: Job
     order: Order | None
     view: JobView
+    problem: Finding | None = None  # why there is no order
 
     @classmethod
     def of(cls, job: Job, view: JobView) -> "Snapshot":
-        with contextlib.suppress(OSError, RecordError, KilnError):
+        try:
             return cls(job, job.order(), view)
-        return cls(job, None, view)
+        except KilnError as error:
+            return cls(job, None, view, error.finding)
 
 
 class JobDisplay(QScrollArea):

@@ -99,7 +99,10 @@ class JobPanel(QWidget):
         if view.ended and snapshot == self.display.shown and not self._seen_under_way:
             return
         self.display.show_snapshot(snapshot)
-        asking, retriable = view.asking and not update.told_to_wait, view.ended and view.state != "finished"
+        if snapshot.problem:
+            self.refusal.refuse(snapshot.problem)
+        asking = view.asking and not update.told_to_wait
+        retriable = view.ended and view.state != "finished" and not snapshot.problem
         kind = snapshot.order and snapshot.order.kind
         watched = kind == "watch"
         kept = "" if watched else "If you stop it, finished steps are kept."

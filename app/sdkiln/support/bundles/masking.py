@@ -13,6 +13,7 @@ from typing import Any
 from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
 from sdkiln.support.bundles.private_text import SECRET_NAME, Kind, Span, private_spans
 from sdkiln.system.paths import home
+from sdkiln_backends.protocol.records import strings_in
 from sdkiln_backends.protocol.spec import specs
 
 # These names identify nobody, and masking them everywhere would ruin the log.
@@ -55,7 +56,7 @@ class Masker:
 
     def study(self, value: Any) -> None:
         """Learns the private names in `value`. Study everything before masking anything."""
-        for text in _strings(value):
+        for text in strings_in(value):
             for span in self._looks_private(text := _plain(text)):
                 found = text[span.start : span.end]
                 is_new = span.kind in _REMEMBERED and _folded(found) not in self._known
@@ -164,14 +165,6 @@ def masking_key() -> bytes:
         path.touch(mode=0o600)
         path.write_bytes(fresh)
     return fresh
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _plain(text: str) -> str:

@@ -5,10 +5,10 @@ import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding
+from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding, file_too_large
 from sdkiln_backends.protocol.units import bytes_text
 
-_SIGKILL, _SIGBUS = 9, 7
+_SIGKILL, _SIGBUS, _SIGXFSZ = 9, 7, 25
 _CRASHES = {4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV"}
 _WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
 _WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
@@ -67,6 +67,8 @@ def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
         evidence = f"It got SIGKILL. {'Lack of memory is the usual cause.' if ending.kernel_killed is None else cause}"
         fix = f"{_AGAIN} If it happens again, free some memory."
         return Finding("worker-killed", "unknown", f'"{step}" was killed', f"{evidence} {reached}", fix)
+    if status == -_SIGXFSZ:
+        return file_too_large(f'"{step}" got SIGXFSZ.')
     if status == -_SIGBUS:
         evidence = "It got SIGBUS: a file that it was reading shrank or became unreadable."
         fix = "Check that the model is not being replaced and that its drive is sound, then try again."
