@@ -140,6 +140,8 @@ class Export:
 
     def _is_same(self, identity: str, folder: Path, manifest: Manifest) -> bool:
         """Whether the folder holds this export. One that the user named may hold an earlier release's build of it."""
+        if any(part.notes and part.role in self._plan.retry for part in manifest.components):
+            return False
         if manifest.identity == identity or not self._plan.destination.exact:
             return manifest.identity == identity
         theirs = (recipe_of(folder, manifest), manifest.model, manifest.target, manifest.weight_hashes)

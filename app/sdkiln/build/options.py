@@ -29,3 +29,6 @@ class ExportOptions:
     use: Use = "sdkiln"
     comfyui: Path | None = None
     features: list[str] = field(default_factory=list)
+    check_on: str | None = None  # the address of the machine that has the device, and runs the check
+    upload: bool = False  # with `on`: download a Hugging Face model here, and send it there
+    retry: list[str] = field(default_factory=list)  # roles to compile afresh, though a fallback of theirs is cached

@@ -33,6 +33,8 @@ class ExportPlan:
     toolchain: Toolchain
     environment: Environment
     former_weights: dict[str, str] = field(default_factory=dict)  # the weight hashes of the export being rebuilt
+    check_on: str | None = None  # these two are as in ExportOptions
+    retry: list[str] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -61,7 +63,8 @@ def plan_export(
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), *model.notes, reason]
     location, record = replace(location, name=model.facts.name), environment_record(choice.toolchain, host)
-    return ExportPlan(recipe, location, choice.target, host, destination, findings, choice.toolchain, record), model
+    plan = ExportPlan(recipe, location, choice.target, host, destination, findings, choice.toolchain, record)
+    return replace(plan, check_on=options.check_on, retry=options.retry), model
 
 
 def named_toolchain(environment: str | None, python: str | None) -> Toolchain | None:

@@ -117,7 +117,7 @@ class Tasks:
 
     def as_cached(self, engine: EnginePlan) -> EnginePlan:
         """Skips to the fallback whose engine is in the cache, so that a failure of many minutes is not repeated."""
-        tried: EnginePlan | None = engine
+        tried = None if engine.network.role in self.plan.retry else engine
         while tried and not self.engine(tried).cached():
             tried = self.next_fallback(tried)
         return tried or engine

@@ -9,7 +9,7 @@ from sdkiln.models.adjustments import Adjustments, Distillation, parse_lora, par
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.model import Precision
 from sdkiln_backends.protocol.remedies import Use
-from sdkiln_backends.protocol.spec import features
+from sdkiln_backends.protocol.spec import features, specs
 
 if TYPE_CHECKING:
     from sdkiln.build.options import ExportOptions
@@ -35,6 +35,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="start even if the preflight expects it to fail")
     parser.set_defaults(size=[], vae_precision=None, check=True)
     parser.set_defaults(static=False, batch=[], tokens=None, use="sdkiln", comfyui=None, features=[])
+    parser.set_defaults(check_on=None, upload=False, retry=[])
     parser.set_defaults(lora=[], vae=None, prediction=None, clip_skip=None, distilled=None)
 
 
@@ -45,6 +46,15 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
         "--vae-precision", type=str.lower, choices=get_args(Precision), help="by default fp32 where fp16 would overflow"
     )
     add("--no-check", dest="check", action="store_false", help="skip the check, and the PyTorch run that it needs")
+    add("--check-on", metavar="HOST", help="build for the device in that machine, and run the check there")
+    add("--upload", action="store_true", help="with --on: download a Hugging Face model here, and send it there")
+    add(
+        "--retry",
+        action="append",
+        choices=specs(),
+        metavar="PART",
+        help="compile this part afresh, though the compiler failed on it before: %(choices)s",
+    )
     add("--out", metavar="DIR", help="a new folder to become the export, or an existing one to hold it")
     add = parser.add_argument_group("what the engines serve").add_argument
     add(
@@ -93,6 +103,9 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         python=arguments.python,
         force=arguments.force,
         on=arguments.on,
+        check_on=arguments.check_on,
+        upload=arguments.upload,
+        retry=arguments.retry,
         static=arguments.static,
         batches=arguments.batch,
         tokens=arguments.tokens,

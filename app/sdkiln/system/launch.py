@@ -36,4 +36,13 @@ class Launch:
         if self.python:  # its compiler is found through PATH, and nothing may be written into a user's environment
             path = os.pathsep.join([str(Path(self.python).parent), base.get("PATH", os.defpath)])
             environment |= {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+            if folder := libpython_folder(Path(self.python)):
+                searched = filter(None, (environment.get("LD_LIBRARY_PATH"), str(folder)))
+                environment["LD_LIBRARY_PATH"] = os.pathsep.join(searched)
         return environment
+
+
+def libpython_folder(python: Path) -> Path | None:
+    """Where a Python that is not the system's keeps its shared library. torch-xla links that, with no path to it."""
+    folder = python.resolve().parent.parent / "lib"
+    return folder if any(folder.glob("libpython3*.so*")) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .remedies import Remedy
+from .remedies import Install, Remedy
 
 Category = Literal[
     "compiler-bug",
@@ -82,7 +82,13 @@ def failure(
 
 def most_important_first(findings: Iterable[Finding]) -> list[Finding]:
     """Sorts by severity and drops repeats. The sort is stable, so the first error stays ahead of those it caused."""
-    return sorted(dict.fromkeys(findings), key=lambda finding: ("error", "warning", "info").index(finding.severity))
+
+    def rank(finding: Finding) -> tuple[int, bool]:
+        # A set-up that is still to be done leads the warnings, since it changes what the others are about.
+        leads = finding.severity == "warning" and any(isinstance(each, Install) for each in finding.remedies)
+        return ("error", "warning", "info").index(finding.severity), not leads
+
+    return sorted(dict.fromkeys(findings), key=rank)
 
 
 def explain_exception(error: BaseException) -> Finding:

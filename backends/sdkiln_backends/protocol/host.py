@@ -47,6 +47,9 @@ class Chip:
     cores: int
     memory_total: int
     memory_free: int | None = None
+    memory_peak: int | None = None  # the most that was in use since the driver was loaded
+    held: bool = False  # a program other than SD Kiln has its cores
+    users: list[GpuUser] = field(default_factory=list)  # those of such programs that can be seen
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Host:
     unreachable: list[str] = field(default_factory=list)  # cards on the bus that no driver answers for
     problems: list[Finding] = field(default_factory=list)
     device: str | None = None  # the user's choice: a GPU's UUID, or a chip's number
+    neuron_runtime: str | None = None  # the release of AWS's system library, which is in no Python environment
 
     @property
     def gpu(self) -> Gpu | None:

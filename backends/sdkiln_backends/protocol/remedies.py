@@ -9,7 +9,14 @@ from typing import Any, Literal
 from .model import Precision
 
 Use = Literal["sdkiln", "comfyui", "comfyui-stock"]  # the program that will run the engines
-_FLAGS = {"sizes": "size", "batches": "batch", "use": "for", "features": "with", "vae_precision": "vae-precision"}
+_FLAGS = {
+    "sizes": "size",
+    "batches": "batch",
+    "use": "for",
+    "features": "with",
+    "vae_precision": "vae-precision",
+    "environment": "env",
+}
 
 
 def command_line(*words: str) -> str:
@@ -31,6 +38,9 @@ class Changes:
     use: Use | None = None
     device: str | None = None
     force: bool | None = None
+    environment: str | None = None
+    retry: list[str] | None = None
+    upload: bool | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -58,6 +68,27 @@ class Install:
 
     def command(self, export: str) -> str:
         return command_line("sdkiln", "env", "install", self.name, *(["--on", self.on] if self.on else []))
+
+
+@dataclass(frozen=True)
+class Selftest:
+    target: str
+    on: str | None = None  # the address of another machine
+    label: str = "Prove it with a selftest"
+    kind: Literal["selftest"] = "selftest"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "selftest", "--target", self.target, *(["--on", self.on] if self.on else []))
+
+
+@dataclass(frozen=True)
+class SetUpMachine:
+    address: str  # as `sdkiln machines add` takes it
+    label: str = "Set it up"
+    kind: Literal["set-up-machine"] = "set-up-machine"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "machines", "add", self.address)
 
 
 @dataclass(frozen=True)
@@ -113,4 +144,4 @@ class Watch:
         return "sdkiln watch -- COMMAND"
 
 
-Remedy = Install | ChangeOptions | Rebuild | RecreateEnvironment | ClearCache | Watch
+Remedy = Install | Selftest | SetUpMachine | ChangeOptions | Rebuild | RecreateEnvironment | ClearCache | Watch
