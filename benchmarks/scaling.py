@@ -37,7 +37,7 @@ from sdkiln.jobs.supervision.watchdog import Verdict
 from sdkiln.jobs.view import Step
 from sdkiln.runner import serve_queue
 from sdkiln.support.diagnosis.explain import explain_log
-from sdkiln.support.diagnosis.logtext import decoded_chunks
+from sdkiln.support.diagnosis.log_files import decoded_chunks
 from sdkiln.system.locks import holding
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.host import Host

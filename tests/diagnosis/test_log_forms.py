@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdkiln.support.diagnosis.explain import explain_log, explain_text
-from sdkiln.support.diagnosis.logtext import LONGEST_LOG, decoded_chunks
+from sdkiln.support.diagnosis.log_files import LONGEST_LOG, decoded_chunks
 from sdkiln.support.diagnosis.rules import all_rules
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_resources import PRACTICE_MODEL

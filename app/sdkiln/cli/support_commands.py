@@ -47,7 +47,7 @@ def explain(arguments: Namespace) -> Answer:
 def _explanation(arguments: Namespace) -> Answer:
     from sdkiln.support.bundles.opening import open_file
     from sdkiln.support.diagnosis.explain import Explanation, explain_log
-    from sdkiln.support.diagnosis.logtext import decoded_chunks
+    from sdkiln.support.diagnosis.log_files import decoded_chunks
 
     path = typed_path(arguments.input)
     if arguments.against:

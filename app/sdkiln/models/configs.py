@@ -6,15 +6,22 @@ from typing import Any
 
 from sdkiln.models.file_source import FileSource
 from sdkiln.models.header import not_a_model
-from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError, other_family, other_variant, require_txt2img
+from sdkiln.models.model import (
+    DOWNLOAD_AGAIN,
+    UnusableModelError,
+    other_family,
+    other_variant,
+    over_limit,
+    require_txt2img,
+)
+from sdkiln_backends.protocol.bounded_json import CONFIG_BYTES, OverLimitError, parse_bounded
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import Family, Role
-from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+from sdkiln_backends.protocol.records import Json, RecordError
 from sdkiln_backends.protocol.spec import spec_for, specs
-from sdkiln_backends.protocol.units import MIB
 
 INDEX_NAME = "model_index.json"
-_CONFIG_LIMIT = 4 * MIB
+
 _PIPELINES: dict[str, Family] = {
     **{f"StableDiffusion{task}Pipeline": "sd15" for task in ("", "Img2Img", "Inpaint", "InstructPix2Pix")},
     **{f"StableDiffusionXL{task}Pipeline": "sdxl" for task in ("", "Img2Img", "Inpaint", "InstructPix2Pix")},
@@ -45,14 +52,16 @@ def incomplete_folder(name: str, evidence: str, fix: str = "Download the whole f
 def read_config(source: FileSource, file: str, model_name: str) -> Json:
     if not source.is_file(file):
         raise incomplete_folder(model_name, f"{file} is missing.")
-    data = source.head(file, _CONFIG_LIMIT)
+    data = source.head(file, CONFIG_BYTES + 1)
     try:
-        config = parse_json(data)
+        config = parse_bounded(data)
         if not isinstance(config, dict):
             raise RecordError("not a JSON object")
     except RecordError as error:
         if (known := not_a_model(file, data)).kind in ("lfs-pointer", "web-page"):
             raise known from error
+        if isinstance(error, OverLimitError):
+            raise over_limit(file, error) from error
         raise _damaged(file, f"It is {error}.") from error
     return config
 

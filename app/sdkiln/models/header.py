@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from sdkiln.models.file_source import FileSource, LocalFolder
-from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError, truncated
+from sdkiln.models.model import DOWNLOAD_AGAIN, ITEM_BYTES, PICK_A_CHECKPOINT, UnusableModelError, over_limit, truncated
 from sdkiln.models.pickled import read_pickled
+from sdkiln_backends.protocol.bounded_json import OverLimitError, parse_bounded, require_at_most
 from sdkiln_backends.protocol.model import StoredTensor, Weights
-from sdkiln_backends.protocol.records import RecordError, parse_json
+from sdkiln_backends.protocol.records import RecordError
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
-HEADER_LIMIT = 100 * MIB  # the format's own
+HEADER_LIMIT = 32 * MIB  # SDXL's has 0.4, and a LoRA's tags and thumbnail add a few
+MOST_TENSORS, LONGEST_NAME = 20_000, 500  # SDXL has 2,515, with names of up to 120 characters
+_LONGEST_LENGTH = 1 << 40  # more than any file has, so those 8 bytes are something else
 _FIRST_READ = 512 * 1024  # holds the whole header of most checkpoints
 _USE_SAFETENSORS = "Download the model's .safetensors version."
 _FETCH_PICKLE = "Download it with your browser and choose the file, or name the model's .safetensors version."
@@ -51,24 +54,36 @@ def read_header(source: FileSource, name: str) -> Weights:
 
 def read_tensor_file(source: FileSource, name: str) -> Header:
     """Reads a safetensors or pickled file's header. The format is told from the content, not the extension."""
+    try:
+        header = _read_any_format(source, name)
+        if (count := len(header.tensors)) > MOST_TENSORS:
+            raise OverLimitError(f"it holds {count:,} tensors, over the limit of {MOST_TENSORS:,}")
+        if max(map(len, header.tensors), default=0) > LONGEST_NAME:
+            raise OverLimitError(f"a tensor's name is over the limit of {LONGEST_NAME} characters")
+    except OverLimitError as error:
+        raise over_limit(name, error) from error
+    except RecordError as error:
+        title = f"{name} has a damaged header"
+        raise UnusableModelError("damaged", "model-damaged", title, f"{error}.", DOWNLOAD_AGAIN) from error
+    return header
+
+
+def _read_any_format(source: FileSource, name: str) -> Header:
     size, start = source.size(name), source.head(name, _FIRST_READ)
     length = int.from_bytes(start[:8], "little")
-    if not (2 <= length <= HEADER_LIMIT and start[8:9] == b"{"):
+    if not (2 <= length <= _LONGEST_LENGTH and start[8:9] in (b"{", b"[")):
         problem = not_a_model(name, start)
         if problem.kind == "pickle" and isinstance(source, LocalFolder):  # its index is at its end
             return Header(read_pickled(source.path(name)))
         raise problem
     if 8 + length > size:
         raise truncated(name, f"It has {bytes_text(size)}, and ends inside its own header.")
+    require_at_most(length, HEADER_LIMIT, "its header")
     text = start[8 : 8 + length] if 8 + length <= len(start) else source.head(name, 8 + length)[8:]
-    try:
-        entries = parse_json(text)
-        metadata = entries.pop("__metadata__", None)
-        file = str(source.path(name))
-        tensors = {key: _tensor(key, entry, file, 8 + length) for key, entry in entries.items()}
-    except RecordError as error:
-        title = f"{name} has a damaged header"
-        raise UnusableModelError("damaged", "model-damaged", title, f"{error}.", DOWNLOAD_AGAIN) from error
+    if not isinstance(entries := parse_bounded(text, HEADER_LIMIT, "its header"), dict):
+        raise RecordError("It is a list, and names no tensors")
+    metadata, file = entries.pop("__metadata__", None), str(source.path(name))
+    tensors = {key: _tensor(key, entry, file, 8 + length) for key, entry in entries.items()}
     needed = max((tensor.offset + tensor.length for tensor in tensors.values()), default=0)
     if needed > size:
         evidence = f"It has {bytes_text(size)} of {bytes_text(needed)}; {needed - size:,} bytes are missing."
@@ -96,7 +111,7 @@ def not_a_model(name: str, start: bytes) -> UnusableModelError:
 def _tensor(key: str, entry: object, file: str, data_start: int) -> StoredTensor:
     match entry:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(begin), int(end)]} if (
-            0 <= begin <= end
+            0 <= begin <= end <= _LONGEST_LENGTH
             and len(shape) <= 8
             and all(type(side) is int and 0 <= side < 1 << 40 for side in shape)
             and (dtype not in ITEM_BYTES or math.prod(shape) * ITEM_BYTES[dtype] == end - begin)

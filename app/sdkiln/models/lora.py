@@ -9,9 +9,11 @@ from sdkiln.models.companions import lora_files, read_companion
 from sdkiln.models.lora_file import LoraLayer, layer_scale, peft_settings, read_lora
 from sdkiln.models.model import Model, Part, UnusableModelError
 from sdkiln.models.recognise import lora_marker
+from sdkiln_backends.protocol.bounded_json import CONFIG_BYTES
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.manifest import BakedLora
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, LoraFile, LowRank, StoredTensor
+from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_of, specs
 
 
@@ -23,7 +25,7 @@ def with_lora(model: Model, lora: Lora) -> Model:
         evidence, fix = "None of its tensors is named as a LoRA's are.", "`sdkiln inspect` says what the file is."
         raise UnusableModelError("unknown", "lora-expected", f"{path.name} is not a LoRA", evidence, fix)
     contents = read_lora(path.name, header)
-    settings = peft_settings(path.name, header, config[0].read_bytes() if config else None)
+    settings = peft_settings(path.name, header, read_range(config[0], 0, CONFIG_BYTES + 1) if config else None)
     weights = {role: dict(part.weights) for role, part in model.parts.items()}
     names = {role: _layer_names(part) for role, part in model.parts.items()}
     misfits = []

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.models.header import Header
-from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
+from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError, over_limit
 from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH, find_name
+from sdkiln_backends.protocol.bounded_json import OverLimitError, parse_bounded
 from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
-from sdkiln_backends.protocol.records import Json, RecordError, parse_json
+from sdkiln_backends.protocol.records import Json, RecordError
 from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_for, specs
 
@@ -90,15 +91,17 @@ def peft_settings(name: str, header: Header, config: bytes | None) -> dict[str, 
     settings: dict[str, Json] = defaultdict(dict)
     try:
         if stored := header.metadata.get("lora_adapter_metadata"):
-            for key, value in parse_json(stored.encode()).items():
+            for key, value in parse_bounded(stored.encode(), what="its PEFT config").items():
                 owner, _, setting = key.rpartition(".")
                 settings[owner][setting] = value
         elif config:
-            settings[""] = dict(parse_json(config))
+            settings[""] = dict(parse_bounded(config, what="its PEFT config"))
         for each in settings.values():
             if not all(map(math.isfinite, [each.get("lora_alpha", 1), *(each.get("alpha_pattern") or {}).values()])):
                 raise RecordError("an alpha is not a number")
-    except (ValueError, TypeError, AttributeError) as error:
+    except OverLimitError as error:
+        raise over_limit(name, error) from error
+    except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise _damaged(name, f"Its PEFT settings cannot be read: {error}.") from error
     wanted = ("lora_alpha", "alpha_pattern", "use_rslora")
     return {owner: {key: each[key] for key in wanted if key in each} for owner, each in settings.items()}
@@ -146,9 +149,11 @@ def _family(name: str, header: Header) -> Family | None:
         if marker := find_name(pattern, tensors):
             raise _other_family(name, what, f"It holds {marker}.")
     # The UNet's conditioning tells the families apart. A first text encoder is 768 wide in both of ours.
-    first_encoder = rf"^({spec_for('encode-text').lora_pattern}).*k_proj"
-    for pattern, known in ((r"attn2.*to_[kv]", FAMILY_BY_CONTEXT_WIDTH), (first_encoder, {})):
-        reads_text = re.compile(rf"{pattern}.*(down|lora_A)\b").search
+    # The groups are atomic, or a name that repeats these words would take time by the cube of its length.
+    cross_attention = r"(?>.*?attn2)(?>.*?to_[kv])"
+    first_encoder = rf"({spec_for('encode-text').lora_pattern})(?>.*?k_proj)"
+    for pattern, known in ((cross_attention, FAMILY_BY_CONTEXT_WIDTH), (first_encoder, {})):
+        reads_text = re.compile(rf"{pattern}.*(down|lora_A)\b").match
         width = next((t.shape[1] for key, t in tensors.items() if reads_text(key) and len(t.shape) > 1), 0)
         if width == 1024:
             raise _other_family(name, "SD 2", "It takes text conditioning 1024 wide.")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sdkiln_backends.protocol.bounded_json import OverLimitError
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import Family, LoraFile, Network, Role, Size, StoredTensor, Weights
@@ -78,6 +79,12 @@ class UnusableModelError(KilnError):
 def truncated(name: str, evidence: str) -> UnusableModelError:
     title = f"{name} is an incomplete download"
     return UnusableModelError("truncated", "model-truncated", title, evidence, DOWNLOAD_AGAIN)
+
+
+def over_limit(name: str, error: OverLimitError) -> UnusableModelError:
+    title, evidence = f"{name} is beyond what SD Kiln reads", f"{str(error)[:1].upper()}{str(error)[1:]}."
+    fix = "Real models are far below that. Check that it is the right file, and download it again."
+    return UnusableModelError("over-limit", "model-over-limit", title, evidence, fix)
 
 
 def other_family(name: str, what: str, evidence: str) -> UnusableModelError:

@@ -1,101 +1,36 @@
-"""Finds the tensors in a file that torch.save wrote, such as a .ckpt, so that they are read in place.
+"""Finds the tensors in a file that torch.save wrote, such as a .ckpt, so that they are read in place."""
 
-A pickle is a program. Here every class and function that it names is swapped for one that does nothing, so nothing
-is imported or run, and whatever a trainer left beside the weights is passed over.
-"""
-
-import functools
 import io
 import math
-import pickle
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from sdkiln.models.model import ITEM_BYTES, UnusableModelError, truncated
+from sdkiln.models.unpickling import InertUnpickler, View
+from sdkiln_backends.protocol.bounded_json import OverLimitError, require_at_most
 from sdkiln_backends.protocol.model import StoredTensor, Weights
 from sdkiln_backends.protocol.units import MIB
 
 PICKLE_LIMIT = 32 * MIB  # of the description; an SD 1.5 training checkpoint's is under 1 MB
 _OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
-_TYPES = {
-    "DoubleStorage": "F64",
-    "FloatStorage": "F32",
-    "HalfStorage": "F16",
-    "BFloat16Storage": "BF16",
-    "LongStorage": "I64",
-    "IntStorage": "I32",
-    "ShortStorage": "I16",
-    "CharStorage": "I8",
-    "ByteStorage": "U8",
-    "UntypedStorage": "U8",
-    "BoolStorage": "BOOL",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-}
+_ZIP_INDEX_LIMIT = 4 * MIB  # about 100 bytes for each tensor
 _Places = dict[str, tuple[int, int]]  # each storage's offset and length in the file
 
 
-class _Inert(dict[Any, Any]):
-    """A harmless stand-in for any object in a pickle. It keeps items, so it also serves as any kind of dict."""
+class _ZipIndexReader(io.BufferedReader):
+    """zipfile reads its whole index in one call, and then makes an object of each entry."""
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        super().__init__()
-
-    def __call__(self, *_: Any, **__: Any) -> "_Inert":
-        return _Inert()
-
-    __setstate__ = append = extend = add = __call__
-
-
-@dataclass(frozen=True)
-class _View:
-    storage: str
-    dtype: str
-    start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-def _view(storage: Any, start: Any, shape: Any, strides: Any, *rest: Any) -> _View:
-    dtype = next((each for each in rest if isinstance(each, str)), storage[0])  # fp8's storage has no type
-    return _View(storage[1], dtype, start, tuple(shape), tuple(strides))
-
-
-class _Reader(pickle._Unpickler):  # the one in C sets aside as much memory as a damaged file asks for
-    # torch.save writes no byte arrays, and this one would be filled before its length is checked.
-    dispatch: ClassVar = {
-        code: load for code, load in pickle._Unpickler.dispatch.items() if code != pickle.BYTEARRAY8[0]
-    }
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin-1")
-        self.item_bytes: dict[str, int] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        """Returns a stand-in, never the real class. Each is new, since a pickle can set attributes on it."""
-        if module in ("torch", "torch.storage") and name in _TYPES:
-            return _TYPES[name]
-        if module == "torch._utils" and name.startswith("_rebuild_tensor"):
-            return functools.partial(_view)
-        if module == "torch._utils" and name.startswith("_rebuild_parameter"):
-            return lambda tensor, *_: tensor
-        return type("Inert", (_Inert,), {})
-
-    def persistent_load(self, saved: Any) -> Any:
-        if saved[0] != "storage":
-            return type("Inert", (_Inert,), {})
-        dtype = saved[1] if isinstance(saved[1], str) else "other"
-        self.item_bytes[saved[2]] = ITEM_BYTES.get(dtype, 0)
-        return dtype, saved[2]
+    def read(self, size: int | None = -1) -> bytes:
+        require_at_most(size or 0, _ZIP_INDEX_LIMIT, "its zip's index")
+        return super().read(size)
 
 
 def read_pickled(path: Path) -> Weights:
+    """Raises UnusableModelError, or OverLimitError."""
     with path.open("rb") as file:
         read: Callable[[IO[bytes]], tuple[Any, _Places]] = _read_zip if file.read(2) == b"PK" else _read_old_format
         try:
@@ -104,6 +39,8 @@ def read_pickled(path: Path) -> Weights:
             if any(offset + length > size for offset, length in places.values()):
                 raise EOFError
             return {name: _stored(view, places, path) for name, view in _tensors(saved).items()}
+        except OverLimitError:
+            raise
         except (zipfile.BadZipFile, EOFError) as error:
             raise truncated(path.name, "It is a PyTorch file whose end is missing.") from error
         except Exception as error:  # a damaged pickle can raise nearly anything
@@ -113,30 +50,37 @@ def read_pickled(path: Path) -> Weights:
 
 
 def _read_zip(file: IO[bytes]) -> tuple[Any, _Places]:
-    archive, places = zipfile.ZipFile(file), {}
-    pickles = (each for each in archive.infolist() if each.filename.endswith("data.pkl"))
-    entry = min(pickles, key=lambda each: len(each.filename))
-    if entry.file_size > PICKLE_LIMIT:
-        raise ValueError(f"Its list of tensors is larger than {PICKLE_LIMIT // MIB} MB")
+    with _ZipIndexReader(io.FileIO(file.name)) as index:
+        entries = zipfile.ZipFile(index).infolist()
+    entry = min((each for each in entries if each.filename.endswith("data.pkl")), key=lambda each: len(each.filename))
+    require_at_most(entry.file_size, PICKLE_LIMIT, "its pickle")
     folder = entry.filename.removesuffix(".pkl") + "/"
-    for each in archive.infolist():
-        if each.filename.startswith(folder):
-            if each.compress_type != zipfile.ZIP_STORED:
-                raise ValueError("It was compressed after PyTorch saved it")
-            file.seek(each.header_offset + 26)  # to the lengths of the entry's name and padding
-            start = each.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-            places[each.filename.removeprefix(folder)] = start, each.file_size
-    return _Reader(io.BytesIO(archive.read(entry))).load(), places
+    storages = (each for each in entries if each.filename.startswith(folder))
+    places = {each.filename.removeprefix(folder): (_start_of(each, file), each.file_size) for each in storages}
+    file.seek(_start_of(entry, file))
+    if zlib.crc32(description := file.read(entry.file_size)) != entry.CRC != 0:  # torch.save can leave it at 0
+        raise ValueError("Its list of tensors does not match its checksum")
+    return InertUnpickler(io.BytesIO(description)).load(), places
+
+
+def _start_of(entry: zipfile.ZipInfo, file: IO[bytes]) -> int:
+    if entry.compress_type != zipfile.ZIP_STORED:
+        raise ValueError("It was compressed after PyTorch saved it")
+    file.seek(entry.header_offset + 26)  # to the lengths of the entry's name and padding
+    return entry.header_offset + 30 + int(sum(struct.unpack("<HH", file.read(4))))
 
 
 def _read_old_format(file: IO[bytes]) -> tuple[Any, _Places]:
     """Reads the format from before PyTorch 1.6: five pickles, then each storage after a count of its values."""
     file.seek(0)
-    head, places = io.BytesIO(file.read(PICKLE_LIMIT)), {}
-    if _Reader(head).load() != _OLD_FORMAT_MAGIC:
+    head, places = io.BytesIO(file.read(PICKLE_LIMIT + 1)), {}
+    if InertUnpickler(head).load() != _OLD_FORMAT_MAGIC:
         raise ValueError("It is a pickle that PyTorch did not write")
-    readers = [_Reader(head) for _ in range(4)]
-    _, _, saved, keys = (reader.load() for reader in readers)
+    readers = [InertUnpickler(head) for _ in range(4)]
+    try:
+        _, _, saved, keys = (reader.load() for reader in readers)
+    finally:  # a pickle that the limit cut off looks damaged
+        require_at_most(head.tell(), PICKLE_LIMIT, "its pickle")
     file.seek(head.tell())
     for key in keys:
         if len(count := file.read(8)) < 8:
@@ -146,16 +90,16 @@ def _read_old_format(file: IO[bytes]) -> tuple[Any, _Places]:
     return saved, places
 
 
-def _tensors(saved: Any) -> dict[str, _View]:
+def _tensors(saved: Any) -> dict[str, View]:
     if not isinstance(saved, dict):
         raise ValueError("It holds no named tensors")
     inner = saved.get("state_dict")
     # Some mergers write the weights at the top, and leave an empty state_dict among them.
     named = saved | inner if isinstance(inner, dict) else saved
-    return {name: view for name, view in named.items() if isinstance(name, str) and isinstance(view, _View)}
+    return {name: view for name, view in named.items() if isinstance(name, str) and isinstance(view, View)}
 
 
-def _stored(view: _View, places: _Places, path: Path) -> StoredTensor:
+def _stored(view: View, places: _Places, path: Path) -> StoredTensor:
     (offset, room), item_bytes = places[view.storage], ITEM_BYTES.get(view.dtype, 1)
     numbers = (view.start, *view.shape, *view.strides)
     if len(view.shape) > 8 or not all(type(number) is int and 0 <= number < 1 << 40 for number in numbers):

@@ -1,6 +1,6 @@
 """Finds whether a model predicts epsilon or v. Run as an epsilon model, a v-prediction one draws noise."""
 
-import codecs
+import json
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -51,8 +51,7 @@ def read_yaml(data: bytes) -> tuple[bool, bool]:
 
     if len(data) > YAML_LIMIT:
         raise ValueError(f"It is larger than {YAML_LIMIT // 1024} KB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\xa0", " ").rstrip("\0\x1a")
+    text = data.decode(json.detect_encoding(data), "replace").replace("\xa0", " ").rstrip("\0\x1a")
     try:
         config = yaml.load(text.expandtabs(2), yaml.BaseLoader)  # it makes nothing but text, lists and maps
     except (yaml.YAMLError, RecursionError) as error:

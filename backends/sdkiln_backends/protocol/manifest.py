@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from .bounded_json import CONFIG_BYTES, parse_bounded
 from .findings import KilnError, failure
 from .host import Target
 from .interface import TensorSpec, interface_of
 from .model import GUIDANCE_BATCH, Family, Network, Precision, Prediction, Role, Size, component_title
-from .records import Json, RecordError, from_json, parse_json
+from .records import Json, RecordError, from_json
 from .remedies import Changes, Rebuild
 from .shapes import Profile, Shape
+from .sharing import read_range
 from .spec import ComponentSpec, Purpose, UnknownRoleError, spec_for, spec_of
 from .units import bytes_text
 
@@ -188,7 +190,7 @@ def damaged_export(folder: Path, evidence: str) -> KilnError:
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        stored = parse_json((folder / MANIFEST_NAME).read_bytes())
+        stored = parse_bounded(read_range(folder / MANIFEST_NAME, 0, CONFIG_BYTES + 1))
         if not isinstance(stored, dict) or stored.get("format") != EXPORT_FORMAT:
             raise RecordError("it is not the manifest of an SD Kiln export")
         if isinstance(stored.get("version"), int) and stored["version"] > EXPORT_VERSION:

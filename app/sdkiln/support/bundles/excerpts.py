@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sdkiln.jobs.journal import EventReader
-from sdkiln.support.diagnosis.logtext import as_text, without_decoration
+from sdkiln.support.diagnosis.logtext import without_decoration
 from sdkiln_backends.protocol.records import Json
 from sdkiln_backends.protocol.units import bytes_text
 
@@ -64,8 +64,8 @@ def _readable(data: bytes) -> str:
 def _line(raw: bytes) -> str:
     """Renders one line as a terminal would show it, leaving out binary data and overlong text."""
     drawn = raw.rstrip(b"\r ").rpartition(b"\r")[2]
-    text = as_text(drawn[: 4 * _LONGEST_LINE])
-    if len(_UNPRINTABLE.findall(drawn[:400].decode(errors="replace"))) > max(4, len(text[:400]) / 5):
+    text = drawn[: 4 * _LONGEST_LINE].decode(errors="replace")
+    if len(_UNPRINTABLE.findall(text[:400])) > max(4, len(text[:400]) / 5):
         return "[a line that is not text is left out]"
     if len(text) > _LONGEST_LINE:
         text = f"{text[:_LONGEST_LINE].rpartition(' ')[0]} [the rest of this line is left out]"

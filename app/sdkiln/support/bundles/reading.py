@@ -27,10 +27,10 @@ _MOST_EVENTS, _MOST_STEPS, _MOST_FINDINGS, _LONGEST_TEXT = 10_000, 300, 50, 20_0
 
 def open_zip(path: Path) -> zipfile.ZipFile:
     if path.stat().st_size > LARGEST_ZIP:
-        raise _refusal(path, f"It is over {bytes_text(LARGEST_ZIP)}.")
+        raise _refusal(path, f"It is over the limit of {bytes_text(LARGEST_ZIP)}.")
     data = path.read_bytes()
     if data.count(b"PK\x01\x02") > MOST_MEMBERS:  # counted first, since listing them takes memory
-        raise _refusal(path, f"It holds over {MOST_MEMBERS} files.")
+        raise _refusal(path, f"It holds over the limit of {MOST_MEMBERS:,} files.")
     try:
         return zipfile.ZipFile(io.BytesIO(data))
     except DAMAGE as error:
@@ -54,7 +54,8 @@ def read_bundle(path: Path) -> Bundle:
         files, gaps = _members(archive, top)
     raw = _trimmed(plain_json(files.get(contents.INDEX, "")))
     if not isinstance(raw, dict) or raw.get("format") != contents.FORMAT:
-        raise _refusal(path, f"Its {contents.INDEX} is damaged, or not SD Kiln's.")
+        reason = next((gap.reason for gap in gaps if gap.part == contents.INDEX), "It is damaged, or not SD Kiln's.")
+        raise _refusal(path, f"Its {contents.INDEX} cannot be read. {reason}")
     if isinstance(raw.get("version"), int) and raw["version"] > contents.BUNDLE_VERSION:
         title, fix = f"{path.name} was made by a newer SD Kiln", "Update SD Kiln, or unzip it and open report.html."
         raise failure("bundle-too-new", "version-mismatch", title, fix=fix)
@@ -99,7 +100,8 @@ def _members(archive: zipfile.ZipFile, top: str) -> tuple[dict[str, str], list[G
         if not _SAFE_NAME.fullmatch(name) or _WINDOWS_DEVICE.search(name) or not unpacks_safely(member):
             gaps.append(Gap(name[:100], "It is not a file that a bundle holds."))
         elif member.file_size > min(room, LARGEST_MEMBER):
-            gaps.append(Gap(name, "It is too large."))
+            limits = f"{bytes_text(LARGEST_MEMBER)} for a file, or {bytes_text(LARGEST_UNPACKED)} for all"
+            gaps.append(Gap(name, f"It is over the limit of {limits}."))
         else:
             room -= member.file_size
             try:

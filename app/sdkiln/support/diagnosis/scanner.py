@@ -9,7 +9,7 @@ from typing import Any
 
 import re2
 
-from sdkiln.support.diagnosis.logtext import Block, as_text
+from sdkiln.support.diagnosis.logtext import Block
 
 # What may stand before a line's own words: times, tags in brackets, a container's name.
 _LINE_START = r"^(?:.*\d\d:\d\d:\d\d(?: \S+ \S+:)?|\S+ +\|)?(?:[^a-z\n]|\d[tz]|\[[^\]\n]*\]|[ap]m |utc)*"
@@ -71,7 +71,7 @@ def _hits(block: Block, view: bytes, matches: Iterable[Any]) -> Iterator[Hit]:
         before = view[max(0, start - _BEFORE) : start].rpartition(b"\n")[2]
         after = view[end : end + _AFTER].partition(b"\n")[0]
         column = start - block.text.rfind(b"\n", 0, start) - 1
-        yield Hit(line, column, as_text(before), as_text(view[start:end]), as_text(after))
+        yield Hit(line, column, *(part.decode(errors="replace") for part in (before, view[start:end], after)))
 
 
 def _expanded(pattern: str) -> bytes:
