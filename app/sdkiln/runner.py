@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from sdkiln.exports.known import remember_export
 from sdkiln.exports.staging import discard_staging
 from sdkiln.jobs.device_lock import taking_device
+from sdkiln.jobs.fingerprints import keep_fingerprints
 from sdkiln.jobs.job import BESIDE_QUEUE, Job, JobKind, jobs_folder
 from sdkiln.jobs.journal import Journal
 from sdkiln.jobs.notifications import announce_end
@@ -87,6 +88,7 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
     try:
         journal.write("started")
         reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        keep_fingerprints(job, environment)
         order = job.order()
         work: Callable[[Session, Json], Result] = pkgutil.resolve_name(_WORK[order.kind])
         device = contextlib.nullcontext() if order.kind in BESIDE_QUEUE else taking_device()

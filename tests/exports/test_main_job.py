@@ -170,7 +170,7 @@ def test_load_gives_a_callable_that_never_cuts_a_prompt_silently(demo):
     with sdkiln.load(demo.export) as pipeline:
         images = pipeline(["a green triangle", "a yellow circle"], num_inference_steps=10).images
         assert list(map(subject_colour, images)) == ["green", "yellow"]
-        with pytest.warns(UserWarning, match="only the first 225.*Left out: red"):
+        with pytest.warns(UserWarning, match="only the first 225.*Left out of the prompt: red"):
             pipeline("a " * 225 + "red", num_inference_steps=1)
         with pytest.raises(sdkiln.KilnError, match="not built for 192x128"):
             pipeline("a red circle", width=192, height=128)

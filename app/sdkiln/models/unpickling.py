@@ -4,8 +4,6 @@ A pickle is a program. Here every class and function that it names is swapped fo
 is imported or run, and whatever a trainer left beside the weights is passed over.
 """
 
-from __future__ import annotations
-
 import functools
 import pickle
 from collections.abc import Callable, Sized
@@ -54,7 +52,7 @@ class _Inert(_Opaque, dict[Any, Any]):  # type: ignore[misc]
     def __init__(self, *_: Any, **__: Any) -> None:
         super().__init__()
 
-    def __call__(self, *_: Any, **__: Any) -> _Inert:
+    def __call__(self, *_: Any, **__: Any) -> "_Inert":
         return _Inert()
 
     __setstate__ = append = extend = add = __call__

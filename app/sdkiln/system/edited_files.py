@@ -1,7 +1,5 @@
 """JSON files in SD Kiln's folder that people also edit by hand. A mistake in one costs only the value that it is in."""
 
-from __future__ import annotations
-
 import json
 import typing
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How many bytes processes move over TCP. Linux counts them for each socket only, and tells through netlink."""
 
-from __future__ import annotations
-
 import contextlib
 import socket
 import struct

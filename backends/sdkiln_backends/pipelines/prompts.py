@@ -62,7 +62,7 @@ class PromptEncoder:
         title = f"A prompt has {total} tokens, and only the first {total - len(left_out)} are used"
         evidence = (
             f"This export takes up to {kept * CHUNK_ROOM}, in chunks of {CHUNK_ROOM}. "
-            f"Left out: {self._tokenizers[0].decode(left_out)[:300]}"
+            f"Left out of the prompt: {self._tokenizers[0].decode(left_out)[:300]}"
         )
         cut = Finding("prompt-cut", "shape-out-of-range", title, evidence, "Shorten it.", "warning")
         if self._engines.backend.capabilities.dynamic_shapes and needed <= MOST_PROMPT_TOKENS:

@@ -1,7 +1,5 @@
 """Parses JSON from other people's files. Parsed, it can take 30 times its size, so it is measured first."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

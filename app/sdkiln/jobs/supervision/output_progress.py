@@ -1,7 +1,5 @@
 """Finds progress in the output of a command that knows nothing of our events."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Splits a line of output into its fixed words and the values that may change from one printing to the next."""
 
-from __future__ import annotations
-
 import re
 import time
 from dataclasses import dataclass

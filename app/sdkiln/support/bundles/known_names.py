@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sdkiln.support.bundles.private_text import MODEL_OPTION, SECRET_NAME, Kind
+from sdkiln.support.bundles.private_text import MODEL_OPTION, PROMPT_NAME, Kind, private_spans
 from sdkiln.system.paths import home
+from sdkiln.system.secret_text import SECRET_NAME, secret_values
 
 Names = Iterator[tuple[Kind, str]]
 
@@ -46,11 +47,8 @@ def names_on_this_machine() -> Names:
 
 
 def names_in_environment(environment: Mapping[str, str]) -> Names:
-    for name, value in environment.items():
-        if kind := _VARIABLES.get(name):
-            yield kind, value
-        elif len(value) >= 6 and re.search(rf"(?i){SECRET_NAME}(?![a-z])", f"_{name}") and not _is_a_setting(name):
-            yield "SECRET", value
+    yield from ((kind, environment[name]) for name, kind in _VARIABLES.items() if name in environment)
+    yield from (("SECRET", value) for value in secret_values(environment))
 
 
 def names_in_record(value: Any, path: Sequence[str] = ()) -> Names:
@@ -74,6 +72,8 @@ def names_in_record(value: Any, path: Sequence[str] = ()) -> Names:
 def _names_in_field(value: str, key: str, path: Sequence[str]) -> Names:
     if "prompt" in key:
         yield "PROMPT", value
+    elif key == "identity" and re.search(r"[/\\]", value):  # an ssh key's path; an export's identity is a hash
+        yield "FILE", value
     elif key in _HOST_KEYS or key == "user" or (key == "destination" and not re.search(r"[/\\]", value)):
         user, _, host = value.removeprefix("ssh://").rpartition("@")
         yield "USER", user
@@ -85,17 +85,16 @@ def _names_in_field(value: str, key: str, path: Sequence[str]) -> Names:
 
 
 def _names_in_command(words: list[str]) -> Names:
+    line = " ".join(f'"{word}"' if " " in word else word for word in words)
+    for span in private_spans(line, ()):  # a word alone does not show that the one before it made it private
+        yield from [(span.kind, line[span.start : span.end])] if span.kind in ("SECRET", "FILE") else []
     for before, word in zip(["", *words], words, strict=False):
         option, value = word.split("=", 1) if word.startswith("--") and "=" in word else (before, word)
         if re.fullmatch(rf"(?i)--?[\w-]*{SECRET_NAME}", option):
             yield "SECRET", value
         elif re.fullmatch(MODEL_OPTION, option) or (option == "-m" and re.search(r"[/\\]", value)):
             yield "MODEL", value
-        elif option.startswith("-") and "prompt" in option:
+        elif re.fullmatch(rf"--?(?:.*prompt.*|{PROMPT_NAME})", option):
             yield "PROMPT", value
         elif before and " " in value and not re.search(r"[/\\]", value) and option.lower() not in _TAKES_CODE:
             yield "PROMPT", value  # a sentence among a command's arguments is seldom anything else
-
-
-def _is_a_setting(name: str) -> bool:
-    return name == "PWD" or name.endswith(("_SOCK", "_PATH", "_FILE", "_DIR"))

@@ -2,17 +2,17 @@
 
 import contextlib
 import hmac
-import json
 import re
 import secrets
-import urllib.parse
 from collections.abc import Iterable, Iterator
 from pathlib import PureWindowsPath
 from typing import Any
 
 from sdkiln.jobs.supervision.output_progress import COLOUR_CODE
-from sdkiln.support.bundles.private_text import SECRET_NAME, Kind, Span, private_spans
+from sdkiln.support.bundles.ordinary_words import is_everyday_word, is_log_word
+from sdkiln.support.bundles.private_text import Kind, Span, private_spans
 from sdkiln.system.paths import home
+from sdkiln.system.secret_text import SECRET_NAME, spellings_of
 from sdkiln_backends.protocol.records import strings_in
 from sdkiln_backends.protocol.spec import specs
 
@@ -26,7 +26,8 @@ _COMMON_MODELS = re.compile(
     rf"|(?:{'|'.join(specs())})(?:xl)?|vae|clip2?|(?:diffusion_)?pytorch_model)(?:\.(?:opt|fp16))?"
 )
 _MODEL_SUFFIX = re.compile(r"(?i)\.(?:safetensors|ckpt|gguf|pth?|bin|onnx|engine|trt|plan)$")
-_REMEMBERED: tuple[Kind, ...] = ("USER", "HOST", "MODEL", "SECRET", "PROMPT")
+_REMEMBERED: tuple[Kind, ...] = ("USER", "HOST", "MODEL", "SECRET", "PROMPT", "FILE")
+_QUOTES_A_PROMPT = ("prompt-cut",)  # the findings whose evidence does, as the tokenizer spells it
 _SHORTEST: dict[Kind, int] = {"SECRET": 6, "MODEL": 4, "PROMPT": 8}  # to be remembered from a log; otherwise 3
 _MOST_FROM_LOGS, _LONGEST_REMEMBERED = 400, 20_000
 _STANDS_ALONE = 8  # a shorter name is masked only as a whole word
@@ -49,10 +50,15 @@ class Masker:
         value = _plain(value).strip()
         if kind == "MODEL":
             self._learn_model(value)
-        elif len(value) >= 3 and not _COMMON_NAMES.fullmatch(value):
+        elif len(value) >= 3 and not _is_common(kind, value):
             self._remember(kind, value, value)
             if kind == "HOST" and not value[0].isdigit() and "." in value:
                 self.learn(kind, value.partition(".")[0])
+            elif kind == "USER" and " " in value:
+                for part in filter(str.istitle, value.split()):
+                    self.learn(kind, part)
+            elif kind == "FILE" and (name := PureWindowsPath(value).name) != value and not is_everyday_word(name):
+                self.learn(kind, name)
 
     def study(self, value: Any) -> None:
         """Learns the private names in `value`. Study everything before masking anything."""
@@ -62,14 +68,13 @@ class Masker:
                 is_new = span.kind in _REMEMBERED and _folded(found) not in self._known
                 if is_new and len(found) >= _SHORTEST.get(span.kind, 3) and self._from_logs < _MOST_FROM_LOGS:
                     self._from_logs += 1
-                    if span.kind in ("SECRET", "PROMPT"):
-                        self._remember(span.kind, found, found, in_pieces=False)
-                    else:
-                        self.learn(span.kind, found)
+                    self._learn_from_log(span.kind, found)
 
     def mask(self, value: Any) -> Any:
         """Returns a masked copy of text or JSON data."""
         if isinstance(value, dict):
+            if value.get("code") in _QUOTES_A_PROMPT:
+                value = value | {"evidence": self._stand_in("PROMPT", _plain(str(value.get("evidence"))))}
             return {self._mask_key(key): self._mask_item(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.mask(item) for item in value]
@@ -86,6 +91,17 @@ class Masker:
             return self._stand_in("PROMPT", _plain(item).strip())
         return item if key in _STRUCTURAL and isinstance(item, str) and _OWN_WORD.fullmatch(item) else self.mask(item)
 
+    def _learn_from_log(self, kind: Kind, value: str) -> None:
+        """An everyday word, as in download.example.com or last.ckpt, is masked only where it looks private."""
+        if kind == "HOST" and is_everyday_word(value.partition(".")[0]) and "." in value:
+            self._remember(kind, value, value)
+        elif kind not in ("USER", "HOST") and is_everyday_word(value):
+            return
+        elif kind in ("SECRET", "PROMPT"):
+            self._remember(kind, value, value, in_pieces=False)
+        else:
+            self.learn(kind, value)
+
     def _learn_model(self, value: str) -> None:
         name = _MODEL_SUFFIX.sub("", PureWindowsPath(value).name)
         if _COMMON_MODELS.fullmatch(name) and name == _MODEL_SUFFIX.sub("", value):
@@ -93,17 +109,12 @@ class Masker:
         whole = _MODEL_SUFFIX.sub("", value)
         # As it is given, as the hub's cache spells it, and as an export's folder does.
         for spelling in (whole, whole.replace("/", "--"), name, re.sub(r"\W+", "-", name)[:40].strip("-")):
-            if len(spelling) >= 3 and not (_COMMON_MODELS.fullmatch(spelling) or _COMMON_NAMES.fullmatch(spelling)):
+            if len(spelling) >= 3 and not (_COMMON_MODELS.fullmatch(spelling) or _is_common("MODEL", spelling)):
                 self._remember("MODEL", spelling, name)
 
     def _remember(self, kind: Kind, value: str, identity: str, in_pieces: bool = True) -> None:
         value = value[:_LONGEST_REMEMBERED]
-        spellings = {
-            *(value, " ".join(value.split()), value.replace("\\", "/"), value.replace("\\", "\\\\")),
-            *(json.dumps(value)[1:-1], repr(value)[1:-1], ascii(value)[1:-1], repr(value.encode())[2:-1]),
-            *(urllib.parse.quote(value), urllib.parse.quote(value, safe=""), urllib.parse.quote_plus(value)),
-        }
-        for spelling in spellings:
+        for spelling in spellings_of(value):
             self._known.setdefault(_folded(spelling), (kind, identity))
         if in_pieces and kind in ("PROMPT", "SECRET"):
             for whole in {_folded(value), _folded(" ".join(value.split()))}:
@@ -165,6 +176,10 @@ def masking_key() -> bytes:
         path.touch(mode=0o600)
         path.write_bytes(fresh)
     return fresh
+
+
+def _is_common(kind: Kind, name: str) -> bool:
+    return bool(_COMMON_NAMES.fullmatch(name)) or (kind not in ("SECRET", "PROMPT") and is_log_word(name))
 
 
 def _plain(text: str) -> str:

@@ -71,9 +71,10 @@ def _interruption(job: Job, view: JobView) -> Finding:
     """Infers why a job was interrupted from its last sample and its log, which are all that is left."""
     last, resume = view.sample or Sample(), "Then resume it, which keeps its finished steps."
     during = f' during "{view.current.step.title}"' if view.current else ""
-    read = explain_step(job.log(view.current.step.id), "") if view.current else None
-    if read and read.weight == Weight.CAUSE:
-        return read.findings[0]
+    with contextlib.suppress(OSError):  # a log that cannot be read must not cost the verdict
+        read = explain_step(job.log(view.current.step.id), "") if view.current else None
+        if read and read.weight == Weight.CAUSE:
+            return read.findings[0]
     if last.disk_free is not None and last.disk_free < _NEARLY_FULL_DISK:
         evidence = f"At the last sample {bytes_text(last.disk_free)} of disk was free."
         title = f"The job stopped{during}, most likely because the disk was full"

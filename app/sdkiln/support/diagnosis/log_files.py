@@ -1,7 +1,5 @@
 """Opens a log however it was saved or packed, as chunks of UTF-8."""
 
-from __future__ import annotations
-
 import bz2
 import codecs
 import gzip
@@ -52,7 +50,7 @@ def decoded_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     yield from map(str.encode, itertools.chain([start], texts))
 
 
-def _unpacked(file: io.BufferedReader[Any]) -> Iterator[bytes]:
+def _unpacked(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
     for mark, (unpack, limit) in _PACKINGS.items():
         if file.peek(8).startswith(mark):
             if file.seekable():  # measured first, since the rules take ten times as long as unpacking
