@@ -8,13 +8,16 @@ import pytest
 import tensorrt_rtx
 from cuda.bindings import runtime as cudart
 
-from tests.doubles import gpu, trt_builders, trt_runtimes, trt_types
+from tests.doubles import gpu, trt_builders, trt_networks, trt_runtimes, trt_types
 from tests.doubles.machine import RTX, tensorrt_module
 
 REAL_CLASSES = {
     trt_builders.RtxBuilder: "Builder",
     trt_builders.RtxConfig: "IBuilderConfig",
     trt_builders.OnnxParser11: "OnnxParser",
+    trt_networks.RtxNetwork: "INetworkDefinition",
+    trt_networks.Layer: "ILayer",
+    trt_runtimes.Refitter: "Refitter",
     trt_runtimes.RtxRuntime: "Runtime",
     trt_runtimes.ClassicEngine: "ICudaEngine",
     trt_runtimes.RtxEngine: "ICudaEngine",

@@ -86,7 +86,7 @@ def test_a_full_disk_is_noticed_although_the_real_builder_reports_success(text_e
             raise OSError(errno.ENOSPC, "No space left on device")
 
     builder = _EngineBuilder(importlib.import_module("tensorrt_rtx"), text_encoder_build)
-    builder.parse(tmp_path, ignore)
+    builder.parse(tmp_path, tmp_path, ignore)
     with pytest.raises(OSError, match="No space"):
         builder.build(FullDisk(), ignore)
 

@@ -65,6 +65,7 @@ class Gpu:
         self.sizes, self.contents, self.streams = {}, {}, {}
         self.selected = False
         self.peak = 0
+        self.refits = []  # the names of the weights that each one was given
         self._next_address = 0x7000_0000_0000
 
     @property

@@ -21,7 +21,7 @@ def tensorrt_module(gpu, release):
     builder = trt_builders.RtxBuilder if release == RTX else trt_builders.Builder10 if is_10 else trt_builders.Builder11
     runtime = trt_runtimes.RtxRuntime if release == RTX else trt_runtimes.ClassicRuntime
     names = ["DataType", "TensorIOMode", "ExecutionContextAllocationStrategy", "ILogger", "IProgressMonitor"]
-    names += [] if is_10 else ["IStreamWriter"]
+    names += ["BuilderFlag", "Weights", *([] if is_10 else ["IStreamWriter"])]
     names += ["ComputeCapability", "EngineValidity", "EngineInvalidityDiagnostics"] if release == RTX else []
     return SimpleNamespace(
         **{name: getattr(trt_types, name) for name in names},
@@ -29,5 +29,6 @@ def tensorrt_module(gpu, release):
         NetworkDefinitionCreationFlag=enum.IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": int(is_10)}),
         Builder=functools.partial(builder, gpu.settings, release),
         OnnxParser=trt_builders.OnnxParser10 if is_10 else trt_builders.OnnxParser11,
+        Refitter=trt_runtimes.Refitter,
         Runtime=functools.partial(runtime, gpu, release),
     )

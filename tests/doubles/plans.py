@@ -11,8 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 HEADER_SIZE = 64
 
 
-def pack(model, release, capability, profile=None):
-    helper.set_model_props(model, {"profile": json.dumps(profile or {})})
+def pack(model, release, capability, profile=None, refittable=None):
+    """`refittable` has the graph's tensor for each weight that was stripped, by the weight's name."""
+    helper.set_model_props(model, {"profile": json.dumps(profile or {}), "refittable": json.dumps(refittable or {})})
     body = model.SerializeToString()
     return json.dumps([release, capability]).encode().ljust(HEADER_SIZE) + struct.pack("<Q", len(body)) + body
 
@@ -29,6 +30,11 @@ def read_header(plan):
 def unpack(plan):
     (length,) = struct.unpack("<Q", plan[HEADER_SIZE : HEADER_SIZE + 8])
     return onnx.load_model_from_string(bytes(plan[HEADER_SIZE + 8 : HEADER_SIZE + 8 + length]))
+
+
+def stripped_weights(model):
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    return {name: tensors[tensor] for name, tensor in json.loads(model.metadata_props[1].value).items()}
 
 
 def input_ranges(model):

@@ -4,14 +4,14 @@ Each class has only what its release has, and refuses attributes that the real o
 """
 
 import ctypes
-from types import SimpleNamespace
 
 import onnx
 from onnx import TensorProto
 
 from tests.doubles import plans
 from tests.doubles.gpu import MisuseError
-from tests.doubles.trt_types import ComputeCapability, ILogger, IProgressMonitor, IStreamWriter
+from tests.doubles.trt_networks import ClassicNetwork, RtxNetwork
+from tests.doubles.trt_types import BuilderFlag, ComputeCapability, ILogger, IProgressMonitor, IStreamWriter
 
 NEWEST_OPSET, NEWEST_IR = 20, 10
 UNSUPPORTED = {"SplitToSequence", "SequenceAt", "Attention", "NonZero", "CastLike"}  # the last is unconfirmed in 10.1
@@ -28,6 +28,9 @@ class OnnxParser10:
     def get_error(self, index):
         return self._errors[index]
 
+    def parse(self, model, path=None):
+        return self._accept(onnx.load_model_from_string(model))
+
     def parse_from_file(self, model):
         if not model.isascii():  # as on Windows
             return self._refuse(f"Failed to parse ONNX model from file {model}")
@@ -38,14 +41,14 @@ class OnnxParser10:
         return False
 
     def _accept(self, model):
-        if message := self._network.settings.fail.get("parse"):
+        if message := self._network._settings.fail.get("parse"):
             return self._refuse(message)
         opsets = {opset.domain: opset.version for opset in model.opset_import}
         if set(opsets) != {""} or opsets[""] > NEWEST_OPSET or model.ir_version > NEWEST_IR:
             return self._refuse(f"Unsupported opsets {opsets} or IR version {model.ir_version}")
         if unsupported := UNSUPPORTED & {node.op_type for node in model.graph.node}:
             return self._refuse(f"No importer registered for op: {unsupported}")
-        self._network.finish_model = lambda: model
+        self._network._model = model
         return True
 
 
@@ -66,15 +69,14 @@ class OnnxParser11(OnnxParser10):
             return self._refuse(f"Failed to import initializer: {missing}")
         if not self._accept(self._model):
             return False
-        self._network.finish_model = self._with_weights
+        self._network._read_weights = self._read_weights
         return True
 
-    def _with_weights(self):
+    def _read_weights(self):
         """Read only when the build runs, so memory that was let go too early shows."""
         for name, tensor in self._external.items():
             tensor.raw_data, tensor.data_location = ctypes.string_at(*self._addresses[name]), TensorProto.DEFAULT
             del tensor.external_data[:]
-        return self._model
 
 
 class OptimizationProfile:
@@ -88,10 +90,13 @@ class OptimizationProfile:
 
 
 class ClassicConfig:
-    __slots__ = ("_profiles", "progress_monitor")
+    __slots__ = ("_flags", "_profiles", "progress_monitor")
 
     def __init__(self):
-        self._profiles = []
+        self._profiles, self._flags = [], set()
+
+    def set_flag(self, flag):
+        self._flags.add(flag)
 
     def add_optimization_profile(self, profile):
         self._profiles.append(profile._shapes)
@@ -107,7 +112,7 @@ class RtxConfig(ClassicConfig):
 
 
 class Builder10:
-    _config_class = ClassicConfig
+    _config_class, _network_class = ClassicConfig, ClassicNetwork
     _allowed_flags = (1 << 1,)  # without STRONGLY_TYPED, 10.x would choose the precision itself
 
     def __init__(self, settings, release, logger):
@@ -119,7 +124,7 @@ class Builder10:
     def create_network(self, flags=0):
         if flags not in self._allowed_flags:
             raise MisuseError(f"network flags {flags:#b}")
-        return SimpleNamespace(settings=self._settings)
+        return self._network_class(self._settings)
 
     def create_builder_config(self):
         return self._config_class()
@@ -140,11 +145,21 @@ class Builder10:
         monitor.phase_finish("Building engine")
         if message := self._settings.fail.get("build"):
             return self._fail(message)
-        model, profile = network.finish_model(), next(iter(config._profiles), {})
+        network._read_weights()
+        model, profile = network._model, next(iter(config._profiles), {})
+        stripped = config._flags == {BuilderFlag.STRIP_PLAN, BuilderFlag.REFIT_INDIVIDUAL}
+        if config._flags and not stripped:
+            raise MisuseError("STRIP_PLAN alone ties a plan to the weights that it was built with")
+        if network._has_placeholders() and not stripped:
+            return self._fail("Null weight placeholders need a stripped, refittable plan")
+        refittable = network._refittable if stripped else {}
+        for tensor in model.graph.initializer:
+            if tensor.name in refittable.values():
+                tensor.ClearField("raw_data")
         for value in model.graph.input:
             if value.name not in profile and not all(side.dim_value for side in value.type.tensor_type.shape.dim):
                 return self._fail(f"{value.name}: dynamic input is missing dimensions in profile 0")
-        return memoryview(plans.pack(model, self._release, self._built_for(config), profile))
+        return memoryview(plans.pack(model, self._release, self._built_for(config), profile, refittable))
 
     def _built_for(self, config):
         return self._settings.capability
@@ -166,7 +181,7 @@ class Builder11(Builder10):
 
 
 class RtxBuilder(Builder11):
-    _config_class = RtxConfig
+    _config_class, _network_class = RtxConfig, RtxNetwork
 
     def _built_for(self, config):
         chosen = config._capability

@@ -1,5 +1,8 @@
 """Strict doubles of TensorRT's runtime. They execute the engine's own ONNX graph, in the GPU double's memory."""
 
+import ctypes
+import math
+import re
 import weakref
 
 import numpy as np
@@ -7,6 +10,7 @@ from onnx import helper
 
 from tests.doubles import plans
 from tests.doubles.gpu import MIB, MisuseError
+from tests.doubles.trt_networks import DATA_TYPES
 from tests.doubles.trt_types import (
     DataType,
     EngineInvalidityDiagnostics,
@@ -53,7 +57,8 @@ class ClassicRuntime(_Object):
         if plans.read_header(serialized_engine) != (self._release, tuple(self._gpu.settings.capability)):
             return self._refuse("Serialization assertion failed. The engine plan file is not compatible.")
         engine = self._engine_class()(self._gpu, self._logger, plans.unpack(serialized_engine))
-        return engine if engine._own_memory(len(serialized_engine)) else None
+        stripped = sum(len(tensor.raw_data) for tensor in engine._stripped.values())
+        return engine if engine._own_memory(len(serialized_engine) + stripped) else None
 
     def _engine_class(self):
         return ClassicEngine
@@ -77,7 +82,10 @@ class RtxRuntime(ClassicRuntime):
 class ClassicEngine(_Object):
     def __init__(self, gpu, logger, model):
         super().__init__(gpu, logger)
-        self._session = plans.session_for(model)
+        self._stripped, self._session, self._is_refitted = plans.stripped_weights(model), None, False
+        for tensor in self._stripped.values():  # whatever the GPU's memory held
+            garbage = np.random.default_rng(0).standard_normal(math.prod(tensor.dims)) / 20
+            tensor.raw_data = garbage.astype(helper.tensor_dtype_to_np_dtype(tensor.data_type)).tobytes()
         self._inputs = [value.name for value in model.graph.input]
         self._outputs = [value.name for value in model.graph.output]
         types = {value.name: value.type.tensor_type for value in (*model.graph.input, *model.graph.output)}
@@ -130,6 +138,45 @@ class RtxEngine(ClassicEngine):
             self._gpu.kernel_compilations = getattr(self._gpu, "kernel_compilations", 0) + (not cache._kernels)
             cache._kernels = COMPILED_KERNELS
         return context
+
+
+class Refitter(_Object):
+    """An attention's query, key and value count as fused, so that one cannot be changed without the others."""
+
+    def __init__(self, engine, logger):
+        super().__init__(engine._gpu, logger)
+        if not engine._stripped:
+            raise TypeError("pybind11::init(): factory function returned nullptr")
+        self._engine, self._given = engine, {}
+
+    def get_all_weights(self):
+        extra = self._gpu.settings.fail.get("get_all_weights")
+        return [*self._engine._stripped, *filter(None, [extra])]
+
+    def set_named_weights(self, name, weights):
+        tensor = self._engine._stripped.get(name)
+        if tensor is None or (weights.dtype, weights.size) != (DATA_TYPES[tensor.data_type], math.prod(tensor.dims)):
+            return self._refuse(f"The name, type or count of {name} does not match its prototype", False)
+        self._given[name] = weights
+        return True
+
+    def get_missing_weights(self):
+        """Empty on a fresh stripped engine, as the real one is."""
+        fused = {re.sub(r"\.to_[qkv]\.", f".to_{part}.", name) for name in self._given for part in "qkv"}
+        return sorted(fused - set(self._given))
+
+    def refit_cuda_engine(self):
+        if any(self._gpu.streams.values()):
+            raise MisuseError("an engine was refitted with work under way")
+        if self._told_to_fail("refit_cuda_engine") or self.get_missing_weights():
+            return False
+        engine = self._engine
+        ignored = engine._is_refitted and self._gpu.settings.fail.get("second refit")
+        for name, weights in () if ignored else self._given.items():  # only now, so memory that was let go shows
+            engine._stripped[name].raw_data = ctypes.string_at(weights._address, len(engine._stripped[name].raw_data))
+        engine._session, engine._is_refitted = None, True
+        self._gpu.refits.append(list(self._given))
+        return True
 
 
 class RuntimeConfig(_Object):
@@ -206,6 +253,7 @@ class ExecutionContext(_Object):
     def _execute(self):
         gpu, engine, feeds = self._gpu, self._engine, {}
         gpu.require_buffer(*self._memory)
+        engine._session = engine._session or plans.session_for(engine._model)
         for name in engine._inputs:
             data, shape, dtype = (
                 gpu.contents.get(self._addresses[name], b""),

@@ -7,6 +7,17 @@ class DataType(enum.Enum):
     FLOAT = 0
     HALF = 1
     INT32 = 3
+    BF16 = 7
+
+
+class BuilderFlag(enum.Enum):
+    STRIP_PLAN = 18
+    REFIT_INDIVIDUAL = 22
+
+
+class Weights:
+    def __init__(self, type, ptr, count):  # noqa: A002 - the vendor's names
+        self.dtype, self.size, self._address = type, count, ptr
 
 
 class TensorIOMode(enum.Enum):

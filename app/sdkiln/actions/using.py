@@ -11,11 +11,13 @@ from sdkiln.environments.store import reference_launch
 from sdkiln.exports.original import find_original, require_pytorch_beside
 from sdkiln.exports.placement import open_export
 from sdkiln.exports.running import Runnable, runnable_export
+from sdkiln.exports.sources import require_sources
+from sdkiln.exports.weights import choose_model
 from sdkiln.frontends.delivery import Delivery
 from sdkiln.generate.bench import BenchPlan, without_pytorch
 from sdkiln.generate.compare import ComparePlan
 from sdkiln.generate.generate_job import PicturePlan
-from sdkiln.generate.request import PictureOptions, picture_settings
+from sdkiln.generate.request import PictureOptions, picture_settings, settings_for
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.machine.detect import detect_host
@@ -24,13 +26,14 @@ from sdkiln.remote.orders import RemoteOrder
 from sdkiln_backends.protocol.drawing import PictureSettings
 from sdkiln_backends.protocol.findings import KilnError, failure
 from sdkiln_backends.protocol.host import Host
-from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 
 _FEWEST_TIMED_STEPS = 2  # the first step also warms up, so it is not timed
 
 
 def start_check(export: str | Path, limits: Limits, device: str | None = None, python: str | None = None) -> Job:
     runnable = runnable_export(export, detect_host(device), named_toolchain(None, python))
+    require_sources(runnable.folder, read_manifest(runnable.folder))
     return start_job("check", f"Check {runnable.folder.name}", limits, runnable)
 
 
@@ -43,9 +46,9 @@ def start_generate(
     python: str | None = None,
 ) -> Job:
     folder, manifest = open_export(export)
-    settings = picture_settings(options, manifest)
+    settings = settings_for(options, folder, manifest)
     runnable = runnable_export(folder, detect_host(device), named_toolchain(None, python))
-    plan = PicturePlan(runnable, settings, picture_path(out) if out else None)
+    plan = PicturePlan(runnable, settings, picture_path(out) if out else None, options.weights)
     return start_job("generate", f"Draw with {folder.name}", limits, plan)
 
 
@@ -56,7 +59,7 @@ def start_remote_run(
     folder, manifest = open_export(export)
     machine = parse_machine(place.on or "")
     if picture:
-        picture_settings(picture, manifest)
+        settings_for(picture, folder, manifest)
         place = replace(place, out=place.out and picture_path(place.out))
     order = RemoteOrder(machine, "generate" if picture else "check", place, export=folder, picture=picture)
     return start_remote(f"Draw with {folder.name}" if picture else f"Check {folder.name}", limits, order)
@@ -80,9 +83,16 @@ def start_bench(
     place: ExportOptions,
     model: str | None = None,
     keep: bool = True,
+    beside: str | Path | None = None,
 ) -> Job:
-    """Starts a benchmark. PyTorch is timed too if it can run on the engines' device and the model is found."""
+    """Starts a benchmark. PyTorch is timed too if it can run on the engines' device and the model is found.
+
+    The change to the weights that `options` choose is timed, and so is the export `beside`.
+    """
     folder, manifest, settings = _timing_inputs(export, options)
+    choose_model(folder, manifest, options.weights)
+    if place.on and beside:
+        raise failure("usage", "configuration", "--beside times two exports on this machine", fix="Leave out --on.")
     if place.on:
         picture = replace(options, image=None, strength=None)
         order = RemoteOrder(parse_machine(place.on), "bench", place, export=folder, picture=picture, far_model=model)
@@ -96,7 +106,11 @@ def start_bench(
         if model and error.finding.category in ("model-access", "bad-model-file"):
             raise
         findings.append(without_pytorch(error.finding))
-    plan = BenchPlan(runnable, settings, location, reference_launch(host), findings, keep)
+    other = None
+    if beside:
+        other_folder, _, _ = _timing_inputs(beside, replace(options, size=str(settings.size)))
+        other = runnable_export(other_folder, host, named_toolchain(None, place.python))
+    plan = BenchPlan(runnable, settings, location, reference_launch(host), findings, keep, options.weights, other)
     return start_job("bench", f"Time {folder.name}", limits, plan)
 
 
@@ -107,6 +121,7 @@ def start_send(delivery: Delivery, limits: Limits) -> Job:
 
 def _timing_inputs(export: str | Path, options: PictureOptions) -> tuple[Path, Manifest, PictureSettings]:
     folder, manifest = open_export(export)
+    require_sources(folder, manifest)
     settings = picture_settings(replace(options, image=None, strength=None), manifest)  # speeds are of txt2img
     if settings.steps < _FEWEST_TIMED_STEPS:
         if options.steps is None:  # the model's own number

@@ -1,15 +1,20 @@
 """Puts finished engines, their references and a manifest together in one folder."""
 
 import itertools
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sdkiln.build.task_runner import TaskRunner
 from sdkiln.build.tasks import EnginePlan
+from sdkiln.exports.recipe import Recipe, Source
+from sdkiln.exports.sources import relative_name
 from sdkiln.exports.staging import empty_staging
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Step
+from sdkiln.system.hashes import remember_hash, sha256_of
 from sdkiln_backends.protocol import manifest, steps
+from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.interface import interface_of
 from sdkiln_backends.protocol.records import to_json, write_record
 
@@ -26,20 +31,46 @@ def assemble(
     backend, sizes, tokenizers = tasks.backend, tasks.plan.recipe.sizes, tasks.model.tokenizer_files
     copied = {root + name: path for root in backend.tokenizer_roots(sizes) for name, path in tokenizers.items()}
     linked = {name: source for name, (source, _) in files.items()}
-    request = steps.Gather(folder, copied, linked, backend.documents(tasks.model.facts, sizes, list(tokenizers)))
+    documents, recipe = backend.documents(tasks.model.facts, sizes, list(tokenizers)), tasks.plan.recipe
+    request = steps.Gather(folder, copied, linked, documents, link_from_bytes(recipe))
+    _require_as_built(files)
     gathered = session.run(step, request, steps.Gathered, launch=tasks.builder, writes_to=folder)
+    for name, (_, record) in files.items():  # a new link changes a file's stamp, and not its bytes
+        remember_hash(folder / name, record.sha256)
     written = manifest.Manifest(
         format=manifest.EXPORT_FORMAT,
-        version=manifest.EXPORT_VERSION,
+        version=manifest.EXPORT_VERSION if recipe.swappable else manifest.BAKED_VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         identity=identity,
-        recipe=to_json(tasks.plan.recipe),
+        recipe=to_json(replace(recipe, sources=_sources(runner))),
         model=tasks.model.facts,
         components=components,
         files=gathered.copied | {name: record for name, (_, record) in files.items()},
         environment=tasks.plan.environment,
     )
     write_record(folder / manifest.MANIFEST_NAME, written)
+
+
+def link_from_bytes(recipe: Recipe) -> int:
+    """The size from which a file is linked to the cache's. Many swappable exports share one engine, however small."""
+    return 0 if recipe.swappable else steps.LINK_FROM_BYTES
+
+
+def _require_as_built(files: _Files) -> None:
+    for name, (source, record) in files.items():
+        if sha256_of(source) != record.sha256:
+            title, fix = f"{name} changed in the cache during the export", "Resume the job, which makes it again."
+            raise failure("cache-damaged", "engine-mismatch", title, fix=fix)
+
+
+def _sources(runner: TaskRunner) -> dict[str, Source]:
+    tasks, sources = runner.tasks, {}
+    for text, (path, files) in tasks.sources().items():
+        records = runner.make(tasks.hashing()).files
+        sources[text] = Source(str(path), {relative_name(file, path): records[str(file)] for file in files})
+        for file in files:
+            remember_hash(file, records[str(file)].sha256, tasks.file_stamps[str(file)])
+    return sources
 
 
 def _component(runner: TaskRunner, planned: EnginePlan, graph_hash: str, files: _Files) -> manifest.Component:
@@ -67,4 +98,6 @@ def _component(runner: TaskRunner, planned: EnginePlan, graph_hash: str, files: 
         notes=[fallback.note for fallback in planned.fallbacks],
         on_cpu=any(fallback.options.get("on_cpu") for fallback in planned.fallbacks),
         sizes=network.sizes,
+        slots=f"{folders[0]}/{steps.SLOTS_NAME}" if tasks.plan.recipe.swappable else None,
+        config=network.config if tasks.plan.recipe.swappable else None,
     )

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sdkiln.exports.integrity import is_proved_wrong
+from sdkiln.system.hashes import remember_hash, sha256_of
 from sdkiln.system.paths import home, remove_tree
 from sdkiln_backends.protocol.records import Record, RecordError, from_json, read_record, write_record
+from sdkiln_backends.protocol.steps import Engine, Graphs, Reference
 
 CACHE_VERSION = 1
 ENTRY_NAME, _FILES = "entry.json", "files"
@@ -37,8 +40,10 @@ class Cache:
         with contextlib.suppress(OSError, RecordError):
             entry = read_record(_Entry, self._root / key / ENTRY_NAME)
             if entry.version == CACHE_VERSION and entry.stamps == self._stamps(key):
-                os.utime(self._root / key / ENTRY_NAME)
-                return from_json(kind, entry.result)
+                result = from_json(kind, entry.result)
+                if self._is_sound(key, _hashes(result)):
+                    os.utime(self._root / key / ENTRY_NAME)
+                    return result
         return None
 
     @contextlib.contextmanager
@@ -56,8 +61,18 @@ class Cache:
         for scratch in (self._root / key).iterdir():
             if scratch.name != _FILES:
                 remove_tree(scratch)
+        for name, sha256 in _hashes(result).items():
+            remember_hash(self.files(key) / name, sha256)
         write_record(self._root / key / ENTRY_NAME, _Entry(CACHE_VERSION, result, self._stamps(key)))
+
+    def _is_sound(self, key: str, hashes: dict[str, str]) -> bool:
+        intact = all(sha256_of(self.files(key) / name) == sha256 for name, sha256 in hashes.items())
+        return intact and not is_proved_wrong(hashes.values())
 
     def _stamps(self, key: str) -> dict[str, list[int]]:
         stats = {path.name: path.stat() for path in self.files(key).iterdir()}
         return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}
+
+
+def _hashes(result: object) -> dict[str, str]:
+    return result.file_hashes if isinstance(result, Engine | Graphs | Reference) else {}

@@ -10,10 +10,11 @@ from sdkiln.exports.recipe import Recipe
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.models.sizes import RANGE_SEPARATOR, SizeRange, parse_sizes_and_range, usual_sizes
-from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Target
 from sdkiln_backends.protocol.manifest import ModelFacts
 from sdkiln_backends.protocol.model import GUIDANCE_BATCH, Network, Size
+from sdkiln_backends.protocol.remedies import ChangeOptions, Changes, Use
 from sdkiln_backends.protocol.shapes import CHUNK_ROOM, MOST_PICTURES, MOST_PROMPT_TOKENS, PROMPT_TOKENS, Profile
 from sdkiln_backends.protocol.spec import features
 
@@ -81,6 +82,8 @@ def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, t
     if not dynamic and (batches, tokens) != ([1], CHUNK_ROOM):
         reason = f"On {backend.title} they draw one picture at a time, from up to {CHUNK_ROOM} tokens"
         raise _cannot_vary("take batches or long prompts", reason, "Leave out --batch and --tokens.")
+    if options.swappable:
+        _require_swappable(options, target)
     usual = [size for size in usual_sizes(facts.family, facts.practice) if not size_range or size_range.holds(size)]
     return Recipe(
         model=location.text,
@@ -96,7 +99,23 @@ def make_recipe(options: ExportOptions, location: Location, facts: ModelFacts, t
         tokens=tokens,
         use=options.use,
         features=parse_features(options.features),
+        swappable=bool(options.swappable),
     )
+
+
+def why_not_swappable(use: Use, target: Target) -> Finding | None:
+    if use == "comfyui-stock":
+        title, fix = (
+            "ComfyUI's stock loader cannot give an engine its weights",
+            "SD Kiln's node can: use --for comfyui.",
+        )
+        return Finding("swap-unsupported", "configuration", title, fix=fix)
+    return backends()[target.backend].cannot_swap(target)
+
+
+def _require_swappable(options: ExportOptions, target: Target) -> None:
+    if obstacle := why_not_swappable(options.use, target):
+        raise KilnError(obstacle.offering(ChangeOptions("Bake the weights in", Changes(swappable=False))))
 
 
 def networks_of(model: Model, recipe: Recipe) -> list[Network]:

@@ -8,13 +8,12 @@ from sdkiln.models.model import Part
 from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.costs import Cost, Load
 from sdkiln_backends.protocol.interface import interface_of
-from sdkiln_backends.protocol.model import Network, Precision
+from sdkiln_backends.protocol.model import STORED_AS, Network, Precision
 from sdkiln_backends.protocol.units import MIB
 
 IMPORT_SECONDS = 4.0  # of torch and the model libraries, which the first step that needs them pays
 _PYTHON_MEMORY, _TORCH_MEMORY = 25 * MIB, 340 * MIB
 _HASH_BYTES_PER_SECOND = 1e9
-_STORED_AS: dict[Precision, str] = {"fp16": "F16", "bf16": "BF16", "fp32": "F32"}
 
 
 def costed(step_id: str, title: str, kind: str, cost: Cost) -> CostedStep:
@@ -22,17 +21,17 @@ def costed(step_id: str, title: str, kind: str, cost: Cost) -> CostedStep:
     return CostedStep(step_id, title, cost.seconds, kind, False, *amounts, cost.rough)
 
 
-def load_of(network: Network, part: Part, precision: Precision) -> Load:
+def load_of(network: Network, part: Part, precision: Precision, swappable: bool = False) -> Load:
     converted = (
         tensor.elements
         for tensor in part.weights.values()
-        if tensor.transposed or tensor.strides or tensor.changes or tensor.dtype != _STORED_AS[precision]
+        if tensor.transposed or tensor.strides or tensor.changes or tensor.dtype != STORED_AS[precision]
     )
-    return Load(network, precision, part.parameters, sum(converted))
+    return Load(network, precision, part.parameters, sum(converted), swappable)
 
 
-def hash_cost(parts: list[Part]) -> Cost:
-    size = sum(piece.length for part in parts for piece in part.pieces)
+def hash_cost(parts: list[Part], passes: int) -> Cost:
+    size = passes * sum(piece.length for part in parts for piece in part.pieces)
     return Cost(0.3 + size / _HASH_BYTES_PER_SECOND / 2, _PYTHON_MEMORY)
 
 

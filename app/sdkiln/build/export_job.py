@@ -44,7 +44,8 @@ def export_job(session: Session, work: Json) -> Result:
     if downloads := download_steps(plan.location):  # the other steps are known once the model is here
         session.plan([*downloads, Step("rest", "Build the engines", downloads[0].seconds, "rest")])
     with using_cache(), staging_beside(plan.destination.folder, session.job.id) as staging:
-        return Export(session, Tasks(plan, open_model(fetch(session, plan.location)))).run(staging)
+        plan = replace(plan, location=fetch(session, plan.location))
+        return Export(session, Tasks(plan, open_model(plan.location))).run(staging)
 
 
 class Export:
@@ -133,9 +134,11 @@ class Export:
             self._session.note(Finding("model-differs", "model-access", title, self._recipe.model, fix, "warning"))
 
     def _identity(self) -> str:
-        """A key that is equal for two exports that would come out the same, wherever their model lies."""
+        """A key that is equal for two exports that would come out the same. A baked one's model may lie anywhere."""
         keys = [task.key for task in self._tasks.all_for(self._planned)]
         recipe = replace(self._recipe, model="", adjustments=Adjustments())  # the facts and the keys cover both
+        if recipe.swappable:
+            recipe, keys = self._recipe, [*keys, cache_key("weights", self._runner.make(self._tasks.hashing()))]
         return cache_key("export", recipe, self._tasks.model.facts, self._tokenizer_hashes(), keys)
 
     def _is_same(self, identity: str, folder: Path, manifest: Manifest) -> bool:

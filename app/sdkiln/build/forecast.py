@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sdkiln.build.assembly import link_from_bytes
 from sdkiln.build.cache import cache_folder
 from sdkiln.build.precision import choose_precision
 from sdkiln.build.tasks import EnginePlan, Task, Tasks
@@ -11,7 +12,7 @@ from sdkiln.machine.volumes import Volume, volume_of
 from sdkiln.models.fetching import download_steps
 from sdkiln.system.paths import folder_bytes
 from sdkiln_backends.protocol.model import Network
-from sdkiln_backends.protocol.steps import LINK_FROM_BYTES, Graphs
+from sdkiln_backends.protocol.steps import Graphs
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ def forecast(tasks: Tasks) -> Forecast:
     if hashes := hashing.cached():
         tasks.weight_hashes = hashes.parts
     components = [_likely_plan(tasks, network) for network in tasks.networks]
+    if tasks.needs_graphs and (graphs := tasks.graphs(components).cached()):
+        tasks.graph_hashes = graphs.file_hashes
     every: list[Task[Any]] = [hashing, *tasks.all_for(components)]
     known = {task.key: history.corrected(task.step) for task in every}
     cached = {task.key for task in every if task.cached()}
     in_export = [known[task.key].disk_bytes for task in every if task.answer is not Graphs]
     output, store = volume_of("output", plan.destination.folder), volume_of("cache", cache_folder())
-    copied = sum(size for size in in_export if output.id != store.id or size < LINK_FROM_BYTES)
+    copied = sum(size for size in in_export if output.id != store.id or size < link_from_bytes(plan.recipe))
     gather, *check = tasks.last_steps(components, copied_bytes=copied)
     work = [step for key, step in known.items() if key not in cached]
     steps = [*work, gather, *map(history.corrected, check)]

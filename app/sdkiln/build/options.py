@@ -1,12 +1,12 @@
 """The options of an export, as the user gave them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sdkiln.environments.targets import AUTO
 from sdkiln.models.adjustments import Adjustments
 from sdkiln_backends.protocol.model import Precision
-from sdkiln_backends.protocol.remedies import Use
+from sdkiln_backends.protocol.remedies import Changes, Use
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,9 @@ class ExportOptions:
     check_on: str | None = None  # the address of the machine that has the device, and runs the check
     upload: bool = False  # with `on`: download a Hugging Face model here, and send it there
     retry: list[str] = field(default_factory=list)  # roles to compile afresh, though a fallback of theirs is cached
+    swappable: bool | None = None  # None bakes a new export, and keeps a rebuilt one as it was
+
+    def changed(self, changes: Changes) -> "ExportOptions":
+        given = changes.given
+        adjustments = replace(self.adjustments, prediction=given.pop("prediction", self.adjustments.prediction))
+        return replace(self, adjustments=adjustments, **given)

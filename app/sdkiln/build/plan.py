@@ -35,12 +35,14 @@ class ExportPlan:
     former_weights: dict[str, str] = field(default_factory=dict)  # the weight hashes of the export being rebuilt
     check_on: str | None = None  # these two are as in ExportOptions
     retry: list[str] = field(default_factory=list)
+    subject: str = ""  # the model with its LoRAs and other changes, in words
 
     @property
     def title(self) -> str:
-        count = len(self.recipe.adjustments.loras)
-        loras = f" with {count} {'LoRAs' if count > 1 else 'LoRA'}" if count else ""
-        return f"Export {self.location.name}{loras} at {', '.join(self.recipe.size_texts)} to {self.target}"
+        kind = ", swappable" if self.recipe.swappable else ""
+        return (
+            f"Export {self.subject or self.location.name} at {', '.join(self.recipe.size_texts)} to {self.target}{kind}"
+        )
 
 
 def plan_export(
@@ -58,13 +60,13 @@ def plan_export(
     recipe = make_recipe(options, location, model.facts, choice.target)
     model.require_parts(recipe.features)
     require_writable(home())
-    name = export_name(model.facts, recipe.sizes, choice.target)
+    name = export_name(model.facts, recipe, choice.target)
     destination = choose_destination(options.out, name, one_of_several, recipe)
     reason = Finding("target-chosen", "harmless", f"The target is {choice.target}", choice.reason, severity="info")
     findings = [*choice.findings, *([PRACTICE_NOTE] if model.facts.practice else []), *model.notes, reason]
     location, record = replace(location, name=model.facts.name), environment_record(choice.toolchain, host)
     plan = ExportPlan(recipe, location, choice.target, host, destination, findings, choice.toolchain, record)
-    return replace(plan, check_on=options.check_on, retry=options.retry), model
+    return replace(plan, check_on=options.check_on, retry=options.retry, subject=model.facts.description), model
 
 
 def named_toolchain(environment: str | None, python: str | None) -> Toolchain | None:

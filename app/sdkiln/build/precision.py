@@ -16,7 +16,9 @@ def choose_precision(recipe: Recipe, network: Network, peak: float = 0) -> tuple
         risk = measured if peak > FP16_LIMIT else spec.known_overflow(network)
         return forced, _likely_to_overflow(network, risk) if risk else None
     reason = spec.known_overflow(network) or (measured if peak * spec.overflow_margin > FP16_LIMIT else None)
-    if not (reason or recipe.check) and spec.overflow_margin > 1:
+    if recipe.swappable and spec.overflow_margin > 1:
+        reason = "Many of its kind overflow in fp16, and a swappable engine must take them all."
+    elif not (reason or recipe.check) and spec.overflow_margin > 1:
         reason = "Many of its kind overflow in fp16, and --no-check skips the test for that."
     return ("fp32", raised_to_fp32(network, reason)) if reason else ("fp16", None)
 

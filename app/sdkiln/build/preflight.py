@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sdkiln.build import shortages
 from sdkiln.build.cache_limit import cache_usage
+from sdkiln.build.coverage import why_not_swappable
 from sdkiln.build.forecast import Estimate, Forecast, forecast
 from sdkiln.build.options import ExportOptions
 from sdkiln.build.plan import ExportPlan, plan_export
@@ -22,6 +23,7 @@ from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.remedies import ChangeOptions, Changes, ClearCache, Remedy
 from sdkiln_backends.protocol.units import bytes_text
 
+_SWAPPABLE = ChangeOptions("Build without the weights, for every model", Changes(swappable=True))
 _FORCE = ChangeOptions("Try it anyway", Changes(force=True))
 
 
@@ -63,6 +65,7 @@ def preflight(
         *_obstacles(tasks, expected, memory_limit),
         *(doubt for doubt in doubts if doubt and doubt.severity == "warning"),
         *filter(None, [range_cost(tasks, expected.components)]),
+        *filter(None, [_swappable_advice(plan) if one_of_several else None]),
         *plan.findings,
     ]
     findings = most_important_first(
@@ -95,6 +98,18 @@ def _obstacles(tasks: Tasks, expected: Forecast, memory_limit: int | None) -> li
     ]
 
 
+def _swappable_advice(plan: ExportPlan) -> Finding | None:
+    if not _could_swap(plan):
+        return None
+    title = "One swappable build would serve all of these models"
+    evidence = "Each of them is now a build of its own, with its own copy of the weights."
+    return Finding("swappable-advised", "harmless", title, evidence, severity="info").offering(_SWAPPABLE)
+
+
+def _could_swap(plan: ExportPlan) -> bool:
+    return not plan.recipe.swappable and not why_not_swappable(plan.recipe.use, plan.target)
+
+
 def _overridable(finding: Finding, force: bool) -> Finding:
     if finding.severity != "error":
         return finding
@@ -113,6 +128,9 @@ def _remedies(finding: Finding, plan: ExportPlan, model: Model, memory_limit: in
         alike = (gpu for gpu in host.gpus if gpu != host.gpu and gpu.architecture == host.gpu.architecture)
         if gpu := next((gpu for gpu in alike if cures(replace(plan, host=replace(host, device=gpu.uuid)))), None):
             yield ChangeOptions(f"Use GPU {gpu.number}, {gpu.name}", Changes(device=gpu.uuid))
+    swappable = replace(plan, recipe=replace(recipe, swappable=True))
+    if finding.category in ("host-memory", "disk-space") and _could_swap(plan) and cures(swappable):
+        yield _SWAPPABLE
     if finding.category in ("host-memory", "device-memory", "compiler-bug"):
         if recipe.batches != [1] and cures(replace(plan, recipe=replace(recipe, batches=[1]))):
             yield ChangeOptions("Draw one picture at a time", Changes(batches=["1"]))

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from sdkiln.build.options import ExportOptions
 from sdkiln.environments.targets import AUTO, backend_for_use, backends, family_of
-from sdkiln.exports.recipe import Recipe, recipe_of
+from sdkiln.exports.recipe import Recipe
+from sdkiln.exports.sources import current_recipe
 from sdkiln.models.hub import hub_name
 from sdkiln.models.opening import PRACTICE
 from sdkiln.models.sizes import parse_sizes_and_range
+from sdkiln_backends.protocol.backend import Capabilities
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest
@@ -19,7 +21,7 @@ def options_to_rebuild(
     folder: Path, manifest: Manifest, given: ExportOptions, model: str | None, host: Host
 ) -> tuple[str, ExportOptions]:
     """Returns the model and the options. `given` overrides the recipe, and the new export goes beside the old."""
-    recipe = recipe_of(folder, manifest)
+    recipe = current_recipe(folder, manifest)
     model = model or recipe.model
     if model != PRACTICE and model == recipe.model and not (os.path.lexists(model) or hub_name(model)):
         title, fix = f"The model that {folder.name} was made from is gone", "Say where it is now with --model."
@@ -38,6 +40,7 @@ def options_to_rebuild(
         precision=given.precision or (recipe.precision if alike else None),
         vae_precision=given.vae_precision or (recipe.vae_precision if alike else None),
         features=[*recipe.features, *given.features],
+        swappable=recipe.swappable and _may_swap(target, given) if given.swappable is None else given.swappable,
         check=given.check and recipe.check,
         out=given.out or folder.parent,
         adjustments=given.adjustments.over(recipe.adjustments),
@@ -45,8 +48,19 @@ def options_to_rebuild(
 
 
 def _has_ranges(target: str) -> bool:
+    return (capabilities := _capabilities(target)) is None or capabilities.dynamic_shapes
+
+
+def _may_swap(target: str, given: ExportOptions) -> bool:
+    return given.use != "comfyui-stock" and (
+        (capabilities := _capabilities(target)) is None or capabilities.swaps_weights
+    )
+
+
+def _capabilities(target: str) -> Capabilities | None:
+    """None for a target that is still to be chosen, such as `auto` or a family."""
     backend = backends().get(target.partition(":")[0].strip().lower())
-    return backend is None or backend.capabilities.dynamic_shapes
+    return backend.capabilities if backend else None
 
 
 def _target_here(recipe: Recipe, manifest: Manifest, given: ExportOptions, host: Host) -> str:

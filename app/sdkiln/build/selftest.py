@@ -21,7 +21,7 @@ from sdkiln.system.keys import cache_key
 from sdkiln.system.paths import remove_tree
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.model import Network
+from sdkiln_backends.protocol.model import Network, shuffled
 from sdkiln_backends.protocol.records import Json, from_json
 from sdkiln_backends.protocol.spec import spec_for
 from sdkiln_backends.protocol.steps import Engine, Reference, WeightHashes
@@ -68,14 +68,9 @@ def _checked(session: Session, tasks: Tasks, name: str) -> Check:
 
 
 def _with_shuffled_weights(model: Model) -> Model:
-    """Makes the model wrong on purpose: each UNet weight takes the place of the next one of its shape."""
     role = spec_for("denoise").role
     part = model.parts[role]
-    alike: dict[tuple[int, ...], list[str]] = {}
-    for name, tensor in part.weights.items():
-        alike.setdefault(tensor.shape, []).append(name)
-    weights = {name: part.weights[names[index - 1]] for names in alike.values() for index, name in enumerate(names)}
-    return replace(model, parts={**model.parts, role: replace(part, weights=weights)})
+    return replace(model, parts={**model.parts, role: replace(part, weights=shuffled(part.weights))})
 
 
 class _TrialTasks(Tasks):

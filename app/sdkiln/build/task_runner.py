@@ -49,13 +49,13 @@ class TaskRunner:
         """Returns the build task of one of the `components`, after tracing their graphs if the backend needs them."""
         if not self.tasks.needs_graphs:
             return self.tasks.engine(planned)
-        self.make(graphs := self.tasks.graphs(components))
+        self.tasks.graph_hashes = self.make(graphs := self.tasks.graphs(components)).file_hashes
         return self.tasks.engine(planned, graphs.files)
 
     def graph_hash(self, planned: EnginePlan, components: list[EnginePlan]) -> str:
         if not self.tasks.needs_graphs:
             return ""
-        return self.make(self.tasks.graphs(components)).hashes[planned.blueprint.file_name]
+        return self.make(self.tasks.graphs(components)).file_hashes[planned.blueprint.file_name]
 
     def _claim(self, task: Task[Any]) -> None:
         self._session.record({"type": "step-started", "step": task.step.id})

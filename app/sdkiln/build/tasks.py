@@ -11,6 +11,7 @@ from sdkiln.build.plan import ExportPlan
 from sdkiln.environments.targets import backend_path, backends
 from sdkiln.environments.toolchain import BASE
 from sdkiln.exports.check_job import CHECK_TITLE
+from sdkiln.exports.sources import source_files
 from sdkiln.jobs.history import CostedStep
 from sdkiln.models.model import Model
 from sdkiln.system.files import file_stamp
@@ -68,11 +69,20 @@ class Tasks:
         self.needs_graphs = self.backend.capabilities.compiles == "onnx"
         self.file_stamps = self.stamp_files()
         self.weight_hashes: dict[str, str] = {}
+        self.graph_hashes: dict[str, str] = {}  # by file name, once they are traced
 
     def hashing(self) -> Task[steps.WeightHashes]:
-        request = steps.HashWeights({role: part.weights for role, part in self.parts.items()})
-        step = estimates.costed("hash", "Read the weights", "hash", estimates.hash_cost(list(self.parts.values())))
+        files = [str(file) for _, files in self.sources().values() for file in files]
+        request = steps.HashWeights({role: part.weights for role, part in self.parts.items()}, files)
+        cost = estimates.hash_cost(list(self.parts.values()), passes=2 if self.plan.recipe.swappable else 1)
+        step = estimates.costed("hash", "Read the weights", "hash", cost)
         return Task(step, cache_key("hashes", self.file_stamps, request), steps.WeightHashes, request, self._tracer)
+
+    def sources(self) -> dict[str, tuple[Path, list[Path]]]:
+        """The files that a swappable export will name. None are known for a model that is still to be downloaded."""
+        location = self.plan.location
+        is_here = all(each.root for each in (location, location.vae) if each)
+        return source_files(self.plan.recipe, location, self.model) if self.plan.recipe.swappable and is_here else {}
 
     def reference(self, network: Network) -> Task[steps.Reference]:
         part, weights_hash = self.parts[network.role], self.weight_hashes.get(network.role)
@@ -95,11 +105,13 @@ class Tasks:
         network, target, cost = engine.network, self.plan.target, self.backend.build_cost(self.load(engine))
         way = [engine.precision, *(fallback.name for fallback in engine.fallbacks[-1:])]
         name, title = "-".join(["build", network.name, *way]), f"Build the {network.title} ({', '.join(way)})"
-        weights = self.parts[network.role].weights
-        request = steps.Build(backend_path(target.backend), target, network.title, None, weights)
+        weights, swappable = self.parts[network.role].weights, self.plan.recipe.swappable
+        request = steps.Build(backend_path(target.backend), target, network.title, None, weights, swappable=swappable)
         made_from: list[object]
         if self.needs_graphs:
-            made_from = [self._graph_key([engine.blueprint]), network.profile]
+            # Configs that are spelt differently can give one graph, and those checkpoints share a swappable engine.
+            traced = self.graph_hashes.get(engine.blueprint.file_name) if swappable else None
+            made_from = [traced or self._graph_key([engine.blueprint]), network.profile]
             graph = graphs / engine.blueprint.file_name if graphs else None
             request = replace(request, graph=graph, inputs=input_ranges(network))
         else:
@@ -108,8 +120,11 @@ class Tasks:
             source = steps.ModuleToCompile(network, engine.precision, siblings, options, cost.seconds)
             request, packages = replace(request, source=source), self.builder_host.packages
             made_from = [network, engine.precision, options, list(map(packages.get, self.backend.capabilities.needs))]
-        key = cache_key("engine", self.backend.revision, target, made_from, self.weight_hashes.get(network.role))
-        return Task(estimates.costed(name, title, f"build {target}", cost), key, steps.Engine, request, self.builder)
+        made_from += self.backend.build_circumstances(target, self.builder_host)
+        baked_in = "none" if swappable else self.weight_hashes.get(network.role)
+        key = cache_key("engine", self.backend.revision, target, made_from, baked_in)
+        kind = f"build {target} swappable" if swappable else f"build {target}"
+        return Task(estimates.costed(name, title, kind, cost), key, steps.Engine, request, self.builder)
 
     def next_fallback(self, engine: EnginePlan) -> EnginePlan | None:
         untried = self.backend.fallbacks(engine.network)[len(engine.fallbacks) :]
@@ -137,10 +152,12 @@ class Tasks:
         return last
 
     def load(self, engine: EnginePlan) -> Load:
-        return estimates.load_of(engine.network, self.parts[engine.network.role], engine.precision)
+        part = self.parts[engine.network.role]
+        return estimates.load_of(engine.network, part, engine.precision, self.plan.recipe.swappable)
 
     def stamp_files(self) -> dict[str, list[int]]:
         files = {piece.file for part in self.parts.values() for piece in part.pieces}
+        files |= {str(file) for _, named in self.sources().values() for file in named}
         return {file: file_stamp(Path(file)) for file in files if Path(file).exists()}
 
     def _graph_key(self, blueprints: list[steps.Blueprint]) -> str:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sdkiln.cli.export_options import export_options, place_options
+from sdkiln.cli.export_options import export_options, place_options, weight_choice
 from sdkiln.cli.grammar import picture_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, FAILED, REFUSED, Answer, combined, printable
@@ -108,6 +108,7 @@ def generate(arguments: Namespace) -> Answer:
         raise failure("usage", "configuration", "A picture needs a --prompt", fix="See `sdkiln generate --help`.")
     image = None if arguments.image is None else str(typed_path(arguments.image))
     options = replace(picture_options(arguments, arguments.prompt or ""), image=image, strength=arguments.strength)
+    options = replace(options, weights=weight_choice(arguments))
     limits, out = limits_from(arguments), typed_path(arguments.out)
     if arguments.on:
         job = start_remote_run(arguments.export, place_options(arguments, out), limits, options)

@@ -1,6 +1,7 @@
 """The options that say what to build, which several commands share."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -13,6 +14,7 @@ from sdkiln_backends.protocol.spec import features, specs
 
 if TYPE_CHECKING:
     from sdkiln.build.options import ExportOptions
+    from sdkiln.exports.weights import WeightChoice
 
 
 def add_on_option(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +37,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="start even if the preflight expects it to fail")
     parser.set_defaults(size=[], vae_precision=None, check=True)
     parser.set_defaults(static=False, batch=[], tokens=None, use="sdkiln", comfyui=None, features=[])
-    parser.set_defaults(check_on=None, upload=False, retry=[])
+    parser.set_defaults(check_on=None, upload=False, retry=[], swappable=None)
     parser.set_defaults(lora=[], vae=None, prediction=None, clip_skip=None, distilled=None)
 
 
@@ -66,6 +68,10 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
     add("--batch", action="append", metavar="N", help="pictures at once: one or more, or a range such as 1-4")
     add("--tokens", type=int, metavar="N", help="the longest prompt; by default 225, or 75 where shapes are fixed")
     add("--with", dest="features", action="append", metavar="FEATURE", help=f"also build for {', '.join(features())}")
+    swappable_help = "engines that hold no weights: built once, they take any checkpoint, VAE and LoRA of the family"
+    add("--swappable", action="store_true", default=None, help=swappable_help)
+    baked_help = "engines with the weights in them, which need no other file; the default for a new export"
+    add("--baked", dest="swappable", action="store_false", default=None, help=baked_help)
     add("--static", action="store_true", help="one engine for each size and batch, in place of one for all")
     add(
         "--for",
@@ -76,7 +82,7 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--comfyui", metavar="DIR", help="ComfyUI's folder, if it is not found by itself")
     add = parser.add_argument_group("changes to the model").add_argument
-    add("--lora", action="append", metavar="FILE[:STRENGTH]", help="bake in a LoRA, by default at 1; may be repeated")
+    add("--lora", action="append", metavar="FILE[:STRENGTH]", help="apply a LoRA, by default at 1; may be repeated")
     add("--vae", metavar="VAE", help="in place of the model's own: a file, a folder, or a Hugging Face id or link")
     add("--prediction", help="epsilon, v_prediction or v_prediction_ztsnr; by default what the model's files say")
     add("--clip-skip", type=int, metavar="N", help="as in A1111: 2 stops SD 1.5's text encoder a layer early")
@@ -111,6 +117,7 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
         tokens=arguments.tokens,
         use=arguments.use,
         features=arguments.features,
+        swappable=arguments.swappable,
         comfyui=typed_path(arguments.comfyui) if arguments.comfyui else None,
         adjustments=Adjustments(
             loras=list(map(parse_lora, arguments.lora)),
@@ -119,6 +126,27 @@ def export_options(arguments: argparse.Namespace) -> "ExportOptions":
             clip_skip=arguments.clip_skip,
             distilled=arguments.distilled,
         ),
+    )
+
+
+def add_weight_options(parser: argparse.ArgumentParser, model_flag: str, title: str) -> None:
+    add = parser.add_argument_group(title).add_argument
+    add(model_flag, dest="other_model", metavar="MODEL", help="another checkpoint of the export's family")
+    add("--lora", action="append", metavar="FILE[:STRENGTH]", help="in place of the export's LoRAs; may be repeated")
+    add("--no-lora", action="store_true", help="leave the export's LoRAs out")
+    add("--vae", metavar="VAE", help="another VAE: a file, a folder, or a Hugging Face id or link")
+    add("--prediction", help="epsilon, v_prediction or v_prediction_ztsnr; by default what the model's files say")
+
+
+def weight_choice(arguments: argparse.Namespace) -> "WeightChoice":
+    from sdkiln.exports.weights import WeightChoice
+
+    model = arguments.other_model
+    return WeightChoice(
+        model=str(typed_path(model)) if model and os.path.lexists(typed_path(model)) else model,
+        loras=list(map(parse_lora, arguments.lora)) if arguments.lora else [] if arguments.no_lora else None,
+        vae=parse_vae(arguments.vae or ""),
+        prediction=parse_prediction(arguments.prediction) if arguments.prediction else None,
     )
 
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sdkiln.cli.export_options import add_place_options, place_options
+from sdkiln.cli.export_options import add_place_options, add_weight_options, place_options, weight_choice
 from sdkiln.cli.grammar import EXPORT_HELP, Commands, add_limits, add_picture_options, picture_options
 from sdkiln.cli.job_commands import limits_from
 from sdkiln.cli.output import DONE, Answer, table
@@ -25,6 +25,9 @@ def add_commands(commands: Commands) -> None:
     listing.add_argument("--add", metavar="EXPORT", help="list this export too, as when it came from another machine")
     showing = commands.add("show", show, "Say what an export's check found, and how to use the export")
     showing.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
+    locating = commands.add("locate", locate, "Say where a file that a swappable export needs is now")
+    locating.add_argument("export", metavar="EXPORT", help=EXPORT_HELP)
+    locating.add_argument("paths", metavar="PATH", nargs="+", help="its checkpoint, VAE or LoRA, known by its hash")
     deleting = commands.add("delete", delete, "Move exports to the trash")
     deleting.add_argument("exports", metavar="EXPORT", nargs="+", help=EXPORT_HELP)
 
@@ -37,6 +40,8 @@ def add_commands(commands: Commands) -> None:
     comparing.add_argument("--device", help="which GPU: its number, its UUID or a part of its name")
     timing = commands.add("bench", bench, "Measure an export's warm speed and its memory, beside PyTorch's")
     add_place_options(timing)
+    timing.add_argument("--beside", metavar="EXPORT", help="time this export too, such as the baked one of the model")
+    add_weight_options(timing, "--swap-to", "weights to time the change to, on a swappable export")
     for each in (comparing, timing):
         add_picture_options(each)
         each.add_argument("--prompt", help="by default the check's")
@@ -59,9 +64,9 @@ def library(arguments: Namespace) -> Answer:
     rows = [
         (
             STATUS_TITLES[each.status],
-            each.model,
+            each.description,
             each.size_range,
-            each.target,
+            each.target_text,
             each.speed_text,
             bytes_text(each.bytes),
             each.export,
@@ -85,7 +90,7 @@ def show(arguments: Namespace) -> Answer:
     folder = find_export(arguments.export)
     manifest, check, entry = read_manifest(folder), latest_check(folder), read_entry(folder, detect_host())
     usage = how_to_use(folder, manifest)
-    lines = [f"{STATUS_TITLES[entry.status]}. {entry.reason}"]
+    lines = [f"{entry.description}, for {entry.target_text}", f"{STATUS_TITLES[entry.status]}. {entry.reason}"]
     lines += table([("", f"{part.title}:", part.sentence) for part in part_verdicts(manifest, check)])
     benchmarks = benchmarks_of(manifest)
     for measured in benchmarks[:_MOST_BENCHMARKS]:
@@ -94,6 +99,16 @@ def show(arguments: Namespace) -> Answer:
         lines += ["", f"{way.title}. {way.note}", *(f"    {line}".rstrip() for line in way.code.split("\n"))]
     findings = [*filter(None, [entry.problem]), *check.findings]
     return Answer(DONE, findings, {**to_json(entry), "check": check, "usage": usage, "benchmarks": benchmarks}, lines)
+
+
+def locate(arguments: Namespace) -> Answer:
+    from sdkiln.exports.placement import find_export
+    from sdkiln.exports.sources import locate_source
+    from sdkiln_backends.protocol.manifest import read_manifest
+
+    manifest = read_manifest(folder := find_export(arguments.export))
+    found = {locate_source(folder, manifest, path): path for path in map(typed_path, arguments.paths)}
+    return Answer(DONE, [], {"export": folder, "located": found}, [f"{name} is at {at}" for name, at in found.items()])
 
 
 def delete(arguments: Namespace) -> Answer:
@@ -128,7 +143,8 @@ def bench(arguments: Namespace) -> Answer:
     from sdkiln.cli.waiting import wait_for
 
     place, limits = place_options(arguments), limits_from(arguments)
-    job = start_bench(arguments.export, _timed_picture(arguments), limits, place, arguments.model)
+    options = replace(_timed_picture(arguments), weights=weight_choice(arguments))
+    job = start_bench(arguments.export, options, limits, place, arguments.model, beside=arguments.beside)
     return wait_for([job], arguments.json)[0]
 
 

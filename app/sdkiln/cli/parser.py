@@ -13,7 +13,7 @@ from sdkiln.cli import (
     machine_commands,
     support_commands,
 )
-from sdkiln.cli.export_options import add_export_options, add_place_options
+from sdkiln.cli.export_options import add_export_options, add_place_options, add_weight_options
 from sdkiln.cli.grammar import (
     EXPORT_HELP,
     JOB_HELP,
@@ -55,6 +55,7 @@ def build_parser() -> Parser:
     add_picture_options(generate)
     generate.add_argument("--prompt", help="what to draw; needed unless there is an --image")
     add_img2img_options(generate)
+    add_weight_options(generate, "--model", "other weights, on a swappable export")
     generate.add_argument("--out", required=True, metavar="FILE.png", help="where to save the picture")
     for running in (check, generate):
         add_place_options(running)

@@ -1,7 +1,6 @@
 """The speeds that were measured with an export. They are the one part of its manifest that is ever added to."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +47,11 @@ class Benchmark:
     speed_up: float | None  # None where the comparison would not be fair
     verdict: str
     version: int = BENCHMARK_VERSION
+    checkpoint_swap_seconds: float | None = None  # to give the loaded engines every weight anew
+    chosen_swap: str = ""  # the other weights that the user named, in words
+    chosen_swap_seconds: float | None = None
+    other_export: str = ""  # the name of the export that was timed beside it
+    other: Figures | None = None
 
     @property
     def title(self) -> str:
@@ -56,8 +60,14 @@ class Benchmark:
 
     @property
     def lines(self) -> list[str]:
-        sides = (("Engines", self.engines), ("PyTorch", self.pytorch))
-        return [*(f"{name}: {figures}." for name, figures in sides if figures), *filter(None, [self.verdict])]
+        sides = (("Engines", self.engines), (self.other_export, self.other), ("PyTorch", self.pytorch))
+        lines = [f"{name}: {figures}." for name, figures in sides if figures]
+        if self.other and self.other.steps_per_second:
+            ratio = self.engines.steps_per_second / self.other.steps_per_second
+            lines.append(f"This export has {ratio:.2f} times the speed of {self.other_export}.")
+        swaps = (("another checkpoint", self.checkpoint_swap_seconds), (self.chosen_swap, self.chosen_swap_seconds))
+        lines += [f"Changing to {what} takes {seconds:.3g} s." for what, seconds in swaps if seconds is not None]
+        return [*lines, *filter(None, [self.verdict])]
 
 
 def benchmarks_of(manifest: Manifest) -> list[Benchmark]:
@@ -74,12 +84,10 @@ def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
     path = export / MANIFEST_NAME
     try:
         with holding(home() / "benchmarks.lock", _LOCK_PATIENCE):
-            stored, before = parse_json(path.read_bytes()), path.stat()
-            if not before.st_mode & 0o200:
+            stored = parse_json(path.read_bytes())
+            if not path.stat().st_mode & 0o200:
                 raise PermissionError(f"{MANIFEST_NAME} is read-only")
             write_record(path, stored | {_KEY: [*stored.get(_KEY, []), benchmark][-_MOST_KEPT:]})
-            # Keeps the manifest's time: a changed export is noticed by a file that is newer than the manifest.
-            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     except (OSError, RecordError) as error:
         title = "The figures could not be saved in the export"
         return Finding("benchmark-not-saved", "configuration", title, f"{error}.", severity="warning")

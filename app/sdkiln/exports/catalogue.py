@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Literal
 
 from sdkiln.exports.benchmarks import benchmarks_of
-from sdkiln.exports.checks import stored_check
+from sdkiln.exports.checks import checked_at_ns, stored_check
+from sdkiln.exports.integrity import require_intact
 from sdkiln.exports.known import own_exports_folder, remembered_exports
 from sdkiln.exports.placement import is_export
 from sdkiln.exports.running import staleness
+from sdkiln.exports.sources import require_sources
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.findings import Finding, KilnError, explain_exception
 from sdkiln_backends.protocol.host import Host, Target
-from sdkiln_backends.protocol.manifest import Manifest, read_manifest, require_files
+from sdkiln_backends.protocol.manifest import Manifest, read_manifest
 from sdkiln_backends.protocol.model import FAMILY_TITLES
+from sdkiln_backends.protocol.records import Json
 
 Status = Literal["checked", "not-run", "failed", "stale"]
 STATUS_TITLES: dict[Status, str] = {
@@ -45,6 +48,17 @@ class Entry:
     problem: Finding | None = None  # why it is stale or damaged
     size_range: str = ""  # every size that it can draw; `sizes` has only those that the user listed
     steps_per_second: float | None = None  # from its latest benchmark
+    changes: list[str] = field(default_factory=list)  # its LoRAs, VAE and settings, in words
+    swappable: bool = False
+    recipe: Json = field(default_factory=dict)  # as the manifest stores it
+
+    @property
+    def description(self) -> str:
+        return f"{self.model} with {', '.join(self.changes)}" if self.changes else self.model
+
+    @property
+    def target_text(self) -> str:
+        return f"{self.target}, swappable" if self.swappable else self.target
 
     @property
     def speed_text(self) -> str:
@@ -80,10 +94,10 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
     except (KilnError, OSError) as error:
         unreadable = explain_exception(error)
         return Entry(folder, folder.name, "failed", f"{unreadable.title}. {unreadable.evidence}", problem=unreadable)
-    check = latest_check(folder)
+    check = latest_check(folder, manifest)
     status, reason = _BY_CHECK[check.status], check.reason
     if problem := _damage(folder, manifest):
-        status = "failed"
+        status = "stale" if problem.category == "model-access" else "failed"
     elif (target := manifest.target) not in not_stale and (problem := staleness(manifest, host)):
         status = "stale"
     else:
@@ -101,18 +115,21 @@ def read_entry(folder: Path, host: Host, not_stale: set[Target] | None = None) -
         picture=check.pictures[0].path if check.pictures else None,
         problem=problem,
         size_range=manifest.sizes_text,
+        changes=manifest.model.changes,
+        swappable=manifest.swappable,
+        recipe=manifest.recipe,
         steps_per_second=next((each.engines.steps_per_second for each in benchmarks_of(manifest)), None),
     )
 
 
-def latest_check(folder: Path) -> Check:
-    return stored_check(folder) or _UNCHECKED
+def latest_check(folder: Path, manifest: Manifest | None = None) -> Check:
+    return stored_check(folder, manifest) or _UNCHECKED
 
 
 def search_entries(entries: Iterable[Entry], query: str) -> list[Entry]:
     def words(entry: Entry) -> str:
         status = STATUS_TITLES[entry.status]
-        return " ".join([entry.model, entry.export.name, entry.family, entry.target, *entry.sizes, status])
+        return " ".join([entry.description, entry.export.name, entry.family, entry.target_text, *entry.sizes, status])
 
     return [entry for entry in entries if matches(words(entry), query)]
 
@@ -137,7 +154,9 @@ def _stamp(folder: Path) -> list[int]:
 
 def _damage(folder: Path, manifest: Manifest) -> Finding | None:
     try:
-        require_files(folder, manifest)
+        require_intact(folder, manifest, since_ns=checked_at_ns(folder))
+        if manifest.swappable:
+            require_sources(folder, manifest)
     except (KilnError, OSError) as error:
         return explain_exception(error)
     return None

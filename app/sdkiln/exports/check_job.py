@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sdkiln.exports.checks import store_check, stored_check
 from sdkiln.exports.running import Runnable
+from sdkiln.exports.weights import weights_for
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
 from sdkiln_backends.protocol.check import Check
@@ -30,7 +31,8 @@ def check_job(session: Session, work: Json) -> Result:
 
 def run_check(session: Session, step: Step, export: Runnable, verify_hashes: bool) -> Check:
     """Runs the check in a worker. A crash is returned as a failed check, so that the engines are kept."""
-    request = RunCheck(export.backend, export.folder, session.job.folder / "pictures", verify_hashes)
+    model = weights_for(export.folder, read_manifest(export.folder))
+    request = RunCheck(export.backend, export.folder, session.job.folder / "pictures", verify_hashes, model=model)
     try:
         return session.run(step, request, Check, launch=export.launch)
     except KilnError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sdkiln.environments.sets import CUDA_TORCH
 from sdkiln.environments.store import cuda_torch_toolchain
 from sdkiln.environments.targets import backends
-from sdkiln.exports.recipe import recipe_of
+from sdkiln.exports.sources import current_recipe
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location, find_model
 from sdkiln_backends.protocol.findings import KilnError, failure
@@ -17,7 +17,7 @@ from sdkiln_backends.protocol.remedies import Install
 
 def find_original(folder: Path, manifest: Manifest, moved_to: str | None, user: str) -> tuple[Location, Model]:
     """Finds the export's model, at `moved_to` if given. `user` names the program that needs it, for messages."""
-    recipe = recipe_of(folder, manifest)
+    recipe = current_recipe(folder, manifest)
     try:
         return find_model(moved_to or recipe.model, recipe.adjustments)
     except KilnError as error:

@@ -1,6 +1,5 @@
 """Chooses and finds exports' folders. An export appears whole, by one rename, and never replaces anything."""
 
-import hashlib
 import itertools
 import os
 import re
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkiln.exports.integrity import has_wrong_engine, require_intact
 from sdkiln.exports.recipe import Recipe, recipe_of
 from sdkiln.system.files import require_writable
 from sdkiln.system.paths import home, typed_path
@@ -19,12 +19,10 @@ from sdkiln_backends.protocol.manifest import (
     Manifest,
     ModelFacts,
     read_manifest,
-    require_files,
 )
-from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.protocol.sharing import when_free
 
-_LONGEST_MODEL_NAME = 40  # leaves room under Windows' limit on paths
+_LONGEST_MODEL_NAME, _SHORTEST_NAME, _MOST_NAMES = 40, 8, 6  # these leave room under Windows' limit on paths
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,22 @@ class Destination:
             yield from (self.folder.with_name(f"{self.folder.name}-{number}") for number in itertools.count(2))
 
 
-def export_name(facts: ModelFacts, sizes: list[Size], target: Target) -> str:
-    names = " ".join([facts.name, *(lora.name for lora in facts.loras)])
-    model = re.sub(r"\W+", "-", names)[:_LONGEST_MODEL_NAME].strip("-") or "model"
-    more = f"+{len(sizes) - 1}" if len(sizes) > 1 else ""
-    return f"{model}-{sizes[0]}{more}-" + re.sub(r"\W+", "-", str(target))
+def export_name(facts: ModelFacts, recipe: Recipe, target: Target) -> str:
+    """Long names are cut, but never a strength or a setting, since those are what tells two exports apart."""
+    names = [facts.name, *(lora.name for lora in facts.loras), *filter(None, [facts.vae_name])]
+    tails = ["", *(f"@{lora.strength:g}" for lora in facts.loras), ""]
+    room = max(_SHORTEST_NAME, _LONGEST_MODEL_NAME // len(names))
+    words = [(_plain(name)[:room].strip("-") or "model") + tail for name, tail in zip(names, tails, strict=False)]
+    words = words[:_MOST_NAMES]
+    words += [f"clip{facts.clip_skip}"] if facts.clip_skip else []
+    words += ["vpred"] if facts.prediction == "v_prediction" else []
+    more = f"+{len(recipe.sizes) - 1}" if len(recipe.sizes) > 1 else ""
+    words += [f"{recipe.sizes[0]}{more}", _plain(str(target)), *(["swappable"] if recipe.swappable else [])]
+    return "-".join(words)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"\W+", "-", text)
 
 
 def choose_destination(out: Path | None, name: str, one_of_several: bool, recipe: Recipe) -> Destination:
@@ -91,17 +100,17 @@ def find_export(typed: str | os.PathLike[str]) -> Path:
 
 
 def open_export(typed: str | os.PathLike[str]) -> tuple[Path, Manifest]:
-    """Finds the export and reads its manifest. Raises KilnError if one of its files is missing or cut short."""
+    """Finds the export and reads its manifest. Raises KilnError if one of its files is missing or changed."""
     folder = find_export(typed)
     manifest = read_manifest(folder)
-    require_files(folder, manifest)
+    require_intact(folder, manifest)
     return folder, manifest
 
 
 def existing_export(destination: Destination, is_same: Callable[[Path, Manifest], bool]) -> Path | None:
     """Finds an intact copy of the same export that an earlier run left at the destination."""
     for folder in itertools.takewhile(os.path.lexists, destination.candidates()):
-        if _is_intact(folder, is_same):
+        if _is_usable(folder, is_same):
             return folder
         if destination.exact:
             raise _taken(folder)
@@ -115,23 +124,20 @@ def publish(staging: Path, destination: Destination) -> Path:
     raise _taken(destination.folder)
 
 
-def _is_intact(folder: Path, is_same: Callable[[Path, Manifest], bool]) -> bool:
+def _is_usable(folder: Path, is_same: Callable[[Path, Manifest], bool]) -> bool:
     try:
         manifest = read_manifest(folder)
-        if not is_same(folder, manifest):
+        if not is_same(folder, manifest) or has_wrong_engine(manifest):
             return False
-        require_files(folder, manifest)
-        written = (folder / MANIFEST_NAME).stat().st_mtime_ns
-        for name, record in manifest.files.items():
-            if (folder / name).stat().st_mtime_ns > written:
-                with (folder / name).open("rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != record.sha256:
-                        return False
+        require_intact(folder, manifest)
     except (KilnError, OSError):
         return False
     return True
 
 
 def _taken(folder: Path) -> KilnError:
-    title, fix = f"{folder} already holds something else", "Give --out another name, or delete that folder first."
+    title, fix = (
+        f"{folder} already holds something else, or a damaged export",
+        "Give --out another name, or delete that folder first.",
+    )
     return failure("destination-taken", "configuration", title, "SD Kiln never overwrites files.", fix)

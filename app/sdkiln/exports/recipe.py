@@ -5,11 +5,19 @@ from pathlib import Path
 
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.sizes import SizeRange
-from sdkiln_backends.protocol.manifest import Manifest, damaged_export
+from sdkiln_backends.protocol.manifest import FileRecord, Manifest, damaged_export
 from sdkiln_backends.protocol.model import Precision, Size
 from sdkiln_backends.protocol.records import RecordError, from_json
 from sdkiln_backends.protocol.remedies import Use
 from sdkiln_backends.protocol.shapes import CHUNK_ROOM
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint, VAE or LoRA that a swappable export reads its weights from."""
+
+    path: str  # of the file or folder, on the machine that made the export
+    files: dict[str, FileRecord]  # those that decide the weights, relative to `path`; "." is the file itself
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,9 @@ class Recipe:
     tokens: int = CHUNK_ROOM
     use: Use = "sdkiln"
     features: list[str] = field(default_factory=list)  # the values of --with
+    swappable: bool = False
+    # Of a swappable export, by the text that `model` or `adjustments` has for each. Filled in once they are hashed.
+    sources: dict[str, Source] = field(default_factory=dict, compare=False)
 
     @property
     def size_texts(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import psutil
 
 from sdkiln.environments.targets import backends
 from sdkiln.exports.check_job import picture_step
+from sdkiln.exports.checks import failed_check_warnings
 from sdkiln.exports.recipe import recipe_of
 from sdkiln.exports.running import Runnable
+from sdkiln.exports.weights import weights_for
 from sdkiln.generate.history import pictures_folder
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
@@ -20,7 +23,7 @@ from sdkiln.models.opening import Location
 from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol.drawing import Draw, Drawn, InPyTorch, PictureSettings
 from sdkiln_backends.protocol.host import CPU_DEVICE
-from sdkiln_backends.protocol.manifest import Manifest, read_manifest
+from sdkiln_backends.protocol.manifest import Manifest, ModelWeights, read_manifest
 from sdkiln_backends.protocol.records import Json, RecordError, from_json, read_record, write_record
 
 _NOISE, _SMALL_GAIN = 1.05, 1.25
@@ -80,15 +83,17 @@ class Timing:
 
     def __init__(self, session: Session, export: Runnable, settings: PictureSettings, repeated: bool = False) -> None:
         self._session, self._launch = session, export.launch
-        self._request = Draw(export.backend, export.folder, settings, session.job.folder / "engines.png", repeated)
         self.manifest, self._busy, verb = read_manifest(export.folder), False, "Time" if repeated else "Draw with"
+        self.model, out = weights_for(export.folder, self.manifest), session.job.folder / "engines.png"
+        self._request = Draw(export.backend, export.folder, settings, out, repeated, model=self.model)
+        session.note(*failed_check_warnings(export.folder, self.manifest))
         once = picture_step(f"engines-{settings.size}", f"{verb} the engines", export, settings.steps)
         self.ours = ours = replace(once, seconds=2 * once.seconds, kind=f"repeated {once.kind}") if repeated else once
         self.theirs = Step(f"pytorch-{settings.size}", f"{verb} PyTorch", 1.5 * ours.seconds, f"pytorch {ours.kind}")
 
-    def engines(self) -> Drawn:
+    def engines(self, swap_to: Sequence[ModelWeights] = ()) -> Drawn:
         self._busy = _machine_is_busy()
-        return self._session.run(self.ours, self._request, Drawn, launch=self._launch)
+        return self._session.run(self.ours, replace(self._request, swap_to=list(swap_to)), Drawn, launch=self._launch)
 
     def beside_pytorch(self, engines: Drawn, model: Model, launch: Launch) -> SideBySide:
         networks = model.networks(self._request.settings.size, recipe_of(self._request.export, self.manifest).features)

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.exports.check_job import picture_step
+from sdkiln.exports.checks import failed_check_warnings
+from sdkiln.exports.placement import open_export
 from sdkiln.exports.running import Runnable
+from sdkiln.exports.weights import OWN_WEIGHTS, WeightChoice, fetched_weights
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result
 from sdkiln_backends.protocol.drawing import Draw, Drawn, PictureSettings
@@ -16,11 +19,15 @@ class PicturePlan:
     export: Runnable
     settings: PictureSettings
     out: Path | None  # None keeps the picture in the job's folder
+    weights: WeightChoice = OWN_WEIGHTS
 
 
 def generate_job(session: Session, work: Json) -> Result:
     plan = from_json(PicturePlan, work)
     export, settings = plan.export, plan.settings
-    session.plan([step := picture_step(f"generate-{settings.size}", "Draw the picture", export, settings.steps)])
-    request = Draw(export.backend, export.folder, settings, plan.out or session.job.folder / "picture.png")
+    folder, manifest = open_export(export.folder)
+    step = picture_step(f"generate-{settings.size}", "Draw the picture", export, settings.steps)
+    session.note(*failed_check_warnings(folder, manifest))
+    model = fetched_weights(session, [step], folder, manifest, plan.weights)
+    request = Draw(export.backend, folder, settings, plan.out or session.job.folder / "picture.png", model=model)
     return Result(export.folder, picture=session.run(step, request, Drawn, launch=export.launch).picture)

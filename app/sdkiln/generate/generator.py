@@ -5,12 +5,15 @@ import queue
 import threading
 import time
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from sdkiln.exports.checks import failed_check_warnings
 from sdkiln.exports.known import drawing_lock
+from sdkiln.exports.placement import open_export
 from sdkiln.exports.running import Runnable, runnable_export
+from sdkiln.exports.weights import choose_model
 from sdkiln.generate.history import keep_picture, picture_path
 from sdkiln.generate.request import PictureOptions, picture_settings
 from sdkiln.jobs.device_lock import job_claim, loaded_lock
@@ -27,8 +30,8 @@ from sdkiln.system.locks import holding, is_held
 from sdkiln.system.paths import home
 from sdkiln.system.processes import portable_environment
 from sdkiln_backends.protocol.drawing import Draw, Drawn, PictureSettings
-from sdkiln_backends.protocol.findings import Finding, KilnError
-from sdkiln_backends.protocol.manifest import read_manifest
+from sdkiln_backends.protocol.findings import Finding, KilnError, failure
+from sdkiln_backends.protocol.manifest import ModelWeights
 from sdkiln_backends.protocol.records import from_json
 from sdkiln_backends.protocol.sharing import when_free
 
@@ -125,14 +128,20 @@ class Generator:
         return self._engines is not None and self._engines.worker.tree.status() is None
 
     def _draw(self, drawing: Drawing) -> Drawn | None:
-        manifest = read_manifest(drawing.export)
-        settings = picture_settings(drawing.options, manifest)
+        folder, manifest = open_export(drawing.export)
+        chosen = choose_model(folder, manifest, drawing.options.weights)
+        if chosen and chosen.location.downloads:
+            fix = "Download it, and choose the file. `sdkiln generate` also takes a Hugging Face id."
+            raise failure("model-not-found", "model-access", "The Draw tab takes files on this machine", fix=fix)
+        model = chosen.weights(manifest) if chosen else None
+        drawing.warnings += [*failed_check_warnings(folder, manifest), *(chosen.findings if chosen else [])]
+        settings = picture_settings(drawing.options, replace(manifest, model=model.facts) if model else manifest)
         out = picture_path(drawing.export, manifest, settings.seed, datetime.now())
         home().mkdir(parents=True, exist_ok=True)
         with holding(_picture_claim(), LOCK_PATIENCE), holding(drawing_lock(drawing.export), LOCK_PATIENCE):
             while not drawing.stop.is_set():
                 try:
-                    drawn = self._follow(drawing, self._load(drawing), settings, out)
+                    drawn = self._follow(drawing, self._load(drawing), settings, out, model)
                 except _DeviceWantedError:
                     self._unload()
                     drawing.fraction, drawing.label = 0, "A job has the device. This is drawn when it has ended."
@@ -156,11 +165,14 @@ class Generator:
         self._engines = _Loaded(export, worker, gpus)
         return self._engines
 
-    def _follow(self, drawing: Drawing, loaded: _Loaded, settings: PictureSettings, out: Path) -> Drawn | None:
+    def _follow(
+        self, drawing: Drawing, loaded: _Loaded, settings: PictureSettings, out: Path, model: ModelWeights | None
+    ) -> Drawn | None:
         worker, export, stop_file, log = loaded.worker, loaded.export, home() / "stop-drawing", home() / "drawing.log"
         for old in (stop_file, log):
             when_free(old.unlink, missing_ok=True)
-        worker.send(Draw(export.backend, export.folder, settings, out, keep_loaded=True, stop_file=stop_file), log=log)
+        request = Draw(export.backend, export.folder, settings, out, keep_loaded=True, stop_file=stop_file, model=model)
+        worker.send(request, log=log)
         sampler, samples = Sampler(worker.tree.root, [out], None, loaded.gpus.readings), list[Sample]()
         progressed, sampled, kill_at = False, time.monotonic(), float("inf")
         while time.monotonic() < kill_at:

@@ -1,8 +1,10 @@
 """The user's options for a picture, and the settings that they resolve to for one export."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from sdkiln.exports.weights import OWN_WEIGHTS, WeightChoice, choose_model
 from sdkiln.models.sizes import parse_size
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.drawing import PictureSettings
@@ -28,6 +30,13 @@ class PictureOptions:
     batch: int = 1
     image: str | None = None  # the path of a picture to start from
     strength: float | None = None
+    weights: WeightChoice = OWN_WEIGHTS
+
+
+def settings_for(options: PictureOptions, folder: Path, manifest: Manifest) -> PictureSettings:
+    """Like `picture_settings`, with the defaults of the checkpoint and LoRAs that the options choose."""
+    chosen = choose_model(folder, manifest, options.weights)
+    return picture_settings(options, replace(manifest, model=chosen.model.facts) if chosen else manifest)
 
 
 def picture_settings(options: PictureOptions, manifest: Manifest) -> PictureSettings:

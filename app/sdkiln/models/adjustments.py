@@ -42,7 +42,7 @@ class Adjustments:
 
     def moved(self, places: dict[str, str]) -> "Adjustments":
         """A copy with each file's path replaced by its new one in `places`."""
-        loras = [replace(lora, file=places[lora.file]) for lora in self.loras]
+        loras = [replace(lora, file=places.get(lora.file, lora.file)) for lora in self.loras]
         return replace(self, loras=loras, vae=self.vae and places.get(self.vae, self.vae))
 
     def as_options(self) -> list[str]:

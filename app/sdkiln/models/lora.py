@@ -75,7 +75,7 @@ def _fits(layer: LoraLayer, weight: StoredTensor) -> bool:
 
 def _report(lora: BakedLora) -> Finding:
     total = sum(lora.layers.values())
-    title = f"The LoRA {lora.name} is baked in at {lora.strength:g}: {total} of {total} layers matched"
+    title = f"The LoRA {lora.name} is applied at {lora.strength:g}: {total} of {total} layers matched"
     evidence = f"{layers_text(lora.layers)}."
     if not lora.strength:
         return Finding("lora-applied", "configuration", title, evidence, "At 0 it changes nothing.", "warning")

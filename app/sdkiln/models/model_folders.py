@@ -37,6 +37,18 @@ def model_folders() -> list[ModelFolder]:
     return list(found.values())
 
 
+def weight_folders() -> list[Path]:
+    """The model folders, and those in which the same programs keep their LoRAs and VAEs."""
+    own = [folder.path for folder in model_folders()]
+    beside = [path.parent / name for path in own for names in _COMPANION_FOLDERS.values() for name in names]
+    configs = [
+        programs.desktop_model_paths(),
+        *(path / "extra_model_paths.yaml" for path in programs.program_folders()),
+    ]
+    named = [path for config in configs for path in comfy_folders(config, ("loras", "vae"))]
+    return list(filter(os.path.isdir, dict.fromkeys([*own, *beside, *named])))
+
+
 def add_model_folder(folder: Path) -> None:
     """Adds a folder to the search: a program's own folder, or any that holds checkpoints."""
     if not folder.is_dir():

@@ -60,6 +60,6 @@ class ExportDownload:
             remove_tree(folder)
 
     def _destination(self, manifest: Manifest) -> Destination:
-        name = export_name(manifest.model, manifest.sizes, manifest.target)
         recipe = recipe_of(self._job_folder, manifest)
+        name = export_name(manifest.model, recipe, manifest.target)
         return choose_destination(self._order.options.out, name, self._order.one_of_several, recipe)

@@ -23,10 +23,15 @@ def file_stamp(path: Path) -> list[int]:
     return [stat.st_size, stat.st_mtime_ns, _change_time(path, stat), stat.st_ino]
 
 
+def changed_since(path: Path, moment_ns: int) -> bool:
+    return _change_time(path, path.stat()) >= moment_ns
+
+
 if sys.platform == "win32":
     import msvcrt
 
     _FILE_BASIC_INFO = 0
+    _TICKS_BEFORE_1970 = 116_444_736_000_000_000  # Windows counts tenths of a microsecond from 1601
 
     def _change_time(path: Path, stat: os.stat_result) -> int:
         """Asks Windows for the change time, since st_ctime is the creation time there."""
@@ -34,7 +39,7 @@ if sys.platform == "win32":
         with path.open("rb") as file:
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
             ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, _FILE_BASIC_INFO, times, ctypes.sizeof(times))
-        return int(times[3])
+        return (int(times[3]) - _TICKS_BEFORE_1970) * 100
 
     def is_writable(folder: Path) -> bool:
         """Tries making a folder, since os.access ignores a folder's permissions on Windows."""

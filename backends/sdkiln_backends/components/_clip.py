@@ -12,6 +12,11 @@ from ..protocol.spec import ComponentSpec
 
 class ClipSpec(ComponentSpec):
     purpose = "encode-text"
+    # Old configs give 2 for the end token and new ones the highest id, which comes to the same.
+    config_without_effect = (
+        *("bos_token_id", "eos_token_id", "pad_token_id"),
+        *("dropout", "attention_dropout", "initializer_factor", "initializer_range"),
+    )
     required_weight = "text_model.embeddings.token_embedding.weight"
 
     def inputs(self, network: Network) -> list[TensorSpec]:

@@ -25,6 +25,10 @@ class VaeSpec(ComponentSpec):
     varies = ("height", "width")
     folder = "vae"
     library_class = ("diffusers", "AutoencoderKL")
+    config_without_effect = (
+        *("sample_size", "force_upcast"),
+        *("scaling_factor", "shift_factor", "latents_mean", "latents_std"),  # applied outside the engine
+    )
     precision_option = "vae_precision"
     overflow_margin = 8  # its activations swing widely with the picture, and only one is measured
     own_modules: tuple[str, ...]  # the children of AutoencoderKL that belong to this half

@@ -43,6 +43,7 @@ class UNet(ComponentSpec):
     weight_counts: Mapping[Family, int] = {"sd15": 686, "sdxl": 1680}
     lora_pattern = r"lora_unet_|lycoris_|unet\.|diffusion_model\.|"  # a name with no prefix is the UNet's too
     kohya_prefixes = ("lora_unet_", "lycoris_")
+    config_without_effect = ("sample_size", "upcast_attention", "dropout")
     activation_copies = 17
 
     def inputs(self, network: Network) -> list[TensorSpec]:

@@ -23,7 +23,7 @@ class CpuBackend(Backend):
     title = "CPU (ONNX Runtime)"
     check_steps = 10  # a full-size step takes many seconds
     speed = 0.7
-    capabilities = Capabilities(device="processor", exact_fp32=True, packages=("onnxruntime",))
+    capabilities = Capabilities(swaps_weights=True, device="processor", exact_fp32=True, packages=("onnxruntime",))
 
     def preference(self, host: Host) -> int:
         return 1
@@ -42,10 +42,13 @@ class CpuBackend(Backend):
         return None if _version(host) else _NOT_INSTALLED
 
     def build_cost(self, load: Load) -> Cost:
+        if load.swappable:
+            return Cost(0.5, 80 * MIB, MIB)
         return Cost(0.5 + load.parameters / 80e6, 60 * MIB + min(load.weight_bytes, 200 * MIB), load.weight_bytes)
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
-        weights = {load.network.role: load.weight_bytes for load in loads}  # one size is loaded at a time
+        # One size is loaded at a time. A swappable engine reads its weights in place, but for those that LoRAs change.
+        weights = {load.network.role: load.weight_bytes // (4 if load.swappable else 1) for load in loads}
         return sum(weights.values()) + 4 * _ACTIVATION_COPIES * max(load.activation_values for load in loads), 0
 
     def build(self, request: Build, folder: Path, progress: Progress) -> str:
@@ -54,8 +57,13 @@ class CpuBackend(Backend):
 
         graph = BoundGraph(request)
         fuse_attention(graph.model)
-        graph.transpose_weights_in_advance()
-        graph.save_with_weights(folder, progress)
+        if request.swappable:
+            graph.write_slots(folder)
+            graph.make_weights_inputs()
+            (folder / MODEL_NAME).write_bytes(graph.model.SerializeToString())
+        else:
+            graph.transpose_weights_in_advance()
+            graph.save_with_weights(folder, progress)
         return MODEL_NAME
 
     def open(self, export: Path) -> Runtime:

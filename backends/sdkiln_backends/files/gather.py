@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..protocol.events import Progress, Reporter, share
 from ..protocol.records import write_record
-from ..protocol.steps import LINK_FROM_BYTES, Gather, Gathered
+from ..protocol.steps import Gather, Gathered
 from .hashing import read_pieces, record_file
 
 
@@ -15,7 +15,7 @@ def gather(request: Gather, reporter: Reporter) -> Gathered:
     for name, source in sources.items():
         destination, size = request.destination / name, source.stat().st_size
         destination.parent.mkdir(parents=True, exist_ok=True)
-        if not (name in request.linked and size >= LINK_FROM_BYTES and _link(source, destination)):
+        if not (name in request.linked and size >= request.link_from_bytes and _link(source, destination)):
             _copy(source, destination, share(reporter.progress, done / total, (done + size) / total))
         done += size
     for name, content in request.written.items():

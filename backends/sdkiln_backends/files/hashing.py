@@ -78,13 +78,15 @@ def hash_weights(request: HashWeights, reporter: Reporter) -> WeightHashes:
     total, done = sum(piece.length for *_, piece in pieces), 0
     digests = {role: hashlib.sha256() for role in request.parts}
     with ThreadPoolExecutor(min(_MOST_READERS, os.cpu_count() or 1)) as readers:
+        files = {file: readers.submit(record_file, Path(file)) for file in request.files}
         for (role, name, piece), digest in zip(pieces, readers.map(_hash_bytes, (p for *_, p in pieces)), strict=True):
             scales = [change.scale for change in piece.changes]
             form = repr((name, piece.dtype, piece.shape, piece.transposed, *piece.strides, *scales))
             digests[role].update(form.encode() + digest)
             done += piece.length
             reporter.progress(done / total, "Hashing the weights")
-    return WeightHashes({role: digest.hexdigest() for role, digest in digests.items()})
+    parts = {role: digest.hexdigest() for role, digest in digests.items()}
+    return WeightHashes(parts, {file: record.result() for file, record in files.items()})
 
 
 def _hash_bytes(tensor: StoredTensor) -> bytes:

@@ -1,6 +1,7 @@
 """Gives a weightless graph the weights of one checkpoint."""
 
 import functools
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..protocol.costs import CONVERTED_IN_MEMORY
 from ..protocol.events import Progress
-from ..protocol.steps import Build, InputRange
+from ..protocol.steps import SLOTS_NAME, Build, InputRange
 from ..weights.reader import WeightReader, map_file
 
 # Where a weightless graph says that its weights are. No such file exists until `save_with_weights`.
@@ -69,6 +70,19 @@ class BoundGraph:
                     entry.value = str(offset)
         (folder / MODEL_NAME).write_bytes(self.model.SerializeToString())
 
+    def write_slots(self, folder: Path) -> list[str]:
+        """Lists the weights in SLOTS_NAME, for an engine that takes them when it loads. Returns their names."""
+        shapes = {name: list(tensor.dims) for name, tensor in self._wanted.items()}
+        (folder / SLOTS_NAME).write_text(json.dumps(shapes))
+        return list(shapes)
+
+    def make_weights_inputs(self) -> None:
+        graph = self.model.graph
+        for index in reversed(range(len(graph.initializer))):
+            if (tensor := graph.initializer[index]).name in self._wanted:
+                graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+                del graph.initializer[index]
+
     def transpose_weights_in_advance(self) -> None:
         """Removes each Transpose of a weight, for a runtime that would otherwise hold both forms in memory."""
         graph = self.model.graph
@@ -84,6 +98,10 @@ class BoundGraph:
                 tensor.name, tensor.dims[:] = node.output[0], array.shape
                 self._wanted[tensor.name], self._stored[tensor.name] = tensor, array
                 del graph.node[index]
+
+    @property
+    def is_fp32(self) -> bool:
+        return all(tensor.data_type == onnx.TensorProto.FLOAT for tensor in self._wanted.values())
 
     def fix_axes(self, ranges: dict[str, InputRange]) -> None:
         """Sets the length of each input axis that never varies, so that the builder can count on it."""

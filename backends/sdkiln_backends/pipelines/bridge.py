@@ -12,7 +12,7 @@ from ..protocol.backend import Arrays, Runtime
 from ..protocol.drawing import RunEngine, Unload
 from ..protocol.events import Reporter
 from ..protocol.findings import KilnError
-from ..protocol.manifest import Component
+from ..protocol.manifest import Component, ModelWeights
 from ..protocol.steps import Request
 from .engines import kept_engines
 
@@ -27,7 +27,7 @@ StartWorker = Callable[[Path], Worker]  # called with a scratch folder for the w
 
 
 def run_engine(request: RunEngine, reporter: Reporter) -> str | None:
-    engines = kept_engines(request.export, request.backend)
+    engines = kept_engines(request.export, request.backend).use(request.model)
     component = next(part for part in engines.manifest.components if part.name == request.component)
     _write(request.arrays, engines.run(component, _read(request.arrays)))
     return engines.device
@@ -42,10 +42,15 @@ class BridgedRuntime(Runtime):
         self._backend, self._export = backend, export
         self._folder = tempfile.TemporaryDirectory(prefix="sdkiln-", ignore_cleanup_errors=True)
         self._worker = start_worker(Path(self._folder.name))
+        self._unsent: ModelWeights | None = None
+
+    def take_weights(self, model: ModelWeights) -> None:
+        self._unsent = model
 
     def run(self, component: Component, inputs: Arrays) -> Arrays:
         _write(arrays := Path(self._folder.name, "arrays.npz"), inputs)
-        self.device = self._worker.call(RunEngine(self._backend, self._export, component.name, arrays))
+        request = RunEngine(self._backend, self._export, component.name, arrays, model=self._unsent)
+        self.device, self._unsent = self._worker.call(request), None
         return _read(arrays)
 
     def close(self) -> None:

@@ -16,14 +16,17 @@ from ..protocol.drawing import PictureSettings, RunCheck
 from ..protocol.events import Progress, Reporter, share
 from ..protocol.findings import Finding, KilnError, most_important_first
 from ..protocol.interface import TensorSpec
-from ..protocol.manifest import Component, damaged_export
-from ..protocol.model import Size
+from ..protocol.manifest import Component, ModelWeights, changed_file
+from ..protocol.model import Size, shuffled
+from ..protocol.remedies import BAKED_REBUILD
 from ..protocol.shapes import Shape
 from .engines import Engines
 from .generate import draw
-from .verdicts import judge_error, judge_picture, relative_error
+from .prediction import doubt_prediction
+from .verdicts import TOLERANCES, judge_error, judge_picture, relative_error
 
 _SEED = 1
+_SWAPPED_ONE_IN = 5
 _SAMPLER = "dpmpp-2m-karras"  # gives a clear picture in few steps
 _NO_REFERENCE = Finding(
     "check-without-evidence",
@@ -36,7 +39,7 @@ _NO_REFERENCE = Finding(
 
 
 def run_check(request: RunCheck, reporter: Reporter) -> Check:
-    with contextlib.closing(Engines(request.export, request.backend)) as engines:
+    with contextlib.closing(Engines(request.export, request.backend).use(request.model)) as engines:
         return _Checker(engines, request).run(reporter.progress)
 
 
@@ -57,6 +60,14 @@ class _Checker:
                 progress(0.05 + 0.2 * index / len(components), f"Comparing the {component.title} with PyTorch")
                 with self._noting_failure():
                     self._compare(component)
+            if not any(finding.severity == "error" for finding in self._findings):
+                progress(0.25, "Asking the model what it predicts")
+                with self._noting_failure():
+                    self._findings += filter(None, [doubt_prediction(self._engines)])
+                if self._manifest.swappable:
+                    progress(0.25, "Changing the weights and changing them back")
+                    with self._noting_failure():
+                        self._swap_and_return()
             for index, size in enumerate(sizes):
                 with self._noting_failure():
                     self._draw(size, share(share(progress, 0.25, 1), index / len(sizes), (index + 1) / len(sizes)))
@@ -73,7 +84,7 @@ class _Checker:
         export, files = self._request.export, self._manifest.files
         for index, (name, record) in enumerate(files.items()):
             if record_file(export / name, share(progress, index / len(files), (index + 1) / len(files))) != record:
-                raise damaged_export(export, f"{name} has changed since it was built.")
+                raise changed_file(export, name)
 
     def _compare(self, component: Component) -> None:
         if component.reference is None:
@@ -101,6 +112,35 @@ class _Checker:
         if error is not None and (finding := judge_error(component, error, exact_fp32)):
             self._findings.append(finding)
 
+    def _swap_and_return(self) -> None:
+        """Changes some of the denoiser's weights, as a LoRA does. That must show, and undoing it must hide it."""
+        own, component, random = self._engines.model, self._manifest.denoisers[0], np.random.default_rng(_SEED)
+        assert own
+        inputs = {
+            spec.name: random.standard_normal(spec.shape) for spec in component.tensors_at(component.profile.min)[0]
+        }
+        weights = own.parts[component.role]
+        some = shuffled(dict(list(weights.items())[::_SWAPPED_ONE_IN]))
+
+        def output(model: ModelWeights) -> Any:
+            return self._engines.use(model).run(component, inputs)[component.outputs[0].name]
+
+        before = output(own)
+        try:
+            change = relative_error(output(replace(own, parts=own.parts | {component.role: weights | some})), before)
+        except KilnError as error:
+            if error.finding.code != "engine-not-finite":
+                raise
+            change = 1  # wrong weights may well overflow
+        finally:
+            self._engines.use(own)
+        # Kernels that are tuned between two runs may round differently.
+        rest = relative_error(output(own), before)
+        if change <= 2 * rest or rest > TOLERANCES[component.precision][0]:
+            title = f"The engine of the {component.title} does not follow a change of weights"
+            evidence = f"Other weights moved its output by {change:.2%}, and {rest:.2%} was left once they were undone."
+            self._findings.append(Finding("swap-failed", "numerics", title, evidence, component=component.name))
+
     def _draw(self, size: Size, progress: Progress) -> None:
         model = self._manifest.model
         steps = model.steps or self._engines.backend.check_steps
@@ -115,6 +155,8 @@ class _Checker:
     def _verdict(self) -> Check:
         findings, device = most_important_first(self._findings), self._engines.device
         failed = bool(findings) and findings[0].severity == "error"
+        if failed and self._manifest.swappable and findings[0].code != "export-damaged":
+            findings[0] = findings[0].offering(BAKED_REBUILD)
         errors = [comparison.error for comparison in self._comparisons if comparison.error is not None]
         reason = f"The engines drew a picture on the {device}"
         reason += f" and match PyTorch to within {max(*errors, 0.0001):.2%}." if errors else "."

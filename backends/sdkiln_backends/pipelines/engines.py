@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..protocol.backend import Arrays, Backend, Runtime
 from ..protocol.findings import KilnError, failure
-from ..protocol.manifest import Component, read_manifest, require_files
+from ..protocol.manifest import Component, ModelWeights, read_manifest, require_files
 from ..protocol.remedies import Changes, Rebuild
 
 
@@ -23,6 +24,19 @@ class Engines:
         self.backend: Backend = pkgutil.resolve_name(backend)()
         self._open = open_runtime or functools.partial(self.backend.open, export)
         self._runtime: Runtime | None = None
+        self.model: ModelWeights | None = None
+
+    def use(self, model: ModelWeights | None) -> "Engines":
+        """Gives swappable engines other weights. From then on the manifest describes that model."""
+        if model and model != self.model:
+            self.model, self.manifest = model, replace(self.manifest, model=model.facts)
+            try:
+                if self._runtime:
+                    self._runtime.take_weights(model)
+            except BaseException:
+                self.close()  # they may hold parts of two models
+                raise
+        return self
 
     @property
     def device(self) -> str | None:
@@ -31,7 +45,7 @@ class Engines:
     def run(self, component: Component, inputs: Arrays) -> Mapping[str, NDArray[Any]]:
         # A runtime hands on bare addresses, so this is the last place where a wrong array can be noticed.
         arrays = {spec.name: np.ascontiguousarray(inputs[spec.name], spec.dtype) for spec in component.inputs}
-        self._runtime = self._runtime or self._open()
+        self._runtime = self._runtime or self._opened()
         try:
             _require_in_range(component, arrays)
             outputs = self._runtime.run(component, arrays)
@@ -39,6 +53,13 @@ class Engines:
         except KilnError as error:
             raise error.about(component.name) from error
         return outputs
+
+    def _opened(self) -> Runtime:
+        assert bool(self.model) == self.manifest.swappable
+        runtime = self._open()
+        if self.model:
+            runtime.take_weights(self.model)
+        return runtime
 
     def close(self) -> None:
         runtime, self._runtime = self._runtime, None

@@ -23,7 +23,7 @@ from ..protocol.sharing import replacing
 from .engines import Engines, kept_engines
 from .pipeline import Pipeline
 from .schedulers import sampler_title
-from .timing import timed_runs
+from .timing import timed_runs, timed_swap
 from .torch_runtime import TorchRuntime
 
 
@@ -47,13 +47,15 @@ def serve_draw(request: Draw, reporter: Reporter) -> Drawn | None:
         engines = kept_engines(request.export, request.backend)
     try:
         settings = request.settings
+        engines.use(request.model)
         if request.repeated:
             picture, runs = timed_runs(draw_one, settings, progress)
         else:
             picture, runs = draw_one(settings, progress), 1
         built_in = engines.manifest.component("denoise", settings.size).precision
         in_pytorch_on_cpu = request.pytorch and engines.device == CPU_DEVICE
-        return Drawn(picture, engines.device or "", "fp32" if in_pytorch_on_cpu else built_in, runs)
+        swaps = [timed_swap(engines.use(request.model), other, progress) for other in request.swap_to]
+        return Drawn(picture, engines.device or "", "fp32" if in_pytorch_on_cpu else built_in, runs, swap_seconds=swaps)
     except _StoppedError:
         return None
     finally:
@@ -113,6 +115,7 @@ def draw(
         others=paths[1:],
         image=settings.image,
         strength=settings.strength,
+        model=engines.manifest.model.description,
     )
 
 
@@ -128,13 +131,16 @@ def _warn_of_split_batch(settings: PictureSettings, engines: Engines, warn: Call
 
 
 def _parameters(settings: PictureSettings, sampler: str, manifest: Manifest) -> str:
+    model = manifest.model
     fields = {
         "Steps": settings.steps,
         "Sampler": sampler,
         "CFG scale": f"{settings.guidance:g}",
         "Seed": settings.seed,
         "Size": settings.size,
-        "Model": manifest.model.name,
+        "Model": model.name,
+        **({"VAE": model.vae_name} if model.vae_name else {}),
+        **({"LoRAs": ", ".join(f"{lora.name}:{lora.strength:g}" for lora in model.loras)} if model.loras else {}),
         **({} if settings.strength is None else {"Denoising strength": f"{settings.strength:g}"}),
         "RNG": "CPU",
         "Version": f"SD Kiln {manifest.environment.packages.get('sdkiln', '')}".strip(),

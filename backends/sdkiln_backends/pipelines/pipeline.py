@@ -1,5 +1,6 @@
 """txt2img and img2img over an export's engines. This is the object that `sdkiln.load` returns."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,8 +12,10 @@ from diffusers.utils.torch_utils import randn_tensor
 
 from ..pictures import size_to_draw
 from ..protocol.findings import Finding, failure
+from ..protocol.manifest import ModelWeights
 from ..protocol.model import Size
 from ..protocol.shapes import Shape
+from .adapters import Adapters, WithLoras
 from .bridge import BridgedRuntime, StartWorker
 from .denoiser import Denoiser
 from .engines import Engines
@@ -29,17 +32,22 @@ class Output(NamedTuple):
     images: Any
 
 
-def _warn_in_python(finding: Finding) -> None:
+def warn_in_python(finding: Finding) -> None:
     warnings.warn(f"{finding.title}. {finding.evidence}", stacklevel=2)
 
 
-class Pipeline:
+class Pipeline(Adapters):
     """A pipeline that is called like a diffusers one. `scheduler` can be replaced with any of diffusers'."""
 
     def __init__(
-        self, engines: Engines, sampler: str | None = None, warn: Callable[[Finding], None] = _warn_in_python
+        self,
+        engines: Engines,
+        sampler: str | None = None,
+        warn: Callable[[Finding], None] = warn_in_python,
+        with_loras: WithLoras | None = None,
     ) -> None:
-        self._engines, self._manifest, self._warn = engines, engines.manifest, warn
+        super().__init__(engines, with_loras)
+        self._manifest, self._warn = engines.manifest, warn
         self._prompts, self._latents = PromptEncoder(engines, warn), Latents(engines, warn)
         self.num_timesteps = 0  # of the latest call
         self.scheduler = make_scheduler(self._manifest.model, sampler, warn)
@@ -146,11 +154,16 @@ class Pipeline:
         return Output(latents if output_type == "latent" else self._latents.decode(latents, size, output_type))
 
 
-def open_pipeline(export: Path, backend: str, start_worker: StartWorker | None = None) -> Pipeline:
+def open_pipeline(
+    export: Path,
+    backend: str,
+    start_worker: StartWorker | None = None,
+    model: ModelWeights | None = None,
+    with_loras: WithLoras | None = None,
+) -> Pipeline:
     """Opens an export as a pipeline. With `start_worker`, the engines run in a worker and not in this process."""
-    if start_worker is None:
-        return Pipeline(Engines(export, backend))
-    return Pipeline(Engines(export, backend, lambda: BridgedRuntime(backend, export, start_worker)))
+    bridge = functools.partial(BridgedRuntime, backend, export, start_worker) if start_worker else None
+    return Pipeline(Engines(export, backend, bridge).use(model), with_loras=with_loras)
 
 
 def _require(condition: bool, rule: str) -> None:

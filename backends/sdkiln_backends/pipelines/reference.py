@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ..files.hashing import seal_file
 from ..protocol.events import Progress, Reporter
 from ..protocol.findings import failure
-from ..protocol.model import Network
+from ..protocol.model import FP16_LIMIT, Network
 from ..protocol.steps import REFERENCE_NAME, RecordReference, Reference
 from ..weights.modules import empty_module
 from ..weights.reader import WeightReader
 from .lora_branches import attach_loras
 
 _SEED = 1
+_HARMLESS_SCORE, _ROWS_AT_ONCE = FP16_LIMIT / 16, 256
 
 
 def record_reference(request: RecordReference, reporter: Reporter) -> Reference:
@@ -27,7 +29,7 @@ def record_reference(request: RecordReference, reporter: Reporter) -> Reference:
     attach_loras(module, network, request.loras, request.weights)
     peaks = _watch_activations(module, reporter.progress)
     torch.manual_seed(_SEED)
-    with torch.no_grad():
+    with torch.no_grad(), _AttentionScores(peaks):
         inputs, outputs = network.spec.reference(module, network)
     if not all(tensor.isfinite().all() for tensor in outputs.values()):
         first = "Try it without its LoRAs. " if request.loras else ""
@@ -41,6 +43,26 @@ def record_reference(request: RecordReference, reporter: Reporter) -> Reference:
     arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in (inputs | outputs).items()}
     np.savez(REFERENCE_NAME, **arrays)
     return Reference(seal_file(Path(REFERENCE_NAME)), max(filter(math.isfinite, peaks)))
+
+
+class _AttentionScores(TorchFunctionMode):
+    """Adds the largest attention scores to `peaks`. They arise inside a layer, where no hook sees them."""
+
+    def __init__(self, peaks: list[float]) -> None:
+        super().__init__()
+        self._peaks = peaks
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is torch.matmul:
+            self._peaks.append(float(result.abs().max()))
+        elif func is torch.nn.functional.scaled_dot_product_attention:
+            query, key = args[:2]
+            scale = (kwargs or {}).get("scale") or query.shape[-1] ** -0.5
+            # No score passes the product of the longest query and key, so they are worked out only if that is large.
+            if scale * query.norm(dim=-1).max() * key.norm(dim=-1).max() > _HARMLESS_SCORE:
+                self._peaks += (scale * float((rows @ key.mT).abs().max()) for rows in query.split(_ROWS_AT_ONCE, -2))
+        return result
 
 
 def _layers_of(module: Any) -> list[Any]:

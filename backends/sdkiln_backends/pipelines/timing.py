@@ -1,4 +1,4 @@
-"""Times a picture over several runs."""
+"""Times a picture over several runs, and a change of weights."""
 
 import statistics
 import time
@@ -8,6 +8,8 @@ from dataclasses import replace
 from ..protocol.check import Picture
 from ..protocol.drawing import PictureSettings
 from ..protocol.events import Progress, share
+from ..protocol.manifest import ModelWeights
+from .engines import Engines
 
 _WARMING_SHARE = 0.2
 _WARMING_STEPS, _ENOUGH_RUNS, _ENOUGH_SECONDS = 3, 5, 20
@@ -35,3 +37,11 @@ def timed_runs(
     seconds = statistics.median(run.seconds for run in runs)
     speed = statistics.median(run.steps_per_second for run in runs)
     return replace(runs[-1], seconds=round(seconds, 3), steps_per_second=round(speed, 3)), len(runs)
+
+
+def timed_swap(engines: Engines, other: ModelWeights, progress: Progress) -> float:
+    """The seconds that the loaded engines take to change to other weights."""
+    progress(1, "Changing the weights")
+    started = time.perf_counter()
+    engines.use(other)
+    return round(time.perf_counter() - started, 3)

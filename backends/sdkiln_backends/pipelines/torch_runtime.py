@@ -7,7 +7,7 @@ from ..protocol.drawing import InPyTorch
 from ..protocol.events import Progress
 from ..protocol.findings import failure
 from ..protocol.host import CPU_DEVICE
-from ..protocol.manifest import Component, Manifest
+from ..protocol.manifest import Component, Manifest, ModelWeights
 from ..weights.modules import TORCH_TYPES, empty_module, load_weights
 
 
@@ -35,6 +35,9 @@ class TorchRuntime(Runtime):
         except torch.OutOfMemoryError as error:
             raise _out_of_memory(error) from error
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+
+    def take_weights(self, model: ModelWeights) -> None:
+        """Does nothing: it was made with the same weights."""
 
     def close(self) -> None:
         self._modules.clear()

@@ -10,7 +10,7 @@ from .costs import Cost, Load
 from .events import Progress
 from .findings import Finding
 from .host import Choice, DeviceKind, Host, Target
-from .manifest import Component, Manifest, ModelFacts
+from .manifest import Component, Manifest, ModelFacts, ModelWeights
 from .model import Network, Precision, Size
 from .records import Json
 from .remedies import Use
@@ -73,6 +73,10 @@ class Runtime(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def take_weights(self, model: ModelWeights) -> None:
+        """Gives swappable engines their weights: those that are loaded at once, and the others when they load."""
+        raise NotImplementedError
+
 
 class Backend(ABC):
     name: ClassVar[str]
@@ -121,6 +125,17 @@ class Backend(ABC):
     def architectures(self) -> dict[str, str]:
         """The GPU architectures that it can build for without having the card, each with its product names."""
         return {}
+
+    def cannot_swap(self, target: Target) -> Finding | None:
+        """Why engines for this target must have their weights baked in, or None."""
+        if self.capabilities.swaps_weights:
+            return None
+        title = f"{self.title} cannot change an engine's weights"
+        return Finding("swap-unsupported", "configuration", title, "Each checkpoint and LoRA is a build of its own.")
+
+    def build_circumstances(self, target: Target, host: Host) -> list[object]:
+        """What an engine depends on besides its target, such as a driver. The cache tells engines apart by it."""
+        return []
 
     def worker_environment(self, host: Host) -> dict[str, str]:
         return {}

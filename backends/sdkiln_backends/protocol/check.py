@@ -37,6 +37,7 @@ class Picture:
     others: list[Path] = field(default_factory=list)  # the rest of the batch, with the seeds that follow
     image: Path | None = None  # the picture that img2img started from
     strength: float | None = None
+    model: str | None = None  # the checkpoint with its LoRAs and other changes, in words
 
     @property
     def facts(self) -> str:
@@ -57,6 +58,7 @@ class Check:
     not_finite: list[str] = field(default_factory=list)  # the components that gave NaN or infinity
     device: str | None = None
     version: int = CHECK_VERSION
+    subject: str | None = None  # once it is stored: a hash of the files and weights that it is about
 
 
 def batch_paths(first: Path, count: int) -> list[Path]:

@@ -26,6 +26,7 @@ class Load:
     precision: Precision
     parameters: int
     converted: int  # how many parameters are stored in another type or layout than the build needs
+    swappable: bool = False
 
     @property
     def weight_bytes(self) -> int:

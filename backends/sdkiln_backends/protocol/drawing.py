@@ -1,9 +1,10 @@
 """The requests that run an export's engines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .check import Picture
+from .manifest import ModelWeights
 from .model import Network, Size, Weights
 from .steps import Request
 
@@ -13,6 +14,7 @@ class EngineRequest(Request):
     imports_diffusers = holds_device = True
     backend: str  # "module:class"
     export: Path
+    model: ModelWeights | None = field(default=None, kw_only=True)  # for swappable engines; None keeps what they have
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Draw(EngineRequest):
     pytorch: InPyTorch | None = None
     keep_loaded: bool = False  # for the worker's next request
     stop_file: Path | None = None  # drawing stops once this exists
+    swap_to: list[ModelWeights] = field(default_factory=list)  # afterwards, time the change from `model` to each
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Drawn:
     precision: str  # the denoiser's
     runs: int = 1  # the picture's times are the medians of this many
     version: int = 1
+    swap_seconds: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from .bounded_json import CONFIG_BYTES, parse_bounded
 from .findings import KilnError, failure
 from .host import Target
 from .interface import TensorSpec, interface_of
-from .model import GUIDANCE_BATCH, Family, Network, Precision, Prediction, Role, Size, component_title
+from .model import GUIDANCE_BATCH, Family, Network, Precision, Prediction, Role, Size, Weights, component_title
 from .records import Json, RecordError, from_json
 from .remedies import Changes, Rebuild
 from .shapes import Profile, Shape
@@ -19,7 +19,8 @@ from .units import bytes_text
 
 MANIFEST_NAME = "manifest.json"
 EXPORT_FORMAT = "sdkiln-export"
-EXPORT_VERSION = 1
+BAKED_VERSION = 1
+EXPORT_VERSION = 2  # a swappable export's, so that a release that cannot give it weights refuses it
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Component:
     notes: list[str] = field(default_factory=list)  # one note for each fallback that its build needed
     on_cpu: bool = False  # it runs on the CPU although its target is a device
     sizes: list[Size] = field(default_factory=list)  # the sizes that the user listed, the default first
+    slots: str | None = None  # of a swappable engine: the file that lists the weights that it takes
+    config: Json | None = None  # of a swappable engine: its network's, which another checkpoint's must agree with
 
     @property
     def spec(self) -> ComponentSpec:
@@ -104,9 +107,32 @@ class ModelFacts:
     def zero_snr(self) -> bool:
         return bool(self.scheduler.get("rescale_betas_zero_snr"))
 
+    @property
+    def changes(self) -> list[str]:
+        """All that sets this model apart from an ordinary use of its checkpoint, each in a few words."""
+        changes = [f"{lora.name} at {lora.strength:g}" for lora in self.loras]
+        changes += [f"the VAE {self.vae_name}"] if self.vae_name else []
+        changes += [f"clip skip {self.clip_skip}"] if self.clip_skip else []
+        changes += ["v-prediction"] if self.prediction == "v_prediction" else []
+        changes += ["zero terminal SNR"] if self.zero_snr else []
+        return [*changes, *([f"{self.steps}-step sampling"] if self.steps else [])]
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} with {', '.join(self.changes)}" if self.changes else self.name
+
     def rows_per_picture(self, guidance: float) -> int:
         """The denoiser's batch rows for one picture: two with guidance, since it also runs the negative prompt."""
         return GUIDANCE_BATCH if guidance > 1 and not self.guidance_built_in else 1
+
+
+@dataclass(frozen=True)
+class ModelWeights:
+    """A checkpoint with its LoRAs and VAE, as swappable engines take it."""
+
+    facts: ModelFacts
+    parts: dict[Role, Weights]
+    stamps: dict[str, list[int]]  # by file, so that one that was written anew counts as other weights
 
 
 @dataclass(frozen=True)
@@ -136,6 +162,10 @@ class Manifest:
     @property
     def target(self) -> Target:
         return self.components[0].target
+
+    @property
+    def swappable(self) -> bool:
+        return self.components[0].slots is not None
 
     @property
     def weight_hashes(self) -> dict[str, str]:
@@ -188,6 +218,10 @@ def damaged_export(folder: Path, evidence: str) -> KilnError:
     return failure("export-damaged", "engine-mismatch", f"The export {folder.name} is damaged", evidence, fix)
 
 
+def changed_file(folder: Path, name: str, how: str = "has changed since it was built") -> KilnError:
+    return KilnError(damaged_export(folder, f"{name} {how}.").finding.offering(Rebuild("Make it again")))
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         stored = parse_bounded(read_range(folder / MANIFEST_NAME, 0, CONFIG_BYTES + 1))
@@ -206,13 +240,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def require_files(folder: Path, manifest: Manifest) -> None:
-    """Raises KilnError if a file is missing or has the wrong size. Only the check compares hashes."""
+    """Raises KilnError if a file is missing or has the wrong size."""
     for name, record in manifest.files.items():
         path = folder / name
         if not path.is_file():
-            raise damaged_export(folder, f"{name} is missing.")
+            raise changed_file(folder, name, "is missing")
         if (size := path.stat().st_size) != record.size:
-            raise damaged_export(folder, f"{name} has {size} bytes and not {record.size} ({bytes_text(record.size)}).")
+            raise changed_file(folder, name, f"has {size} bytes and not {record.size} ({bytes_text(record.size)})")
 
 
 def _too_new(folder: Path, evidence: str) -> KilnError:
@@ -234,7 +268,7 @@ def _with_axes(part: Component, model: ModelFacts) -> Component:
 
 
 def _require_self_contained(manifest: Manifest) -> None:
-    used = [name for part in manifest.components for name in (part.engine, part.reference) if name]
+    used = [name for part in manifest.components for name in (part.engine, part.reference, part.slots) if name]
     if not manifest.sizes or not set(used) <= set(manifest.files):
         raise RecordError("its components and its files do not agree")
     for name in (*manifest.files, *(part.name for part in manifest.components)):

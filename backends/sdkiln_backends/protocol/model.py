@@ -16,6 +16,7 @@ Role = str  # of a ComponentSpec
 Precision = Literal["fp16", "bf16", "fp32"]
 
 FAMILY_TITLES: dict[Family, str] = {"sd15": "SD 1.5", "sdxl": "SDXL"}
+STORED_AS: dict[Precision, str] = {"fp16": "F16", "bf16": "BF16", "fp32": "F32"}  # as safetensors spells them
 FP16_LIMIT = 65504.0
 EMBEDDED_GUIDANCE = 8.0  # for an LCM whose UNet takes its guidance as an input
 
@@ -58,6 +59,14 @@ class LowRank:
 
 
 Weights = dict[str, StoredTensor]
+
+
+def shuffled(weights: Weights) -> Weights:
+    """Wrong weights that still fit: each takes the place of the next one of its shape."""
+    alike: dict[tuple[int, ...], list[str]] = {}
+    for name, tensor in weights.items():
+        alike.setdefault(tensor.shape, []).append(name)
+    return {name: weights[names[index - 1]] for names in alike.values() for index, name in enumerate(names)}
 
 
 @dataclass(frozen=True)

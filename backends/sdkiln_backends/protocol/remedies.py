@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from .model import Precision
+from .model import Precision, Prediction
 
 Use = Literal["sdkiln", "comfyui", "comfyui-stock"]  # the program that will run the engines
 _FLAGS = {
@@ -41,6 +41,8 @@ class Changes:
     environment: str | None = None
     retry: list[str] | None = None
     upload: bool | None = None
+    swappable: bool | None = None
+    prediction: Prediction | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -50,8 +52,8 @@ class Changes:
     def words(self) -> list[str]:
         words = []
         for name, value in self.given.items():
-            words.append(f"--{_FLAGS.get(name, name)}")
-            if value is not True:
+            words.append("--baked" if (name, value) == ("swappable", False) else f"--{_FLAGS.get(name, name)}")
+            if not isinstance(value, bool):
                 words.append(",".join(value) if isinstance(value, list) else str(value))
         return words
 
@@ -116,6 +118,22 @@ class Rebuild:
 
 
 @dataclass(frozen=True)
+class Locate:
+    """Asks where a file that a swappable export needs is now."""
+
+    name: str
+    is_folder: bool = False
+    kind: Literal["locate"] = "locate"
+
+    @property
+    def label(self) -> str:
+        return f"Point to {self.name}"
+
+    def command(self, export: str) -> str:
+        return command_line("sdkiln", "locate", export, "PATH")
+
+
+@dataclass(frozen=True)
 class RecreateEnvironment:
     label: str = "Bring back its environment"
     kind: Literal["recreate-environment"] = "recreate-environment"
@@ -144,4 +162,7 @@ class Watch:
         return "sdkiln watch -- COMMAND"
 
 
-Remedy = Install | Selftest | SetUpMachine | ChangeOptions | Rebuild | RecreateEnvironment | ClearCache | Watch
+Remedy = Install | Selftest | SetUpMachine | ChangeOptions | Rebuild | Locate | RecreateEnvironment | ClearCache | Watch
+
+BAKED_REBUILD = Rebuild("Rebuild with the weights baked in", Changes(swappable=False))
+SWAPPABLE_REBUILD = Rebuild("Rebuild for every checkpoint and LoRA", Changes(swappable=True))

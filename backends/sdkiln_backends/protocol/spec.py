@@ -45,6 +45,7 @@ class ComponentSpec(ABC):
     lora_pattern: str | None = None  # matches the start of a LoRA's names for its layers
     kohya_prefixes: tuple[str, ...] = ()
 
+    config_without_effect: tuple[str, ...] = ()  # keys in which two checkpoints on one swappable engine may differ
     precision_option: Literal["precision", "vae_precision"] = "precision"
     overflow_margin = 1  # fp16 must hold this multiple of the largest activation that PyTorch saw
 

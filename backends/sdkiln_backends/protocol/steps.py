@@ -11,8 +11,9 @@ from .records import Json
 
 # Raise these when a change alters what the step writes, so that cached results are made again.
 GRAPH_REVISION = 2
-REFERENCE_REVISION = 1
+REFERENCE_REVISION = 2
 REFERENCE_NAME = "evidence.npz"
+SLOTS_NAME = "slots.json"  # beside a swappable engine: the shape of each weight that it takes, by name
 STEP_LOG_VARIABLE = "SDKILN_STEP_LOG"  # a worker may keep further files beside that log
 # Below this a copy costs nothing, and shares no bytes with the cache or another export.
 LINK_FROM_BYTES = 64 << 20
@@ -44,11 +45,13 @@ class Downloaded:
 class HashWeights(Request):
     action = "sdkiln_backends.files.hashing:hash_weights"
     parts: dict[str, Weights]
+    files: list[str] = field(default_factory=list)  # to hash whole as well
 
 
 @dataclass(frozen=True)
 class WeightHashes:
     parts: dict[str, str]
+    files: dict[str, FileRecord] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class Reference:
 
     file: FileRecord
     peak_activation: float
+
+    @property
+    def file_hashes(self) -> dict[str, str]:
+        return {REFERENCE_NAME: self.file.sha256}
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class Trace(Request):
 
 @dataclass(frozen=True)
 class Graphs:
-    hashes: dict[str, str]  # by file name
+    file_hashes: dict[str, str] = field(metadata={"key": "hashes"})  # by file name
 
 
 @dataclass(frozen=True)
@@ -126,12 +133,17 @@ class Build(Request):
     weights: Weights
     source: ModuleToCompile | None = None
     inputs: dict[str, InputRange] = field(default_factory=dict)
+    swappable: bool = False  # the engine is to hold no weights, and SLOTS_NAME is to be written beside it
 
 
 @dataclass(frozen=True)
 class Engine:
     entry: str  # the file that a runtime opens
     files: dict[str, FileRecord]
+
+    @property
+    def file_hashes(self) -> dict[str, str]:
+        return {name: record.sha256 for name, record in self.files.items()}
 
 
 @dataclass(frozen=True)
@@ -141,6 +153,7 @@ class Gather(Request):
     copied: dict[str, Path]
     linked: dict[str, Path]
     written: dict[str, Json]
+    link_from_bytes: int = LINK_FROM_BYTES
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _USE_THE_CPU = "Leave out --target to run on the CPU."
 
 class TensorRtBackend(Backend):
     module: ClassVar[str]
+    swaps_from: ClassVar[tuple[int, int]]  # the first release that can build a swappable engine
     # Working memory, in copies of the widest layer. For other networks, PyTorch's figure serves.
     activation_copies: ClassVar[dict[Purpose, float]]
     check_steps = 20
@@ -69,6 +70,17 @@ class TensorRtBackend(Backend):
             title = "The engines need the cuda-bindings package to run"
             return Finding("cuda-bindings-missing", "missing-dependency", title).offering(Install(self.name))
         return next((finding for finding in self._driver_findings(host) if finding.severity == "error"), None)
+
+    def cannot_swap(self, target: Target) -> Finding | None:
+        if version_numbers(target.version) >= self.swaps_from:
+            return None
+        title = f"{self.title} {target.version} cannot build an engine without weights"
+        evidence = f"That takes {'.'.join(map(str, self.swaps_from))} or later."
+        return Finding("swap-unsupported", "version-mismatch", title, evidence).offering(Install(self.name))
+
+    def build_circumstances(self, target: Target, host: Host) -> list[object]:
+        # A plan records the CUDA that built it and the driver that was there, and an older one refuses it.
+        return [self.installed_release(host.packages), host.driver]
 
     def run_memory(self, loads: list[Load]) -> tuple[int, int]:
         # A plan is read whole before it goes to the GPU, where engines are unloaded to make room for each other.
@@ -164,7 +176,8 @@ class RtxBackend(TensorRtBackend):
     name = "tensorrt-rtx"
     title = "TensorRT-RTX"
     module = "tensorrt_rtx"
-    capabilities = Capabilities(device="gpu", uses=("comfyui",), packages=("tensorrt-rtx",))
+    capabilities = Capabilities(swaps_weights=True, device="gpu", uses=("comfyui",), packages=("tensorrt-rtx",))
+    swaps_from = (1, 7)
     activation_copies: ClassVar[dict[Purpose, float]] = {"denoise": 20, "decode": 3.1}  # from the builder's log
 
     def preference(self, host: Host) -> int:
@@ -203,6 +216,8 @@ class RtxBackend(TensorRtBackend):
 
     def build_cost(self, load: Load) -> Cost:
         weights = load.weight_bytes
+        if load.swappable:
+            return Cost(8 + load.parameters**0.5 / 600, 300 * MIB + load.parameters * 3 // 4, 8 * MIB + weights // 48)
         return Cost(
             1 + load.parameters / 35e6 + load.converted / _CONVERTED_PER_SECOND,
             100 * MIB + 2 * weights,
@@ -218,7 +233,10 @@ class ClassicBackend(TensorRtBackend):
     name = "tensorrt-classic"
     title = "Classic TensorRT"
     module = "tensorrt"
-    capabilities = Capabilities(builds_on_device=True, device="gpu", uses=("comfyui-stock",), packages=("tensorrt",))
+    swaps_from = (10, 2)
+    capabilities = Capabilities(
+        swaps_weights=True, builds_on_device=True, device="gpu", uses=("comfyui-stock",), packages=("tensorrt",)
+    )
     # The UNet's is from one report of 3.1 GiB for SDXL at 1024x1024.
     activation_copies: ClassVar[dict[Purpose, float]] = {"denoise": 150, "decode": 4}
 
@@ -241,7 +259,8 @@ class ClassicBackend(TensorRtBackend):
     def build_cost(self, load: Load) -> Cost:
         # Public reports: 2 to 10 minutes for a UNet, and about 2 GiB for the builder's own kernels.
         weights, seconds = load.weight_bytes, 20 + load.parameters / 4e6 + load.converted / _CONVERTED_PER_SECOND
-        return Cost(seconds, 2 * GIB + 3 * weights, weights, load.spilled_bytes, self._device_bytes(load), rough=True)
+        disk = weights // 48 if load.swappable else weights
+        return Cost(seconds, 2 * GIB + 3 * weights, disk, load.spilled_bytes, self._device_bytes(load), rough=True)
 
     def _is_for(self, target: Target, gpu: Gpu, host: Host) -> bool:
         return (gpu.architecture, host.system) == (target.architecture, target.system)

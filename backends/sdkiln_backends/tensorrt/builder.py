@@ -8,22 +8,26 @@ from typing import Any, BinaryIO
 from ..files.hashing import HashedWriter
 from ..onnx.binding import MODEL_NAME, WEIGHTS_NAME, BoundGraph
 from ..protocol.events import Progress, share
-from ..protocol.findings import KilnError, failure
+from ..protocol.findings import Category, KilnError, failure
 from ..protocol.host import capability
 from ..protocol.packages import version_numbers
+from ..protocol.remedies import ChangeOptions, Changes
 from ..protocol.steps import Build
+from .half_products import multiply_in_fp16
 from .loading import import_tensorrt
 from .log import DRIVER_ADVICE, TensorRtLog
 from .phases import progress_monitor
+from .placeholders import make_placeholders
 
 ENGINE_NAME = "engine.plan"
+_FP32_PRODUCTS_FROM = 80  # below this capability 1.7 refuses them, and earlier releases are reported to give zeros
 
 
 def build_engine(module: str, request: Build, folder: Path, progress: Progress) -> str:
     # Beside the engine and not in the system's temporary folder, which is often small or held in memory.
     with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         builder = _EngineBuilder(_imported(module, request.target.version), request)
-        builder.parse(Path(scratch), share(progress, 0, 0.1))
+        builder.parse(folder, Path(scratch), share(progress, 0, 0.1))
         with HashedWriter(folder / ENGINE_NAME) as file:
             builder.build(file, share(progress, 0.1, 1))
     return ENGINE_NAME
@@ -55,25 +59,39 @@ class _EngineBuilder:
         self._parser = trt.OnnxParser(self._network, self._log.logger)
         self._weights: dict[str, Any] = {}  # TensorRT reads this memory until the build ends
 
-    def parse(self, scratch: Path, progress: Progress) -> None:
-        graph, parser = BoundGraph(self._request), self._parser
-        graph.fix_axes(self._request.inputs)
-        if hasattr(parser, "load_initializer"):
-            self._weights = graph.in_memory(scratch / WEIGHTS_NAME, progress)
-            parsed = (
-                parser.load_model_proto(graph.model.SerializeToString())
-                and all(parser.load_initializer(name, w.ctypes.data, w.nbytes) for name, w in self._weights.items())
-                and parser.parse_model_proto()
-            )
+    def parse(self, folder: Path, scratch: Path, progress: Progress) -> None:
+        request, parser, is_rtx = self._request, self._parser, hasattr(self._trt, "ComputeCapability")
+        graph = BoundGraph(request)
+        graph.fix_axes(request.inputs)
+        if is_rtx and graph.is_fp32 and capability(request.target.architecture) < _FP32_PRODUCTS_FROM:
+            multiply_in_fp16(graph.model)
+        slots = graph.write_slots(folder) if request.swappable else []
+        if slots and is_rtx:
+            graph.make_weights_inputs()
+            parsed = parser.parse(graph.model.SerializeToString())
+            parsed = parsed and make_placeholders(self._trt, self._network, set(slots))
         else:
-            graph.save_with_weights(scratch, progress)
-            # Relative, because the parser fails on Windows paths that are not ASCII, such as many home folders.
-            parsed = parser.parse_from_file(os.path.relpath(scratch / MODEL_NAME))
+            # Classic TensorRT times its kernels on real weights, and leaves the marked ones out of the plan.
+            parsed = self._parse_with_weights(graph, scratch, progress)
+            parsed = parsed and all(self._network.mark_weights_refittable(name) for name in slots)
         if not parsed:
             self._log.errors[:0] = [str(parser.get_error(index)) for index in range(parser.num_errors)]
-            title = f"TensorRT could not read the graph of the {self._request.title}"
-            raise self._log.failure("graph-refused", "unsupported-operator", title, "Try a newer TensorRT.")
+            title = f"TensorRT could not read the graph of the {request.title}"
+            raise self._failure("graph-refused", "unsupported-operator", title, "Try a newer TensorRT.")
         progress(1, "Parsed the graph")
+
+    def _parse_with_weights(self, graph: BoundGraph, scratch: Path, progress: Progress) -> bool:
+        parser = self._parser
+        if not hasattr(parser, "load_initializer"):
+            graph.save_with_weights(scratch, progress)
+            # Relative, because the parser fails on Windows paths that are not ASCII, such as many home folders.
+            return bool(parser.parse_from_file(os.path.relpath(scratch / MODEL_NAME)))
+        self._weights = graph.in_memory(scratch / WEIGHTS_NAME, progress)
+        return bool(
+            parser.load_model_proto(graph.model.SerializeToString())
+            and all(parser.load_initializer(name, w.ctypes.data, w.nbytes) for name, w in self._weights.items())
+            and parser.parse_model_proto()
+        )
 
     def build(self, file: BinaryIO, progress: Progress) -> None:
         config = self._builder.create_builder_config()
@@ -81,6 +99,11 @@ class _EngineBuilder:
             raise self._build_failure()
         self._set_architecture(config)
         self._set_profile(config)
+        if self._request.swappable:
+            # Plain REFIT would also strip the parser's own constants, which no checkpoint can give back. With no
+            # refit flag, stripping would tie the plan to the weights that it was built with.
+            config.set_flag(self._trt.BuilderFlag.REFIT_INDIVIDUAL)
+            config.set_flag(self._trt.BuilderFlag.STRIP_PLAN)
         monitor = config.progress_monitor = progress_monitor(self._trt, progress)
         if hasattr(self._builder, "build_serialized_network_to_stream"):
             built = self._build_to_stream(config, file)
@@ -131,4 +154,10 @@ class _EngineBuilder:
     def _build_failure(self) -> KilnError:
         title = f"TensorRT could not build the {self._request.title}"
         fix = "Try another size, --precision fp32, or another TensorRT release."
-        return self._log.failure("build-failed", "compiler-bug", title, fix)
+        return self._failure("build-failed", "compiler-bug", title, fix)
+
+    def _failure(self, code: str, category: Category, title: str, fix: str) -> KilnError:
+        error = self._log.failure(code, category, title, fix)
+        if self._request.swappable and error.finding.code == code:
+            return KilnError(error.finding.offering(ChangeOptions("Bake the weights in", Changes(swappable=False))))
+        return error

@@ -1,6 +1,7 @@
 """One engine on the GPU: its context, its input and output buffers, and its cache of compiled kernels."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -9,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from ..protocol.backend import Arrays
+from ..protocol.costs import BYTES_PER_VALUE
 from ..protocol.findings import Category, KilnError, failure
 from ..protocol.interface import TensorSpec
-from ..protocol.manifest import Component
+from ..protocol.manifest import Component, ModelWeights
 from ..protocol.shapes import Shape
 from ..protocol.units import MIB
-from ..weights.reader import map_file
+from ..weights.reader import WeightReader, map_file, numpy_type
+from ..weights.slots import origins_of, read_slots, without_loras
 from .device import Device
 from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE, TensorRtLog
+from .refit import RefittableEngine
 
 _KERNEL_CACHE_FOLDER = "runtime-cache"
 _KERNEL_CACHE_LIMIT = 100 * MIB  # NVIDIA's advice: past this it loads more slowly than it compiles
@@ -52,18 +56,41 @@ class LoadedEngine:
         self._shape: Shape | None = None
         self._outputs: list[TensorSpec] = []  # at that shape
         self._has_run = False
+        self._refittable: RefittableEngine | None = None
+        self._slots = read_slots(export, component) if component.slots else {}
         self.activation_bytes = 0
 
-    def load(self, runtime: Any) -> None:
+    def load(self, runtime: Any, model: ModelWeights | None = None) -> None:
         with map_file(self._path) as plan:
             self._require_valid(runtime, plan)
             self._engine = self._checked(runtime.deserialize_cuda_engine(plan), "load")
         self._require_expected_tensors()
+        if model:
+            self._refittable = RefittableEngine(self._trt, self._log, self._engine, self._component, self._slots)
+            self.take_weights(model)
         self._create_context()
         for name, size in buffer_bytes(self._component).items():
             address = self._addresses[name] = self._device.allocate(size)
             self._checked(self._context.set_tensor_address(name, address), f"take a buffer for {name}")
         self.activation_bytes = int(self._engine.device_memory_size_v2)
+
+    @property
+    def weight_bytes(self) -> int:
+        """The device memory that loading it takes."""
+        values = sum(map(math.prod, self._slots.values()))
+        return self._path.stat().st_size + values * BYTES_PER_VALUE[self._component.precision]
+
+    def take_weights(self, model: ModelWeights) -> None:
+        assert self._refittable
+        weights = model.parts[self._component.role]
+        # The first refit holds every weight at once, which costs no memory for those that are read in place.
+        for each in [without_loras(weights), weights] if self._refittable.is_empty else [weights]:
+            reader = WeightReader(each, self._component.title)
+            self._refittable.refit(origins_of(each, model), functools.partial(self._read, reader))
+
+    def _read(self, reader: WeightReader, name: str) -> Any:
+        with np.errstate(over="ignore"):  # infinity, which the first run then reports as an overflow
+            return np.require(reader.read(name, self._slots[name]), numpy_type(self._component.precision), ["C", "A"])
 
     def run(self, inputs: Arrays, activations: int, activation_bytes: int) -> Arrays:
         if (shape := self._component.shape_of(inputs)) != self._shape:
@@ -86,7 +113,7 @@ class LoadedEngine:
             self._save_kernel_cache()  # again, with the kernels that were tuned since the first run
         # Released in this order, since each needs the next to outlive it.
         self._context = None
-        self._kernel_cache = self._config = None
+        self._kernel_cache = self._config = self._refittable = None
         self._engine = None
         while self._addresses:
             self._device.free(self._addresses.popitem()[1])

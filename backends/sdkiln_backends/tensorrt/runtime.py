@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..protocol.backend import Arrays, Runtime
 from ..protocol.findings import KilnError, failure
-from ..protocol.manifest import Component
+from ..protocol.manifest import Component, ModelWeights
 from ..protocol.units import MIB, bytes_text
 from .device import Device
 from .engine import LoadedEngine, buffer_bytes
@@ -30,6 +30,17 @@ class TensorRtRuntime(Runtime):
         self._runtime = self._trt.Runtime(self._log.logger)
         self._engines: dict[str, LoadedEngine] = {}  # the one used longest ago comes first
         self._activations, self._activation_bytes = 0, 0
+        self._model: ModelWeights | None = None
+
+    def take_weights(self, model: ModelWeights) -> None:
+        self._model = model
+        try:
+            for engine in self._engines.values():
+                engine.take_weights(model)
+        except KilnError as error:
+            if error.finding.category != "device-memory":
+                raise
+            self._unload_all()  # each then takes its weights when it loads, with room made for it
 
     def run(self, component: Component, inputs: Arrays) -> Arrays:
         try:
@@ -58,11 +69,10 @@ class TensorRtRuntime(Runtime):
         return engine
 
     def _load(self, component: Component) -> LoadedEngine:
-        buffers = sum(buffer_bytes(component).values())
-        self._make_room((self._export / component.engine).stat().st_size + buffers, component, "weights")
         engine = LoadedEngine(self._trt, self._log, self._gpu, self._export, component)
+        self._make_room(engine.weight_bytes + sum(buffer_bytes(component).values()), component, "weights")
         try:
-            engine.load(self._runtime)
+            engine.load(self._runtime, self._model)
         except BaseException:
             with contextlib.suppress(KilnError):
                 engine.unload()

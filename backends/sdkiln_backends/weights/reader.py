@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol.findings import KilnError, failure
-from ..protocol.model import StoredTensor, Weights
+from ..protocol.model import STORED_AS, Precision, StoredTensor, Weights
 
 _NUMPY_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "I64": np.int64, "I32": np.int32}
 _OTHER_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
@@ -19,6 +19,10 @@ _OTHER_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "floa
 def _stored_type(name: str) -> Any:
     """The numpy type for a safetensors type. ml_dtypes is imported late, since a user's environment may lack it."""
     return _NUMPY_TYPES.get(name) or getattr(importlib.import_module("ml_dtypes"), _OTHER_TYPES[name])
+
+
+def numpy_type(precision: Precision) -> Any:
+    return _stored_type(STORED_AS[precision])
 
 
 def map_file(path: Path) -> mmap.mmap:

@@ -93,7 +93,7 @@ class ExportActions(QObject):
     def for_remedies(self, export: Callable[[], Path]) -> RemedyActions:
         return {
             Install: self.install,
-            Rebuild: lambda remedy: self.rebuild(export(), ExportOptions(**remedy.changes.given)),
+            Rebuild: lambda remedy: self.rebuild(export(), ExportOptions().changed(remedy.changes)),
             RecreateEnvironment: lambda _: self.recreate(export()),
         }
 

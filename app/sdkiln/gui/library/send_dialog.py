@@ -80,7 +80,7 @@ class SendDialog(JobDialog):
         )
 
     def _rebuild_it(self, remedy: Rebuild) -> None:
-        self._rebuild(ExportOptions(**remedy.changes.given, comfyui=self.choice.chosen))
+        self._rebuild(ExportOptions(comfyui=self.choice.chosen).changed(remedy.changes))
         self.accept()
 
     def _find_model(self) -> None:

@@ -1,0 +1,50 @@
+"""The SHA-256 of files. A large file's is remembered, and it is read again only once its stamp has changed."""
+
+import contextlib
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkiln.system.files import file_stamp
+from sdkiln.system.paths import home
+from sdkiln_backends.protocol.records import RecordError, read_record, write_record
+from sdkiln_backends.protocol.units import MIB
+
+_REMEMBERED_FROM_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class _Known:
+    stamp: list[int]
+    sha256: str
+    version: int = 1
+
+
+def sha256_of(path: Path) -> str:
+    stamp = file_stamp(path)
+    with contextlib.suppress(OSError, RecordError):
+        if (known := read_record(_Known, _record_path(path))).stamp == stamp:
+            return known.sha256
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    remember_hash(path, sha256, stamp)
+    return sha256
+
+
+def remember_hash(path: Path, sha256: str, stamp: list[int] | None = None) -> None:
+    """Notes a hash that was worked out elsewhere. `stamp` is the file's from before it was read."""
+    with contextlib.suppress(OSError):
+        if path.stat().st_size >= _REMEMBERED_FROM_BYTES:
+            (record := _record_path(path)).parent.mkdir(parents=True, exist_ok=True)
+            write_record(record, _Known(stamp or file_stamp(path), sha256))
+
+
+def forget_hash(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        _record_path(path).unlink()
+
+
+def _record_path(path: Path) -> Path:
+    """Named by the inode, so that hard links share it and it outlasts the renaming of a folder."""
+    stat = path.stat()
+    return home() / "hashes" / f"{stat.st_dev}-{stat.st_ino}.json"
