@@ -20,6 +20,8 @@ from sdkiln.build.preflight import preflight
 from sdkiln.build.survey import survey
 from sdkiln.environments.install_plan import plan_install
 from sdkiln.exports.benchmarks import as_built
+from sdkiln.exports.recipe import Source
+from sdkiln.exports.sources import find_source
 from sdkiln.exports.staging import staging_folder
 from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job, jobs_folder
@@ -77,6 +79,15 @@ class Agent:
                 if as_built(path.parent) == manifest:
                     return str(path.parent)
         return None
+
+    def lacking(self, sources: Json) -> list[str]:
+        """Names the sources of a swappable export that no file on this machine matches."""
+        lacking = list(sources)
+        for text, source in sources.items():
+            with contextlib.suppress(KilnError):
+                find_source(text, from_json(Source, source))
+                lacking.remove(text)
+        return lacking
 
     def start(
         self,
@@ -190,10 +201,11 @@ def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Lim
         return start_selftest(options, limits, detect_host())
     if order.errand == "check":
         return start_check(subject, limits, options.device, options.python)
-    if order.picture and order.errand == "bench":
-        return start_bench(subject, order.picture, limits, options, order.far_model, keep=False)
     if order.picture:
-        picture = replace(order.picture, image=places.get(order.picture.image or ""))
+        image, weights = places.get(order.picture.image or ""), order.picture.weights.moved(places)
+        picture = replace(order.picture, image=image, weights=weights)
+        if order.errand == "bench":
+            return start_bench(subject, picture, limits, options, order.far_model, keep=False)
         return start_generate(subject, picture, limits, None, options.device, options.python)
     assert order.location
     plan = cleared_plan(subject, replace(options, adjustments=options.adjustments.moved(places)), limits, detect_host())

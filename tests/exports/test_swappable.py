@@ -87,13 +87,14 @@ def test_generate_takes_another_checkpoint_with_its_own_prediction_a_vae_and_lor
     assert reply.json["picture"]["model"] == "other-v with style at 0.7, queries at 1, the VAE first, v-prediction"
 
 
-def test_diffusers_lora_methods_match_diffusers_and_leave_no_drift(files, export):
+def test_diffusers_lora_methods_match_diffusers_and_leave_no_drift(files, export, tmp_path):
     ours, theirs = sdkiln.load(export), tiny_pipeline("sd15")
+    second = write_lora(tmp_path / "second.safetensors", theirs, layers=ATTENTION, seed=2)
     first, pictures = drawn(ours), []
     for change in (
         lambda each: each.load_lora_weights(files.style.parent, weight_name=files.style.name, adapter_name="a"),
         lambda each: each.set_adapters("a", 0.3),
-        lambda each: each.load_lora_weights(str(files.queries), adapter_name="b"),
+        lambda each: each.load_lora_weights(str(second), adapter_name="b"),
         lambda each: each.set_adapters(["a", "b"], [-0.5, 2]),
         lambda each: each.unload_lora_weights(),
     ):
@@ -216,6 +217,7 @@ def test_what_cannot_be_swapped_is_refused_before_any_work(app, demo, files, exp
 
     assert "is an SDXL model" in refusal(export, "--model", tiny_sdxl[1])["title"]
     assert refusal(export, "--model", "practice")["code"] == "model-misfit"
+    assert app("bench", export, "--swap-to", "practice").codes == ["model-misfit"]
     assert "--swappable" in refusal(demo.export, "--lora", files.style)["fix"]
     with pytest.raises(sdkiln.KilnError, match="baked in"):
         sdkiln.load(demo.export).load_lora_weights(files.style)
@@ -228,9 +230,6 @@ def test_rebuild_goes_from_swappable_to_baked_and_back(app, export, tmp_path):
     assert not manifest_of(baked)["recipe"]["swappable"]
     again = app("rebuild", baked, "--swappable", "--out", tmp_path / "again").ok().export
     assert manifest_of(app("rebuild", again, "--out", tmp_path / "same").ok().export)["recipe"]["swappable"]
-
-    benchmark = app("bench", again, "--steps", 2, "--beside", baked, "--no-lora", "--swap-to", "practice")
-    assert benchmark.codes == ["model-misfit"]
 
 
 def test_bench_times_a_swap_and_another_export(app, files, export, tmp_path):

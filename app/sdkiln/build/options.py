@@ -33,6 +33,7 @@ class ExportOptions:
     upload: bool = False  # with `on`: download a Hugging Face model here, and send it there
     retry: list[str] = field(default_factory=list)  # roles to compile afresh, though a fallback of theirs is cached
     swappable: bool | None = None  # None bakes a new export, and keeps a rebuilt one as it was
+    model_count: int = 1  # how many models are queued together with these options
 
     def changed(self, changes: Changes) -> "ExportOptions":
         given = changes.given

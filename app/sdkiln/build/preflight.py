@@ -65,7 +65,7 @@ def preflight(
         *_obstacles(tasks, expected, memory_limit),
         *(doubt for doubt in doubts if doubt and doubt.severity == "warning"),
         *filter(None, [range_cost(tasks, expected.components)]),
-        *filter(None, [_swappable_advice(plan) if one_of_several else None]),
+        *filter(None, [_swappable_advice(plan) if options.model_count > 1 else None]),
         *plan.findings,
     ]
     findings = most_important_first(

@@ -46,8 +46,9 @@ def export(arguments: Namespace) -> Answer:
     from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
     from sdkiln.machine.detect import detect_host
 
-    options, limits = export_options(arguments), limits_from(arguments)
-    host, models = None if options.on else detect_host(), list(dict.fromkeys(arguments.models))
+    models, limits = list(dict.fromkeys(arguments.models)), limits_from(arguments)
+    options = replace(export_options(arguments), model_count=len(models))
+    host = None if options.on else detect_host()
     jobs: list[Job] = []
     refusals: dict[str, Answer] = {}
     nothing = {"job": None, "state": "refused", "export": None, "check": Check("not-run", "Nothing was built.")}

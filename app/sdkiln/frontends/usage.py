@@ -23,6 +23,9 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         Usage("From a terminal", _serves(manifest), command),
         Usage("From Python", "It takes the same arguments as a diffusers pipeline.", program),
     ]
+    if manifest.swappable:
+        other = ("--model", "other.safetensors", "--lora", "style.safetensors:0.7", "--out", "picture.png")
+        ways.append(Usage("With another checkpoint or LoRA", "Nothing is built.", command_line(*drawing, *other)))
     if manifest.components_for("encode-picture"):
         from_picture = command_line(*drawing, "--image", "photo.jpg", "--strength", "0.6", "--out", "picture.png")
         ways.append(Usage("From a picture", "The higher the strength, the more of it is redrawn.", from_picture))
@@ -32,7 +35,10 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
     backend = backends().get(target.backend)
     card = f" on a {target.gpu}" if target.gpu else f" for {target.architecture}" if target.architecture else ""
     needs = f"{backend.title if backend else target.backend} {target.version}{card}"
-    note = f"Copy the whole folder; the model is not needed. It was built for {needs}. Prove it there with:"
+    to_copy = (
+        ", and put the model's files in a model folder there" if manifest.swappable else "; the model is not needed"
+    )
+    note = f"Copy the whole folder{to_copy}. It was built for {needs}. Prove it there with:"
     elsewhere = Usage("On another machine", note, command_line("sdkiln", "check", export.name))
     return [*ways, *(backend.usage(export, manifest) if backend else []), elsewhere]
 

@@ -96,6 +96,13 @@ def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None
     return chosen
 
 
+def weight_paths(parent: QWidget, title: str, start: str, several: bool = False) -> list[Path]:
+    """Asks for checkpoint, LoRA or VAE files. Returns none if the user cancels."""
+    asked = (parent, title, start, "Weights (*.safetensors *.ckpt *.pt *.bin);;All files (*)")
+    chosen = QFileDialog.getOpenFileNames(*asked)[0] if several else [QFileDialog.getOpenFileName(*asked)[0]]
+    return [Path(each) for each in chosen if each]
+
+
 def moved_model_path(parent: QWidget) -> str:
     """Asks where an export's model is now. Returns "" if the user cancels."""
     return QFileDialog.getOpenFileName(parent, "Where is the model now?")[0]

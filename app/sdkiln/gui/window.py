@@ -172,6 +172,9 @@ class MainWindow(QMainWindow):
             self.show_export(folder)
         elif path and path.suffix.lower() in PICTURE_SUFFIXES:
             self._start_from(path)
+        elif path and (view := self.library.view).isVisible() and view.draw_panel.form.weights.takes_files:
+            view.tabs.setCurrentWidget(view.draw_panel)
+            view.draw_panel.form.weights.take_files(local_files(event.mimeData()))
         else:
             self.show_page("export")
             if path:

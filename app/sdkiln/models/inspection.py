@@ -30,7 +30,8 @@ class Inspection:
     practice: bool = False
     parts: dict[str, PartSummary] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    layers: dict[str, int] = field(default_factory=dict)  # by part, for a LoRA that can be baked in
+    layers: dict[str, int] = field(default_factory=dict)  # by part, for a LoRA that can be applied
+    contents: str = ""  # of a usable model, as in "SDXL checkpoint with 6.5 GiB of weights"
 
     @property
     def usable(self) -> bool:
@@ -54,13 +55,14 @@ def inspect_model(typed: str) -> Inspection:
         for role, part in model.parts.items()
         if part.weights and not spec_of(role).feature
     }
-    summary = _summary(model)
+    contents = _contents(model)
     if location.download:
-        summary += f", {bytes_text(sum(location.download.sizes.values()))} to download"
+        contents += f", {bytes_text(sum(location.download.sizes.values()))} to download"
+    summary = "The practice model: SD 1.5's layout at toy size" if facts.practice else f"{facts.name} is an {contents}"
     notes = [PRACTICE_NOTE] if facts.practice else model.notes
     if problem := missing_vae(model):
         notes = [replace(problem.finding, severity="warning"), *notes]
-    return Inspection("checkpoint", summary, facts.family, facts.prediction, facts.practice, parts, notes)
+    return Inspection("checkpoint", summary, facts.family, facts.prediction, facts.practice, parts, notes, {}, contents)
 
 
 def _inspect_lora(given: LoraGivenError) -> Inspection:
@@ -78,10 +80,8 @@ def _refusal(error: UnusableModelError) -> Inspection:
     return Inspection(error.kind, error.finding.title, error.family, findings=[error.finding])
 
 
-def _summary(model: Model) -> str:
+def _contents(model: Model) -> str:
     facts = model.facts
-    if facts.practice:
-        return "The practice model: SD 1.5's layout at toy size"
     stored = sum(tensor.length for part in model.parts.values() for tensor in part.weights.values())
     kind = FAMILY_TITLES[facts.family] + (" v-prediction" if facts.prediction == "v_prediction" else "")
-    return f"{facts.name} is an {kind} checkpoint with {bytes_text(stored)} of weights"
+    return f"{kind} checkpoint with {bytes_text(stored)} of weights"

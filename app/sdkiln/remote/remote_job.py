@@ -31,6 +31,7 @@ from sdkiln.remote.machines import keep_machine
 from sdkiln.remote.mirror import Ending, Mirror
 from sdkiln.remote.orders import RemoteOrder, options_for_far_side
 from sdkiln.remote.ssh import LinkError
+from sdkiln.remote.weight_uploads import weight_uploads
 from sdkiln_backends.protocol.check import Check, Picture, batch_paths
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
@@ -126,7 +127,9 @@ class _RemoteJob:
 
     def _companions(self) -> dict[str, dict[str, Path]]:
         """Each LoRA, VAE and picture is an upload of its own, so that trying another does not send the rest again."""
-        named = companion_files(self._order.options.adjustments)
+        named = companion_files(self._order.options.adjustments) | weight_uploads(
+            self._order, lambda sources: self._connection.do(lambda link: link.ask("lacking", sources=sources))
+        )
         if self._order.picture and (image := self._order.picture.image):
             named[image] = [Path(image)]
         return {

@@ -41,11 +41,15 @@ class Picture:
 
     @property
     def facts(self) -> str:
+        return f"{self.size}, {self.drawing_facts}"
+
+    @property
+    def drawing_facts(self) -> str:
         if self.strength == 0:
-            return f"{self.size}, encoded and decoded in {duration_text(self.seconds)}"
+            return f"encoded and decoded in {duration_text(self.seconds)}"
         speed = f"{duration_text(self.seconds)} at {self.steps_per_second:.3g} steps a second"
         strength = "" if self.strength is None else f" at strength {self.strength:g}"
-        return f"{self.size}, seed {self.seed}, {self.steps} steps of {self.sampler}{strength}, {speed}"
+        return f"seed {self.seed}, {self.steps} steps of {self.sampler}{strength}, {speed}"
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog
 
+from sdkiln.gui.dialogs import weight_paths
 from sdkiln.gui.export.folding import FoldingPanel
-from sdkiln.gui.export.lora_list import LoraList
+from sdkiln.gui.lora_list import LoraList
 from sdkiln.gui.widgets import button, column, combo, labelled, labelled_row, line_edit, row
 from sdkiln.models.adjustments import Adjustments, parse_vae
 from sdkiln.models.inspection import Inspection
@@ -17,7 +17,6 @@ from sdkiln.models.opening import PRACTICE
 from sdkiln.system.paths import typed_path
 from sdkiln_backends.protocol.spec import spec_for
 
-_WEIGHTS = "Weights (*.safetensors *.ckpt *.pt *.bin);;All files (*)"
 _PREDICTIONS: dict[str, object] = {
     "As its files say": None,
     "Epsilon": "epsilon",
@@ -82,14 +81,14 @@ class AdjustmentPanel(FoldingPanel):
             self.unfold(True)
 
     def _browse_loras(self) -> None:
-        for chosen in QFileDialog.getOpenFileNames(self, "Choose LoRAs", self._start("lora"), _WEIGHTS)[0]:
-            self.folders["lora"] = str(Path(chosen).parent)
-            self.loras.add(Path(chosen))
+        for chosen in weight_paths(self, "Choose LoRAs", self._start("lora"), several=True):
+            self.folders["lora"] = str(chosen.parent)
+            self.loras.add(chosen)
 
     def _browse_vae(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, "Choose a VAE", self._start("vae"), _WEIGHTS)[0]:
-            self.folders["vae"] = str(Path(chosen).parent)
-            self.vae.setText(str(Path(chosen)))
+        for chosen in weight_paths(self, "Choose a VAE", self._start("vae")):
+            self.folders["vae"] = str(chosen.parent)
+            self.vae.setText(str(chosen))
 
     def _start(self, kind: Literal["lora", "vae"]) -> str:
         if (last := self.folders[kind]) and os.path.isdir(last):  # noqa: PTH112 - never raises

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from sdkiln.build.forecast import Estimate
 from sdkiln.build.preflight import PlanReport
 from sdkiln.gui.widgets import PAGE_MARGIN, Frame, Line, Text, button, column, plain_tip, row, stack
 from sdkiln.jobs.view import rounded_time
@@ -34,10 +35,14 @@ class Footer(Frame):
 
     def show_plan(self, plan: PlanReport) -> None:
         for name in _FIGURES:
-            amount, rough = getattr(plan.estimate, name), name in plan.estimate.rough
-            figure = rounded_time(amount) if name == "seconds" else bytes_text(amount)
-            self.figures[name].say(f"~{figure}" if rough else figure)
-            self._cells[name].setToolTip(plain_tip(_ROUGH) if rough else "")
-            self._cells[name].setVisible(bool(amount))
+            self.figures[name].say(figure_text(plan.estimate, name))
+            self._cells[name].setToolTip(plain_tip(_ROUGH) if name in plan.estimate.rough else "")
+            self._cells[name].setVisible(bool(getattr(plan.estimate, name)))
         self._estimates.show()
         self.note.say("")
+
+
+def figure_text(estimate: Estimate, name: str) -> str:
+    amount = getattr(estimate, name)
+    figure = rounded_time(amount) if name == "seconds" else bytes_text(amount)
+    return f"~{figure}" if name in estimate.rough else figure

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from sdkiln.frontends.found_models import FoundModel, found_models, preview_of
 from sdkiln.gui.background import Background
 from sdkiln.gui.dialogs import folder_path
-from sdkiln.gui.export.gallery import Gallery
 from sdkiln.gui.findings import with_field_names
+from sdkiln.gui.gallery import Gallery
 from sdkiln.gui.pictures import PictureView
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Button, Line, Pill, Text, button, card, column, line_edit, plain_tip, row, stack
@@ -128,8 +128,7 @@ class ModelCard(QWidget):
         if found.practice:
             self._say("The practice model", "Ready", "good", _PRACTICE)
         elif found.usable and found.family:
-            what = found.summary.rpartition(" is an ")[2]
-            self._say(_short_name(self.text), FAMILY_TITLES[found.family], "good", f"An {what}.")
+            self._say(_short_name(self.text), FAMILY_TITLES[found.family], "good", f"An {found.contents}.")
         else:
             self._refuse(found.findings[0])
         self.changed.emit()

@@ -1,4 +1,4 @@
-"""The New export page: four choices, what they will take, and one button."""
+"""The New export page: the choices, what they will take, and one button."""
 
 import contextlib
 from collections.abc import Callable
@@ -24,6 +24,7 @@ from sdkiln.gui.export.model_card import ModelCard
 from sdkiln.gui.export.place_bar import PlaceBar
 from sdkiln.gui.export.plan_dialog import show_plan
 from sdkiln.gui.export.request import ExportRequest
+from sdkiln.gui.export.scope_tiles import ScopeTiles
 from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.export.use_tiles import UseTiles
@@ -50,18 +51,18 @@ class ExportPage(QWidget):
         super().__init__()
         self._shell, self._machine_state = shell, machine_state
         self._planning, self._starting = Background(self), Background(self)
-        self._sorting = Background(self)
+        self._sorting, self._planning_other = Background(self), Background(self)
         self._remembered_sizes, self._submitting = remembered.get("sizes", ""), False
         self.plan: PlanReport | None = None
         self.model, self.sizes, self.targets = ModelCard(shell), SizeTiles(), TargetCards()
         self.place, self.findings, self.advanced = PlaceBar(shell, machine_state), FindingList(), Advanced()
         self.adjustments, self.coverage = AdjustmentPanel(remembered), CoveragePanel(self.sizes)
-        self.uses = UseTiles(remembered.get("use", ""))
+        self.uses, self.scope = UseTiles(remembered.get("use", "")), ScopeTiles(remembered.get("scope") == "swappable")
         self.footer = Footer(self._start, self._copy, self._show_steps)
         target = stack(self.targets, self.place, self.findings, self.advanced, spacing=4)
         self._scroll = scrolling(
             _section("1", "Model", "SD 1.5 or SDXL", stack(self.model, self.adjustments, spacing=4)),
-            _section("2", "Use", "Which program", self.uses),
+            _section("2", "Use", "Which program, which models", stack(self.uses, self.scope)),
             _section("3", "Size", "One or several", stack(self.sizes, self.coverage, spacing=4)),
             _section("4", "Target", "Where it runs", target),
             spacing=10,
@@ -82,7 +83,7 @@ class ExportPage(QWidget):
         self.model.files_chosen.connect(self.take_files)
         self.model.changed.connect(self._model_changed)
         self.adjustments.overrides_dropped.connect(lambda: shell.told.emit(_OVERRIDES_DROPPED))
-        for part in (self.adjustments, self.sizes, self.coverage, self.targets, self.advanced):
+        for part in (self.adjustments, self.scope, self.sizes, self.coverage, self.targets, self.advanced):
             part.changed.connect(self._replan)
         self.advanced.unfolded.connect(lambda: self._bring_into_sight(self.advanced))
         self.place.changed.connect(self._place_changed)
@@ -98,6 +99,7 @@ class ExportPage(QWidget):
             **sizes,
             **self.adjustments.folders,
             "use": self.uses.chosen,
+            "scope": "swappable" if self.scope.swappable else "baked",
             "target": self.targets.picked,
             "out": self.advanced.out.text(),
         }
@@ -109,6 +111,7 @@ class ExportPage(QWidget):
         use, address = self.uses.chosen, self.place.address
         comfyui = self.uses.comfyui.chosen if use == "comfyui-stock" and not address else None
         options = ExportOptions(target, device=self.place.device, on=address, use=use, comfyui=comfyui)
+        options = replace(options, swappable=self.scope.swappable, model_count=1 + len(self.model.others))
         options = self.coverage.added_to(replace(options, adjustments=self.adjustments.chosen))
         limits, others = self.advanced.limits.texts(), tuple(self.model.others)
         return ExportRequest(self.model.text, self.advanced.added_to(options), limits, others)
@@ -132,6 +135,7 @@ class ExportPage(QWidget):
     def _model_changed(self) -> None:
         self.adjustments.follow(self.model.text, self.model.inspection)
         if (found := self.model.inspection) and found.usable and found.family:
+            self.scope.follow(found.family)
             self.sizes.offer(usual_sizes(found.family, found.practice))
             with contextlib.suppress(KilnError):
                 self.sizes.choose(parse_sizes([self._remembered_sizes]))
@@ -148,6 +152,7 @@ class ExportPage(QWidget):
 
     def _replan(self) -> None:
         self._planning.forget()
+        self._planning_other.forget()
         ready, count = self.request() is not None, 1 + len(self.model.others)
         self.footer.export.relabel(f"Export all {count}" if count > 1 else "Export")
         self.footer.export.setEnabled(ready and not self._submitting and not (self.plan and self.plan.blocked))
@@ -158,6 +163,7 @@ class ExportPage(QWidget):
             self._settling.start()
             return
         self.plan = None
+        self.scope.clear()
         self.findings.show_findings(self.place.problems, self.place.remedies)
         if not self.model.usable:
             self.footer.explain("Choose another model." if self.model.inspection else "Reading the model…")
@@ -168,8 +174,16 @@ class ExportPage(QWidget):
         if request := self.request():
             self._planning.run(lambda: request.plan(self._machine_state.fresh_host), self._show_plan, self._cannot_plan)
 
+    def _show_costs(self, chosen: PlanReport | Finding) -> None:
+        """Shows what the chosen scope takes, and then works out the other, so that the chosen one never waits."""
+        self.scope.tiles[self.scope.swappable].show_plan(chosen)
+        if request := self.request():
+            other, show = request.with_other_scope(), self.scope.tiles[not self.scope.swappable].show_plan
+            self._planning_other.run(lambda: other.plan(self._machine_state.fresh_host), show, show)
+
     def _show_plan(self, plan: PlanReport) -> None:
         self.plan = plan
+        self._show_costs(plan)
         self.footer.show_plan(plan)
         self.footer.export.setEnabled(not (plan.blocked or self._submitting))
 
@@ -180,6 +194,7 @@ class ExportPage(QWidget):
 
     def _cannot_plan(self, finding: Finding) -> None:
         self.plan = None
+        self._show_costs(finding)
         self.footer.explain(f"{finding.title}.", "error")
         self.footer.export.setEnabled(False)
         self._show_findings([finding], True, lambda _: [] if finding.remedies else [button("Try again", self._replan)])
@@ -211,6 +226,8 @@ class ExportPage(QWidget):
             self.sizes.choose(parse_sizes(changes.sizes))
         if changes.batches:
             self.coverage.batches.setText(",".join(changes.batches))
+        if changes.swappable is not None:
+            self.scope.pick(changes.swappable)
         if changes.static:
             self.coverage.static.setChecked(True)
         if changes.device:

@@ -31,6 +31,10 @@ class ExportRequest:
             return remote_preflight(self.options.on, self.model, self.options, limit)
         return preflight(self.model, self.options, host(), True, limit).report
 
+    def with_other_scope(self) -> "ExportRequest":
+        """The same request, swappable if this one is baked, and baked if it is swappable."""
+        return replace(self, options=replace(self.options, swappable=not self.options.swappable))
+
     def start(self, host: Callable[[], Host]) -> tuple[list[Job], list[Finding]]:
         """Returns the jobs, and why any further model was skipped. Raises KilnError if the first is refused."""
         here, limits = None if self.options.on else host(), parse_limits(*self.limits)
@@ -65,7 +69,12 @@ class ExportRequest:
         }
         words = [word for flag, value in values.items() if value for word in (flag, str(value))]
         words += options.adjustments.as_options()
-        switches = {"--static": options.static, "--no-check": not options.check, "--force": options.force}
+        switches = {
+            "--swappable": options.swappable,
+            "--static": options.static,
+            "--no-check": not options.check,
+            "--force": options.force,
+        }
         words += [flag for flag, is_set in switches.items() if is_set]
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *self.others, *words)

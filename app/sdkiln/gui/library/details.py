@@ -7,18 +7,24 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.exports.benchmarks import Benchmark, benchmarks_of
+from sdkiln.exports.catalogue import Catalogue, Entry
 from sdkiln.exports.verdicts import PartVerdict, part_verdicts
 from sdkiln.frontends.usage import how_to_use
+from sdkiln.gui.background import Background, ignore
 from sdkiln.gui.dialogs import copy_button
 from sdkiln.gui.findings import FindingList, RemedyActions
 from sdkiln.gui.theme import fixed_font
-from sdkiln.gui.widgets import Glyph, Line, Text, button, column, refill, row, scrolling, stack
+from sdkiln.gui.widgets import Glyph, Line, Text, button, column, combo, refill, refill_combo, row, scrolling, stack
 from sdkiln_backends.protocol.backend import Usage
 from sdkiln_backends.protocol.check import Check
+from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest
 
 _METHOD = "Each engine is given the same input as PyTorch was, and their outputs are compared. Then all draw a picture."
-_TIMING = "After a warm-up, it draws again and again with the settings under Draw. So does PyTorch, on the same device."
+_TIMING = (
+    "After a warm-up, it draws again and again with the settings under Draw. So does PyTorch, on the same device. "
+    "A swappable export also times the change to the checkpoint and LoRAs that are chosen there."
+)
 
 
 class _Panel(QWidget):
@@ -50,20 +56,33 @@ class CheckDetails(_Panel):
     def show_check(self, manifest: Manifest, check: Check) -> None:
         self.findings.show_findings(check.findings, beside=False, actions=self._actions)
         pictures = [
-            PartVerdict(f"Picture at {each.size}", f"On the {check.device}: {each.facts.partition(', ')[2]}.", "muted")
+            PartVerdict(f"Picture at {each.size}", f"On the {check.device}: {each.drawing_facts}.", "muted")
             for each in check.pictures
         ]
         self.show_parts(lambda: list(map(_verdict_row, part_verdicts(manifest, check) + pictures)))
 
 
 class SpeedDetails(_Panel):
-    def __init__(self, measure: Callable[[], object]) -> None:
-        start = button("Measure its speed", measure, icon="pulse")
-        super().__init__(Text(_TIMING, "small", "muted"), row(start))
-        self.measure = start
+    def __init__(self, measure: Callable[[Path | None], object], host: Callable[[], Host]) -> None:
+        beside = combo("Another export to time beside it")
+        start = button("Measure its speed", lambda: measure(beside.currentData()), icon="pulse")
+        super().__init__(Text(_TIMING, "small", "muted"), row(start, beside, stretched=1))
+        self.measure, self.beside = start, beside
+        self._host, self._catalogue, self._listing = host, Catalogue(), Background(self)
 
-    def show_benchmarks(self, manifest: Manifest) -> None:
-        self.show_parts(lambda: list(map(_benchmark_block, benchmarks_of(manifest))))
+    def show_benchmarks(self, export: Path, manifest: Manifest) -> None:
+        def offer(entries: list[Entry]) -> None:
+            family = next((entry.family for entry in entries if entry.export == export), None)
+            alike = [each for each in entries if each.family == family and each.status == "checked"]
+            others = [(f"Beside {each.export.name}", each.export) for each in alike if each.export != export]
+            refill_combo(self.beside, [("Beside no other export", None), *others], None)
+
+        def make() -> list[QWidget]:
+            self._listing.run(lambda: self._catalogue.entries(self._host()), offer, ignore)
+            return list(map(_benchmark_block, benchmarks_of(manifest)))
+
+        offer([])
+        self.show_parts(make)
 
 
 class UsageGuide(_Panel):

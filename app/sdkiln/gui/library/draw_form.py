@@ -1,16 +1,19 @@
 """The settings of one picture."""
 
 import unicodedata
+from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
 from sdkiln.generate.request import MOST_GUIDANCE, MOST_STEPS, PictureOptions
+from sdkiln.gui.findings import RemedyActions
 from sdkiln.gui.library.picture_field import PictureField
+from sdkiln.gui.library.weights_form import WeightsForm
 from sdkiln.gui.painting import line_height
 from sdkiln.gui.widgets import Line, column, combo, labelled, labelled_row, line_edit, row, style_number
 from sdkiln_backends.protocol.check import Picture
 from sdkiln_backends.protocol.findings import failure
-from sdkiln_backends.protocol.manifest import Manifest
+from sdkiln_backends.protocol.manifest import Manifest, ModelFacts
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS, SAMPLERS
 from sdkiln_backends.protocol.shapes import MOST_PICTURES
 
@@ -18,8 +21,11 @@ _AS_THE_PICTURE = "As the picture"
 
 
 class DrawForm(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, actions: RemedyActions) -> None:
         super().__init__()
+        self.weights = WeightsForm(actions)
+        self.weights.model_read.connect(self._follow_model)
+        self._model_defaults: tuple[int | None, float] | None = None
         self.prompt = QPlainTextEdit(tabChangesFocus=True, placeholderText="What to draw")
         self.prompt.setFixedHeight(3 * line_height() + 16)
         self.negative, self.seed = line_edit("Negative prompt", "What to avoid"), line_edit("Seed", "Random")
@@ -41,12 +47,13 @@ class DrawForm(QWidget):
         self.picture = PictureField()
         self.picture.toggled.connect(self._offer_the_pictures_size)
         prompts = (labelled(self.prompt), labelled(self.negative))
-        self.setLayout(column(*prompts, self.picture, choices, self.size_range, numbers))
+        self.setLayout(column(*prompts, self.weights, self.picture, choices, self.size_range, numbers))
 
-    def prepare(self, manifest: Manifest) -> None:
+    def prepare(self, export: Path, manifest: Manifest) -> None:
         self.prompt.setPlainText(manifest.model.check_prompt)
-        self.steps.setValue(manifest.model.steps or DEFAULT_STEPS)
-        self.guidance.setValue(manifest.model.guidance)
+        self._model_defaults = None
+        self._follow_model(manifest.model)
+        self.weights.prepare(export, manifest)
         self.picture.path.clear()
         self.sizes.clear()
         self.sizes.addItems(list(map(str, manifest.sizes)))
@@ -83,7 +90,15 @@ class DrawForm(QWidget):
             batch=self.batch.value(),
             image=self.picture.chosen,
             strength=self.picture.strength.value() if self.picture.chosen else None,
+            weights=self.weights.chosen,
         )
+
+    def _follow_model(self, model: ModelFacts) -> None:
+        """Takes a few-step model's settings. Between models with the same defaults, the user's numbers stay."""
+        if (model.steps, model.guidance) != self._model_defaults:
+            self._model_defaults = model.steps, model.guidance
+            self.steps.setValue(model.steps or DEFAULT_STEPS)
+            self.guidance.setValue(model.guidance)
 
     def _offer_the_pictures_size(self, offered: bool) -> None:
         if offered:

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from sdkiln.actions.using import start_bench, start_compare, start_remote_run
 from sdkiln.build.options import ExportOptions
+from sdkiln.exports.weights import OWN_WEIGHTS
 from sdkiln.generate.generator import Drawing, Generator
 from sdkiln.generate.request import PictureOptions
 from sdkiln.gui.background import Background
@@ -35,7 +36,7 @@ class DrawPanel(QWidget):
         self._shell, self._generator, self._starting = shell, generator, Background(self)
         self._export, self._identity, self._runnable = Path(), "", False
         self._drawing: Drawing | None = None
-        self.form, self.findings, self.hint = DrawForm(), FindingList(), Text(PRACTICE_NOTE.evidence, "small", "muted")
+        self.form, self.findings, self.hint = DrawForm(actions), FindingList(), Text(kind="small", tone="muted")
         self.draw = button("Draw", self._draw, primary=True)
         self.stop = button("Stop", self._stop, icon="stop")
         self.compare = button("Compare with PyTorch", self._compare, icon="compare")
@@ -43,6 +44,7 @@ class DrawPanel(QWidget):
         self._machine_state, self.machines = machine_state, combo("Draw on")
         self._machine_choice = labelled(self.machines)
         self.machines.activated.connect(self._refresh)
+        self.form.weights.changed.connect(self._refresh)
         fields = scrolling(self.findings, self._machine_choice, self.form, self.hint)
         self.setLayout(column(fields, self.bar, self.status, row(self.draw, self.stop, self.compare, even=True)))
         self._timer = QTimer(self, interval=_REFRESH_MS)
@@ -54,7 +56,9 @@ class DrawPanel(QWidget):
                 self._generator.unload()
             self._stop()
             self._export, self._identity, self._drawing = export, manifest.identity, None
-            self.form.prepare(manifest)
+            self.form.prepare(export, manifest)
+        else:
+            self.form.weights.refresh()
         self._runnable = obstacle is None
         told_above = obstacle and obstacle.category in ("engine-mismatch", "version-mismatch")
         offer_machines(self.machines, self._machine_state)
@@ -103,12 +107,12 @@ class DrawPanel(QWidget):
                 lambda: start_compare(export, options, Limits(), model), self._shell.job_started.emit, self._refuse
             )
 
-    def bench(self) -> bool:
+    def bench(self, beside: Path | None) -> bool:
         """Starts a benchmark with the form's settings and machine. Returns False if the settings are invalid."""
         if options := self._options():
             export, place = self._export, ExportOptions(on=self.machines.currentData())
             self._starting.run(
-                lambda: start_bench(export, options, Limits(), place),
+                lambda: start_bench(export, options, Limits(), place, beside=beside),
                 self._shell.job_started.emit,
                 self._shell.refused.emit,
             )
@@ -141,12 +145,15 @@ class DrawPanel(QWidget):
         elsewhere = bool(self.machines.currentData())
         self.form.setEnabled(self._runnable or elsewhere)
         self.draw.setEnabled(self.form.isEnabled() and not drawing)
-        self.compare.setEnabled(self._runnable and not (drawing or elsewhere))
+        own_weights = self.form.weights.chosen == OWN_WEIGHTS
+        self.compare.setEnabled(self._runnable and own_weights and not (drawing or elsewhere))
+        self.compare.setToolTip("" if own_weights else "A comparison uses the export's own checkpoint and LoRAs.")
         if not (drawing or loaded):
             self._timer.stop()
 
     def _finish(self, drawing: Drawing) -> None:
         self._drawing, error = None, drawing.outcome.exception()
-        self._show_findings([*([explain_exception(error)] if error else []), *drawing.warnings])
+        findings = [*([explain_exception(error)] if error else []), *drawing.warnings]
+        self._show_findings([each for each in findings if each not in self.form.weights.findings.findings])
         if not error and (drawn := drawing.outcome.result()):
             self.drawn.emit(drawn)

@@ -10,10 +10,11 @@ from PySide6.QtWidgets import QMenu, QWidget
 from sdkiln.actions.exporting import start_rebuild
 from sdkiln.actions.using import start_check, start_remote_run
 from sdkiln.build.options import ExportOptions
+from sdkiln.exports.sources import locate_source
 from sdkiln.exports.trash import trash_export
 from sdkiln.generate.generator import Generator
 from sdkiln.gui.background import Background
-from sdkiln.gui.dialogs import Question, moved_model_path
+from sdkiln.gui.dialogs import Question, folder_path, moved_model_path, weight_paths
 from sdkiln.gui.findings import RemedyActions
 from sdkiln.gui.library.send_dialog import SendDialog
 from sdkiln.gui.machine.add_machine import AddMachine
@@ -23,7 +24,8 @@ from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln_backends.protocol.findings import Finding
-from sdkiln_backends.protocol.remedies import Install, Rebuild, RecreateEnvironment
+from sdkiln_backends.protocol.manifest import read_manifest
+from sdkiln_backends.protocol.remedies import Install, Locate, Rebuild, RecreateEnvironment
 
 _UNLOADING_PATIENCE = 15
 
@@ -95,7 +97,19 @@ class ExportActions(QObject):
             Install: self.install,
             Rebuild: lambda remedy: self.rebuild(export(), ExportOptions().changed(remedy.changes)),
             RecreateEnvironment: lambda _: self.recreate(export()),
+            Locate: lambda remedy: self.locate(export(), remedy),
         }
+
+    def locate(self, export: Path, remedy: Locate) -> None:
+        def found(name: str) -> None:
+            self._machine_state.refresh()  # which has the Library read every export again
+            self.shell.export_wanted.emit(export, None)
+            self.shell.told.emit(f"{name} is found.")
+
+        title = f"Where is {remedy.name} now?"
+        chosen = [folder_path(self._page, title)] if remedy.is_folder else weight_paths(self._page, title, "")
+        if path := next(iter(chosen), None):
+            self._working.run(lambda: locate_source(export, read_manifest(export), path), found, self.refused.emit)
 
     def send(self, export: Path) -> None:
         SendDialog(self._page, self.shell, self._machine_state, export, functools.partial(self.rebuild, export))

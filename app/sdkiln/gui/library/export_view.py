@@ -25,12 +25,12 @@ from sdkiln.gui.library.grid import STATUS_TONES, facts_text
 from sdkiln.gui.library.stage import Shown, Stage
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell, reveal
-from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, button, card, column, row, tabs
+from sdkiln.gui.widgets import PAGE_MARGIN, Button, Line, Pill, Text, button, card, column, row, tabs
 from sdkiln_backends.protocol.check import Check, Picture
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import Manifest, read_manifest
-from sdkiln_backends.protocol.remedies import Install, RecreateEnvironment
+from sdkiln_backends.protocol.remedies import Install, Locate, RecreateEnvironment
 
 _PANEL_WIDTH = 400
 _HEADLINES = {
@@ -73,11 +73,16 @@ class ExportView(QWidget):
         self.check_elsewhere.setMenu(machines)
         self.rebuild = button("Rebuild", lambda: export_actions.rebuild(self.export), icon="retry")
         self.recreate = button("Bring back its environment…", lambda: export_actions.recreate(self.export))
-        self.verdict = Notice(self.check, self.check_elsewhere, self.recreate, self.rebuild)
+        self._lost_file: Locate | None = None
+        self.locate = button(
+            "Point to it…", lambda: self._lost_file and export_actions.locate(self.export, self._lost_file)
+        )
+        self.verdict = Notice(self.check, self.check_elsewhere, self.locate, self.recreate, self.rebuild)
         self.refusal = FindingList()
         remedies = export_actions.for_remedies(lambda: self.export)
         self.stage, self.draw_panel = Stage(shell), DrawPanel(shell, machine_state, generator, remedies)
-        self.details, self.speed, self.usage = CheckDetails(remedies), SpeedDetails(self._bench), UsageGuide()
+        self.details, self.usage = CheckDetails(remedies), UsageGuide()
+        self.speed = SpeedDetails(self._bench, machine_state.host)
         panels = {"Draw": self.draw_panel, "The check": self.details, "Speed": self.speed, "How to use it": self.usage}
         self.tabs = tabs("Parts of the export", panels)
         side = card(self.tabs)
@@ -86,7 +91,8 @@ class ExportView(QWidget):
         header = row(
             self.back, self.title, self.status, self.facts, self.send, self._reveal, self.more, stretched=3, spacing=10
         )
-        self.setLayout(layout := column(header, self.verdict, self.refusal, spacing=10))
+        self.changes = Text(tone="muted")
+        self.setLayout(layout := column(header, self.changes, self.verdict, self.refusal, spacing=10))
         layout.addWidget(self._body, 1)
         layout.addStretch()
         layout.setContentsMargins(PAGE_MARGIN, 16, PAGE_MARGIN, 16)
@@ -105,7 +111,7 @@ class ExportView(QWidget):
             self.export = folder
             self.title.say(folder.name)
             self.facts.say("Reading…")
-            for widget in (self.status, self.verdict, self.send, self._body):
+            for widget in (self.status, self.changes, self.verdict, self.send, self._body):
                 widget.hide()
         self.refusal.clear()
         self._reading.run(lambda: _open(folder, picture, self._machine_state.host()), self._show, self._refuse)
@@ -120,11 +126,13 @@ class ExportView(QWidget):
         self.title.say(entry.model)
         self.status.say(STATUS_TITLES[entry.status], tone)
         self.facts.say(facts_text(entry))
+        self.changes.say_or_hide(f"With {', '.join(entry.changes)}." if entry.changes else "")
         cause = entry.problem or next((each for each in opened.check.findings if each.severity == "error"), None)
-        self.verdict.say(
-            tone, _HEADLINES[entry.status], entry.reason, cause.fix if cause and entry.status != "stale" else ""
-        )
-        self.recreate.setVisible(entry.problem is not None and RecreateEnvironment() in entry.problem.remedies)
+        self.verdict.say(tone, _headline(entry), entry.reason, cause.fix if cause and entry.status != "stale" else "")
+        remedies = entry.problem.remedies if entry.problem else []
+        self._lost_file = next((remedy for remedy in remedies if isinstance(remedy, Locate)), None)
+        self.locate.setVisible(self._lost_file is not None)
+        self.recreate.setVisible(RecreateEnvironment() in remedies)
         self.check.setVisible(entry.status in ("not-run", "failed") and not (opened.obstacle or entry.problem))
         self.check_elsewhere.setVisible(entry.status == "not-run" and opened.obstacle is not None)
         self.rebuild.setVisible(entry.status in ("failed", "stale") and manifest is not None)
@@ -132,11 +140,11 @@ class ExportView(QWidget):
             widget.show()
         self._body.setVisible(manifest is not None)
         if manifest:
-            self.stage.show_pictures(opened.pictures, manifest.model.name)
+            self.stage.show_pictures(opened.pictures, manifest.model.name, manifest.swappable)
             self.draw_panel.prepare(entry.export, manifest, opened.obstacle)
             self.details.show_check(manifest, opened.check)
             self.usage.show_export(entry.export, manifest)
-            self.speed.show_benchmarks(manifest)
+            self.speed.show_benchmarks(entry.export, manifest)
             self.speed.measure.setEnabled(not opened.obstacle or bool(self._machine_state.addresses))
             usual = self.speed if self._timed == entry.export else self.draw_panel
             self.tabs.setCurrentWidget(self.details if opened.check.status == "failed" else usual)
@@ -144,9 +152,9 @@ class ExportView(QWidget):
         self.send.setVisible(sendable := manifest is not None and suits_comfyui(manifest))
         self._reveal.setVisible(not sendable)  # there is no room for both, and More has it too
 
-    def _bench(self) -> None:
+    def _bench(self, beside: Path | None) -> None:
         self._timed = self.export
-        if not self.draw_panel.bench():
+        if not self.draw_panel.bench(beside):
             self.tabs.setCurrentWidget(self.draw_panel)
 
 
@@ -170,7 +178,16 @@ def _open(typed: Path, from_a_job: Picture | None, host: Host) -> _Opened:
         runnable_export(folder, host)
     except CannotRunError as error:
         return _Opened(entry, check, manifest, pictures, error.finding)
-    return _Opened(entry, check, manifest, pictures, entry.problem)
+    # With a file lost, the engines can still draw with other weights.
+    return _Opened(entry, check, manifest, pictures, None if _lacks_a_source(entry) else entry.problem)
+
+
+def _headline(entry: Entry) -> str:
+    return "One of its files is missing or changed" if _lacks_a_source(entry) else _HEADLINES[entry.status]
+
+
+def _lacks_a_source(entry: Entry) -> bool:
+    return entry.problem is not None and entry.problem.category == "model-access"
 
 
 def _age(shown: Shown) -> float:

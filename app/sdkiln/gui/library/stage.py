@@ -75,6 +75,8 @@ class Stage(QWidget):
     def __init__(self, shell: Shell) -> None:
         super().__init__()
         self._shell, self._saving, self._model_name = shell, Background(self), ""
+        self._swappable = False
+        self.weights = Line(kind="small", tone="muted")
         self.picture, self.prompt, self.facts = PictureView(), Line(kind="heading"), Line(kind="small", tone="muted")
         self.engines, self.pytorch, self.gain = _Side("These engines"), _Side("PyTorch"), Text(kind="heading")
         self.caveat = Text(kind="small", tone="muted")
@@ -84,14 +86,16 @@ class Stage(QWidget):
         self.strip = Strip()
         self.save_button = button("Save…", self.save, icon="download")
         self.reuse = button("Use its seed", self._reuse, look="quiet")
-        self._caption = row(stack(self.prompt, self.facts, spacing=0), self.reuse, self.save_button, stretched=0)
+        self._caption = row(
+            stack(self.prompt, self.weights, self.facts, spacing=0), self.reuse, self.save_button, stretched=0
+        )
         self.setLayout(layout := column(self.picture, self._pair, self._caption, self.strip))
         layout.setStretch(0, 1)
         layout.setStretch(1, 1)
         self.strip.moved.connect(self._show)
 
-    def show_pictures(self, pictures: list[Shown], model_name: str) -> None:
-        self._model_name = model_name
+    def show_pictures(self, pictures: list[Shown], model_name: str, swappable: bool) -> None:
+        self._model_name, self._swappable = model_name, swappable
         self.strip.show_items(pictures)
         for widget in (self._caption, self.strip):
             widget.setVisible(bool(pictures))
@@ -104,7 +108,8 @@ class Stage(QWidget):
             self.picture.show_file(None, "It has drawn no picture yet")
 
     def add(self, drawn: Drawn) -> None:
-        self.show_pictures([*(Shown(each.picture) for each in one_by_one(drawn)), *self.strip.items], self._model_name)
+        added = [Shown(each.picture) for each in one_by_one(drawn)]
+        self.show_pictures([*added, *self.strip.items], self._model_name, self._swappable)
 
     def save(self) -> None:
         if not (shown := self.strip.current):
@@ -123,6 +128,7 @@ class Stage(QWidget):
 
     def _show(self, shown: Shown) -> None:
         picture, both = shown.picture, shown.compared
+        self.weights.say_or_hide(picture.model or "" if self._swappable else "")
         self.picture.setVisible(both is None)
         self._pair.setVisible(both is not None)
         self.prompt.say(f"{shown.origin}: “{picture.prompt[:300]}”" if shown.origin else f"“{picture.prompt[:300]}”")

@@ -9,7 +9,7 @@ from sdkiln.gui.picture_grid import CardContent, PictureGrid
 from sdkiln.gui.widgets import EmptyState, Line, button, row, search_box
 from sdkiln_backends.protocol.units import bytes_text
 
-_WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging CardContent cache. They are only ever read."
+_WHERE = "From ComfyUI, A1111, Forge, Stability Matrix and the Hugging Face cache. They are only ever read."
 
 
 class ModelGrid(PictureGrid[FoundModel]):

@@ -1,0 +1,76 @@
+"""Tiles for choosing between baked and swappable engines, each with what it would take."""
+
+from PySide6.QtCore import QRect, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QWidget
+
+from sdkiln.build.preflight import PlanReport
+from sdkiln.gui.export.footer import figure_text
+from sdkiln.gui.painting import line_height, paint_line
+from sdkiln.gui.theme import font
+from sdkiln.gui.widgets import OptionTile, column, plain_tip, row
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.model import FAMILY_TITLES, Family
+
+_HINTS = {
+    False: "The weights are built in. Another checkpoint or LoRA is another build.",
+    True: "Built once. Checkpoints and LoRAs change in seconds, from their own files.",
+}
+
+
+class ScopeTile(OptionTile):
+    def __init__(self, swappable: bool) -> None:
+        super().__init__("", True)
+        self._hint, self.title, self.cost, self._tone = _HINTS[swappable], "For this model only", "", "muted"
+        self.setToolTip(plain_tip(self._hint))
+        self.setFixedHeight(line_height() + line_height(0.85) + 14)
+
+    def show_plan(self, plan: PlanReport | Finding | None) -> None:
+        """Shows what the plan takes, or the finding that prevents it."""
+        self.cost, self._tone = "", "muted"
+        if isinstance(plan, Finding):
+            self.cost, self._tone = plan.title, "warning"
+        elif plan:
+            time, memory, disk = (
+                figure_text(plan.estimate, name) for name in ("seconds", "memory_bytes", "disk_bytes")
+            )
+            self.cost, self._tone = f"{time} · {memory} memory · {disk} disk", "warning" if plan.blocked else "muted"
+        self.setAccessibleName(f"{self.title}: {self.cost}")
+        self.update()
+
+    def paint(self, painter: QPainter) -> None:
+        super().paint(painter)
+        line = QRect(12, 7, self.width() - 24, line_height())
+        paint_line(painter, line, self.title, "text", font(bold=True))
+        line = QRect(line.x(), line.bottom(), line.width(), line_height(0.85))
+        paint_line(painter, line, self.cost or self._hint, self._tone, font(0.85))
+
+
+class ScopeTiles(QWidget):
+    changed = Signal()
+
+    def __init__(self, swappable: bool) -> None:
+        super().__init__()
+        self.tiles = {kind: ScopeTile(kind) for kind in (False, True)}
+        self.setLayout(column(row(*self.tiles.values(), even=True)))
+        for kind, tile in self.tiles.items():
+            tile.clicked.connect(lambda _, kind=kind: self.pick(kind))
+        self.follow("sd15")
+        self.pick(swappable)
+
+    @property
+    def swappable(self) -> bool:
+        return self.tiles[True].isChecked()
+
+    def pick(self, swappable: bool) -> None:
+        for kind, tile in self.tiles.items():
+            tile.setChecked(kind == swappable)
+        self.changed.emit()
+
+    def follow(self, family: Family) -> None:
+        self.tiles[True].title = f"For every {FAMILY_TITLES[family]} model"
+        self.clear()
+
+    def clear(self) -> None:
+        for tile in self.tiles.values():
+            tile.show_plan(None)
