@@ -14,10 +14,16 @@ from sdkiln.jobs.view import JobView
 from tests.doubles.gpu import Settings
 from tests.support.app import App, kill_all, manifest_of, wait_until
 from tests.support.checkpoints import UNET_FILE, altered_practice_model
-from tests.support.pictures import square_picture, subject_colour
+from sdkiln_resources import PRACTICE_MODEL
+from tests.support.loras import ATTENTION, write_lora
+from tests.support.pictures import psnr, square_picture, subject_colour
 from tests.support.sshd import NAME, Server, free_port, make_key
 
 ON = ("--on", NAME)
+SCALED = {
+    name: lambda tensors, factor=factor: tensors.update({"conv_in.weight": tensors["conv_in.weight"] * factor})
+    for name, factor in (("own", 1.02), ("other", 0.9))
+}
 AWKWARD = """-rf it's "mine" $(touch owned) `touch owned`"""
 
 
@@ -149,6 +155,27 @@ def test_it_is_timed_there_and_the_figures_are_kept_here(server, near, through_c
     near("generate", export, *ON, "--prompt", "a", "--steps", 1, "--batch", 2, "--out", tmp_path / "p.png").ok()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["p-2.png", "p.png"]
     assert server.relay.sent - before < 1_000_000
+
+
+@pytest.mark.slow
+def test_a_swappable_export_takes_its_weights_along_once(server, near, tmp_path):
+    import diffusers
+
+    pipeline = diffusers.StableDiffusionPipeline.from_pretrained(PRACTICE_MODEL)
+    own, other = (altered_practice_model(tmp_path / name, UNET_FILE, edit) for name, edit in SCALED.items())
+    ink, oil = (write_lora(tmp_path / f"{seed}.safetensors", pipeline, layers=ATTENTION, seed=seed) for seed in (1, 2))
+    export = near("export", own, "--swappable", "--lora", f"{ink}:0.2").ok().export
+    assert near("check", export, *ON).ok().json["check"]["status"] == "passed"
+    picture = ("generate", export, "--prompt", "a square", "--seed", 1, "--steps", 3)
+    for options, most_sent in (([], 1e6), (["--model", other, "--lora", f"{oil}:0.4", "--vae", own / "vae"], 1e9)):
+        before = server.relay.sent
+        near(*picture, *options, *ON, "--out", tmp_path / "there.png").ok()
+        assert server.relay.sent - before < most_sent
+        near(*picture, *options, "--out", tmp_path / "here.png").ok()
+        assert psnr(tmp_path / "there.png", tmp_path / "here.png") > 50
+    built_there = near("export", other, *ON, "--target", "cpu", "--swappable", "--lora", oil).ok()
+    assert built_there.json["check"]["status"] == "passed"
+    near("generate", built_there.export, "--prompt", "a", "--steps", 1, "--out", tmp_path / "p.png").ok()
 
 
 def test_tensorrt_engines_come_back_after_this_side_was_killed(server, near, model, through_cuts, tmp_path):

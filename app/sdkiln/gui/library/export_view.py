@@ -73,10 +73,8 @@ class ExportView(QWidget):
         self.check_elsewhere.setMenu(machines)
         self.rebuild = button("Rebuild", lambda: export_actions.rebuild(self.export), icon="retry")
         self.recreate = button("Bring back its environment…", lambda: export_actions.recreate(self.export))
-        self._lost_file: Locate | None = None
-        self.locate = button(
-            "Point to it…", lambda: self._lost_file and export_actions.locate(self.export, self._lost_file)
-        )
+        self._lost_file = Locate("")
+        self.locate = button("Point to it…", lambda: export_actions.locate(self.export, self._lost_file))
         self.verdict = Notice(self.check, self.check_elsewhere, self.locate, self.recreate, self.rebuild)
         self.refusal = FindingList()
         remedies = export_actions.for_remedies(lambda: self.export)
@@ -130,8 +128,8 @@ class ExportView(QWidget):
         cause = entry.problem or next((each for each in opened.check.findings if each.severity == "error"), None)
         self.verdict.say(tone, _headline(entry), entry.reason, cause.fix if cause and entry.status != "stale" else "")
         remedies = entry.problem.remedies if entry.problem else []
-        self._lost_file = next((remedy for remedy in remedies if isinstance(remedy, Locate)), None)
-        self.locate.setVisible(self._lost_file is not None)
+        self._lost_file = next((remedy for remedy in remedies if isinstance(remedy, Locate)), self._lost_file)
+        self.locate.setVisible(self._lost_file in remedies)
         self.recreate.setVisible(RecreateEnvironment() in remedies)
         self.check.setVisible(entry.status in ("not-run", "failed") and not (opened.obstacle or entry.problem))
         self.check_elsewhere.setVisible(entry.status == "not-run" and opened.obstacle is not None)
