@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from sdkiln.jobs.view import JobView
+from sdkiln_resources import PRACTICE_MODEL
 from tests.doubles.gpu import Settings
 from tests.support.app import App, kill_all, manifest_of, wait_until
 from tests.support.checkpoints import UNET_FILE, altered_practice_model
-from sdkiln_resources import PRACTICE_MODEL
 from tests.support.loras import ATTENTION, write_lora
 from tests.support.pictures import psnr, square_picture, subject_colour
 from tests.support.sshd import NAME, Server, free_port, make_key
