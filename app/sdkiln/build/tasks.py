@@ -89,7 +89,10 @@ class Tasks:
         imports, network = network == self.networks[0], network.favourite
         title, cost = f"Run the {network.title} in PyTorch", estimates.reference_cost(network, part)
         step = estimates.costed(f"evidence-{network.name}", title, "evidence", _with_imports(cost, imports))
-        key = cache_key("evidence", steps.REFERENCE_REVISION, self._tracer_versions, network, weights_hash)
+        # The hash is of the build's own merge, so it would not tell apart two LoRAs that the build confuses.
+        has_loras = any(tensor.changes for tensor in part.weights.values())
+        loras = [(lora.strength, repr(lora.settings)) for lora in self.model.loras] if has_loras else []
+        key = cache_key("evidence", steps.REFERENCE_REVISION, self._tracer_versions, network, weights_hash, *loras)
         request = steps.RecordReference(network, part.weights, self.model.loras)
         return Task(step, key, steps.Reference, request, self._tracer)
 

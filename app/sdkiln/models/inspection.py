@@ -8,6 +8,7 @@ from sdkiln.models.lora import layers_text
 from sdkiln.models.lora_file import read_lora
 from sdkiln.models.model import Model, UnusableModelError
 from sdkiln.models.opening import PRACTICE_NOTE, find_as_stored
+from sdkiln.models.peft_settings import peft_settings
 from sdkiln.models.recognise import LoraGivenError
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family, Prediction
@@ -68,6 +69,7 @@ def inspect_model(typed: str) -> Inspection:
 def _inspect_lora(given: LoraGivenError) -> Inspection:
     try:
         lora = read_lora(given.name, given.header)
+        peft_settings(given.name, given.header, None)
     except UnusableModelError as error:
         return _refusal(error)
     layers, family = lora.layers_by_part, f" for {FAMILY_TITLES[lora.family]}" if lora.family else ""

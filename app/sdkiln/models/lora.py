@@ -6,8 +6,9 @@ from pathlib import Path
 
 from sdkiln.models.adjustments import Lora
 from sdkiln.models.companions import lora_files, read_companion
-from sdkiln.models.lora_file import LoraLayer, layer_scale, peft_settings, read_lora
+from sdkiln.models.lora_file import LoraLayer, layer_scale, read_lora
 from sdkiln.models.model import Model, Part, UnusableModelError
+from sdkiln.models.peft_settings import peft_settings
 from sdkiln.models.recognise import lora_marker
 from sdkiln_backends.protocol.bounded_json import CONFIG_BYTES
 from sdkiln_backends.protocol.findings import Finding

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.models.header import Header
-from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError, over_limit
+from sdkiln.models.model import DOWNLOAD_AGAIN, UnusableModelError
+from sdkiln.models.peft_settings import peft_scale
 from sdkiln.models.recognise import FAMILY_BY_CONTEXT_WIDTH, find_name
-from sdkiln_backends.protocol.bounded_json import OverLimitError, parse_bounded
 from sdkiln_backends.protocol.model import Family, Role, StoredTensor, Weights
-from sdkiln_backends.protocol.records import Json, RecordError
+from sdkiln_backends.protocol.records import Json
 from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_for, specs
 
@@ -52,11 +52,16 @@ _NUMBER_FORMATS = {"F64": "<d", "F32": "<f", "F16": "<e", "I64": "<q", "I32": "<
 class LoraLayer:
     stem: str  # as the file names it
     role: Role
-    path: str  # inside its part, with underscores for dots, since kohya's names do not tell them apart
+    module_path: str  # the stem without the prefix that names its part
     down: StoredTensor
     up: StoredTensor
     middle: StoredTensor | None
     alpha: StoredTensor | None
+
+    @property
+    def path(self) -> str:
+        """`module_path` with underscores for dots, since kohya's names do not tell them apart."""
+        return self.module_path.replace(".", "_")
 
     @property
     def rank(self) -> int:
@@ -86,38 +91,14 @@ def read_lora(name: str, header: Header) -> LoraContents:
     return LoraContents(family, [_layer(name, stem, factors) for stem, factors in grouped.items()])
 
 
-def peft_settings(name: str, header: Header, config: bytes | None) -> dict[str, Json]:
-    """Reads PEFT's alphas, which are not tensors: by part from the header, or under "" from a config beside it."""
-    settings: dict[str, Json] = defaultdict(dict)
-    try:
-        if stored := header.metadata.get("lora_adapter_metadata"):
-            for key, value in parse_bounded(stored.encode(), what="its PEFT config").items():
-                owner, _, setting = key.rpartition(".")
-                settings[owner][setting] = value
-        elif config:
-            settings[""] = dict(parse_bounded(config, what="its PEFT config"))
-        for each in settings.values():
-            if not all(map(math.isfinite, [each.get("lora_alpha", 1), *(each.get("alpha_pattern") or {}).values()])):
-                raise RecordError("an alpha is not a number")
-    except OverLimitError as error:
-        raise over_limit(name, error) from error
-    except (ValueError, OverflowError, TypeError, AttributeError) as error:
-        raise _damaged(name, f"Its PEFT settings cannot be read: {error}.") from error
-    wanted = ("lora_alpha", "alpha_pattern", "use_rslora")
-    return {owner: {key: each[key] for key in wanted if key in each} for owner, each in settings.items()}
-
-
 def layer_scale(name: str, layer: LoraLayer, settings: dict[str, Json]) -> float:
     """A layer's scale: alpha over the rank. With no alpha, or kohya's 0, it is 1."""
     if layer.alpha:
         if not math.isfinite(alpha := _number(layer.alpha)):
             raise _damaged(name, f"The alpha of {layer.stem} is {alpha}.")
         return alpha / layer.rank or 1.0
-    own = settings.get(layer.role) or settings.get("", {})
-    pattern = own.get("alpha_pattern") or {}
-    exceptions = (value for end, value in pattern.items() if layer.stem == end or layer.stem.endswith(f".{end}"))
-    alpha = next(exceptions, own.get("lora_alpha", layer.rank))
-    return float(alpha / (math.sqrt(layer.rank) if own.get("use_rslora") else layer.rank))
+    own = settings.get(layer.role) or settings.get("")
+    return peft_scale(own, layer.module_path, layer.rank) if own else 1.0
 
 
 def _number(tensor: StoredTensor) -> float:
@@ -139,7 +120,7 @@ def _layer(name: str, stem: str, factors: Weights) -> LoraLayer:
         raise _damaged(name, f"The alpha of {stem} is not one number in a type that SD Kiln reads.")
     owners = ((role, re.match(spec.lora_pattern, stem)) for role, spec in specs().items() if spec.lora_pattern)
     role, found = next((role, found) for role, found in owners if found)
-    path = stem[found.end() :].removeprefix("base_model.model.").replace(".", "_")
+    path = stem[found.end() :].removeprefix("base_model.model.")
     return LoraLayer(stem, role, path, down, up, middle, alpha)
 
 

@@ -71,9 +71,18 @@ def _scale(lora: LoraFile, reader: WeightReader, network: Network, stem: str, ra
     if f"{stem}.alpha" in lora.tensors:
         return (float(reader.stored(f"{stem}.alpha").reshape(-1)[0]) or rank) / rank
     settings = lora.settings.get(network.role) or lora.settings.get("") or {}
-    own = [alpha for end, alpha in (settings.get("alpha_pattern") or {}).items() if f".{stem}".endswith(f".{end}")]
-    alpha: float = own[0] if own else settings.get("lora_alpha", rank)
+    path = re.sub(rf"^({network.role}\.|diffusion_model\.)?(base_model\.model\.)?", "", stem)
+    own = (alpha for key, alpha in (settings.get("alpha_pattern") or {}).items() if _peft_pattern(key).match(path))
+    alpha: float = next(own, settings.get("lora_alpha", rank))
     return alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
+
+
+@functools.lru_cache(maxsize=4096)
+def _peft_pattern(key: str) -> Any:
+    """The expression that PEFT makes of a key, in RE2, which no pattern in a file can keep busy."""
+    import re2  # late, since a backend's own environment may lack it
+
+    return re2.compile(rf"(.*\.)?({key})$")
 
 
 def _stems(network: Network, path: str, original: str | None) -> Iterator[str]:
