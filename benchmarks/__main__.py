@@ -12,6 +12,10 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.routes import PEERS, SIZES, compare_routes
+from benchmarks.swappable import swappable_costs
+
+_SWAPPABLE = {f"swappable-{family}": family for family in SIZES}
+_PARTS = [*SIZES, *_SWAPPABLE, "swaps", "scaling"]
 
 
 def peer_python(folder: Path) -> Path:
@@ -25,11 +29,11 @@ def peer_python(folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(SIZES)} and scaling; by default all")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)}; by default all")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="SDXL needs 35 GB there")
     arguments = parser.parse_args()
-    parts, folder = arguments.parts or [*SIZES, "scaling"], arguments.folder.resolve()
-    if unknown := set(parts) - {*SIZES, "scaling"}:
+    parts, folder = arguments.parts or _PARTS, arguments.folder.resolve()
+    if unknown := set(parts) - set(_PARTS):
         parser.error(f"there is no benchmark called {unknown.pop()}")
     folder.mkdir(parents=True, exist_ok=True)
     for part in parts:
@@ -37,6 +41,12 @@ def main() -> None:
             if part in SIZES:
                 results = compare_routes(part, Path(work), folder / f"{part}-logs", peer_python(folder / "peers"))
                 print(report.tables(results), flush=True)
+            elif part in _SWAPPABLE:
+                print(swappable_costs(_SWAPPABLE[part], Path(work), folder / f"{part}-logs"), flush=True)
+            elif part == "swaps":
+                from benchmarks.swaps import swap_figures  # which imports torch
+
+                print(swap_figures(Path(work)), flush=True)
             else:
                 subprocess.run([sys.executable, "-m", "benchmarks.scaling"], check=True)
 

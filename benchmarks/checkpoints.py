@@ -74,6 +74,23 @@ def write_checkpoint(family: str, path: Path, seed: int) -> None:
             file.write(table.astype(np.float16)[random.integers(len(table), size=shape, dtype=np.uint16)].data)
 
 
+def write_lora(path: Path, seed: int, rank: int = 32) -> None:
+    """Writes an SD 1.5 LoRA with kohya's usual 264 layers: the UNet's transformers and the text encoder's layers."""
+    from safetensors.numpy import save_file
+
+    random, tensors = np.random.default_rng(seed), {}
+    unet, clip = _module_shapes("sd15", "unet"), _module_shapes("sd15", "text_encoder")
+    layers = {f"unet.{name}": shape for name, shape in unet.items() if "attentions" in name}
+    layers |= {f"te.text_model.{name.removeprefix('text_model.')}": clip[name] for name in clip if "layers" in name}
+    for name, (outputs, *rest) in layers.items():
+        if rest:
+            stem = "lora_" + name.removesuffix(".weight").replace(".", "_")
+            tensors[f"{stem}.lora_down.weight"] = random.standard_normal((rank, *rest)) / math.sqrt(rest[0])
+            tensors[f"{stem}.lora_up.weight"] = random.standard_normal((outputs, rank, *rest[1:])) / rank
+            tensors[f"{stem}.alpha"] = np.array(rank / 2)
+    save_file({name: tensor.astype(np.float16) for name, tensor in tensors.items()}, path)
+
+
 def write_diffusers_config(family: str, folder: Path) -> None:
     """Writes the configs and tokenizers that `from_single_file` would otherwise download."""
     shutil.copytree(ARCHITECTURES / family, folder)
@@ -81,30 +98,33 @@ def write_diffusers_config(family: str, folder: Path) -> None:
         shutil.copytree(CLIP_VOCABULARY, tokenizer, dirs_exist_ok=True)
 
 
-def _stored_shapes(family: str) -> Shapes:
+def _module_shapes(family: str, part: str) -> Shapes:
     import diffusers
     import torch
     import transformers
 
-    def config(part: str) -> Any:
-        return json.loads((ARCHITECTURES / family / part / "config.json").read_text())
-
-    def shapes(module: Any) -> Shapes:
-        return {name: tuple(parameter.shape) for name, parameter in module.named_parameters()}
-
+    makers: dict[str, Any] = {
+        "unet": diffusers.UNet2DConditionModel.from_config,
+        "vae": diffusers.AutoencoderKL.from_config,
+        "text_encoder": lambda config: transformers.CLIPTextModel(transformers.CLIPTextConfig(**config)),
+        "text_encoder_2": lambda config: transformers.CLIPTextModelWithProjection(
+            transformers.CLIPTextConfig(**config)
+        ),
+    }
     with torch.device("meta"):
-        unet = shapes(diffusers.UNet2DConditionModel.from_config(config("unet")))
-        vae = shapes(diffusers.AutoencoderKL.from_config(config("vae")))
-        clip = shapes(transformers.CLIPTextModel(transformers.CLIPTextConfig(**config("text_encoder"))))
+        module = makers[part](json.loads((ARCHITECTURES / family / part / "config.json").read_text()))
+    return {name: tuple(parameter.shape) for name, parameter in module.named_parameters()}
+
+
+def _stored_shapes(family: str) -> Shapes:
+    unet, vae, clip = (_module_shapes(family, part) for part in ("unet", "vae", "text_encoder"))
     prefix = "cond_stage_model" if family == "sd15" else "conditioner.embedders.0"
     stored = {f"{prefix}.transformer.text_model.{name.removeprefix('text_model.')}": clip[name] for name in clip}
     stored |= {f"model.diffusion_model.{_unet_name(name, unet)}": shape for name, shape in unet.items()}
     for name, shape in vae.items():
         stored[f"first_stage_model.{_renamed(name, _VAE)}"] = (*shape, 1, 1) if len(shape) == 2 else shape
     if family == "sdxl":
-        with torch.device("meta"):
-            second = transformers.CLIPTextModelWithProjection(transformers.CLIPTextConfig(**config("text_encoder_2")))
-        for name, (rows, *rest) in shapes(second).items():
+        for name, (rows, *rest) in _module_shapes(family, "text_encoder_2").items():
             if not re.search("[kv]_proj", name):  # they are stored under the query's
                 rows *= 3 if "q_proj" in name else 1  # noqa: PLW2901
                 stored[f"conditioner.embedders.1.model.{_renamed(name, _OPEN_CLIP)}"] = (rows, *rest)

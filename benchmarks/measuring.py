@@ -1,15 +1,17 @@
 """Time, memory and disk of a command, measured from outside it."""
 
 import contextlib
+import os
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 _SAMPLE_SECONDS, _SAMPLES_PER_DISK_WALK = 0.05, 10
+_EMPTYING_SECONDS = 30
 _MEMORY_CAP = 0.9  # of the machine's, past which a command is stopped before the system has to do it
 
 
@@ -56,6 +58,27 @@ def spend(words: Sequence[object], log: Path, environment: Mapping[str, str], fo
     kept = files_in(folder) if folder else {}
     temporary = max((sum(size for file, size in each.items() if file not in kept) for each in listings), default=0)
     return Spent(seconds, peak, temporary, failure or (f"failed, see {log.name}" if process.returncode else ""))
+
+
+@contextlib.contextmanager
+def control_group(megabytes: int) -> Iterator[tuple[str, ...] | None]:
+    """Yields the words that run a command in a new memory control group (version 1), or None if none can be made."""
+    try:
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        own = next(line.split(":")[2] for line in lines if ":memory:" in line)
+        (group := Path(f"/sys/fs/cgroup/memory{own}/sdkiln-{os.getpid()}")).mkdir()
+    except (OSError, StopIteration):
+        yield None
+        return
+    try:
+        (group / "memory.limit_in_bytes").write_text(f"{megabytes}M")
+        (group / "memory.swappiness").write_text("0")
+        yield "sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")
+    finally:
+        deadline = time.monotonic() + _EMPTYING_SECONDS
+        while (group / "cgroup.procs").read_text() and time.monotonic() < deadline:
+            time.sleep(_SAMPLE_SECONDS)
+        group.rmdir()
 
 
 def files_in(folder: Path) -> dict[tuple[int, int], int]:

@@ -41,10 +41,10 @@ def tables(results: Results) -> str:
     steps = ", ".join(f"{sampler} {seconds * 1000:.2f}" for sampler, seconds in results.step_seconds.items())
     return "\n\n".join(
         [
-            _table(
+            table(
                 [f"{results.family}, {SIZES[results.family]}", "Time", "Of the limit", "Memory", "Of the limit"], costs
             ),
-            _table(["The UNet's engine", "Attention blocks", "Layers", "Activations", "Weights"], engines),
+            table(["The UNet's engine", "Attention blocks", "Layers", "Activations", "Weights"], engines),
             f"Temporary disk: {_mib(temporary)}, {temporary / results.export_bytes:.1%} of the export.",
             f"Our milliseconds in a step, by sampler: {steps}.\n",
         ]
@@ -55,6 +55,6 @@ def _mib(size: int) -> str:
     return f"{size / MIB:,.0f} MiB"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [f"| {' | '.join(map(str, row))} |" for row in (headings, *rows)]
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])

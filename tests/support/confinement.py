@@ -6,11 +6,10 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from tests.support.app import wait_until
+from benchmarks.measuring import control_group
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals or /proc")
 NOBODY = 65534
@@ -37,19 +36,8 @@ def small_disk(folder, megabytes):
 @contextlib.contextmanager
 def memory_cap(megabytes):
     """Yields the words that run a command in a new control group, inside the one that we are in."""
-    try:
-        lines = Path("/proc/self/cgroup").read_text().splitlines()
-        own = next(line.split(":")[2] for line in lines if ":memory:" in line)
-        (group := Path(f"/sys/fs/cgroup/memory{own}/sdkiln-test-{os.getpid()}")).mkdir()
-    except (OSError, StopIteration):
-        pytest.skip("needs to make a version 1 memory control group")
-    try:
-        (group / "memory.limit_in_bytes").write_text(f"{megabytes}M")
-        (group / "memory.swappiness").write_text("0")
-        yield "sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")
-    finally:
-        wait_until(lambda: not (group / "cgroup.procs").read_text(), 30)
-        group.rmdir()
+    with control_group(megabytes) as words:
+        yield words or pytest.skip("needs to make a version 1 memory control group")
 
 
 def as_ordinary_user(app):
