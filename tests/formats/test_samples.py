@@ -84,6 +84,17 @@ def test_an_export_passes_its_check_and_draws_the_same_picture(sample):
     assert psnr(check["pictures"][0]["path"], before) >= 50
 
 
+def test_a_swappable_export_of_manifest_version_2_opens_whole_and_draws_the_same_picture(bare_app, tmp_path):
+    before = SAMPLES.with_name("swappable_sample")  # made by `export practice --swappable --size 64x64`
+    export = shutil.copytree(before, tmp_path / "export")
+    manifest, kept = read_manifest(export), stored(export, "manifest.json")
+    assert_whole(manifest, kept)
+    assert_whole(from_json(Recipe, manifest.recipe), kept["recipe"])
+    check = bare_app("check", export).ok().json["check"]
+    assert check["status"] == "passed"
+    assert psnr(check["pictures"][0]["path"], before / "check" / "64x64.png") >= 50
+
+
 def test_a_job_that_was_left_in_the_queue_draws_the_same_picture(sample):
     (job,) = map(Job, sample.glob("queued/jobs/*"))
     kept = stored(sample, "queued/queue/*.json")

@@ -7,6 +7,8 @@ import pytest
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog
 
+from sdkiln.exports.catalogue import read_entry
+from sdkiln.machine.detect import detect_host
 from sdkiln.models.adjustments import Lora
 from sdkiln_resources import PRACTICE_MODEL
 from tests.gui.driving import codes, drop, named, words
@@ -57,6 +59,7 @@ def test_checkpoints_and_loras_change_between_pictures(app, demo, lora, window, 
     drop(window, export)
     until(lambda: weights.loras.loras == [Lora(str(own), 0.125)])
     assert "With own at 0.125." in words(view)
+    assert "own at 0.125" in window.library.grid.content_of(read_entry(export, detect_host())).details
     panel.form.steps.setValue(3)
     first = draw()
     weights.loras.rows[0].slider.setValue(30)

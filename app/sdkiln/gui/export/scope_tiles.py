@@ -1,20 +1,20 @@
 """Tiles for choosing between baked and swappable engines, each with what it would take."""
 
 from PySide6.QtCore import QRect, Signal
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QFontMetrics, QPainter
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.build.preflight import PlanReport
 from sdkiln.gui.export.footer import figure_text
 from sdkiln.gui.painting import line_height, paint_line
 from sdkiln.gui.theme import font
-from sdkiln.gui.widgets import OptionTile, column, plain_tip, row
+from sdkiln.gui.widgets import OptionTile, column, row
 from sdkiln_backends.protocol.findings import Finding
 from sdkiln_backends.protocol.model import FAMILY_TITLES, Family
 
 _HINTS = {
-    False: "The weights are built in. Another checkpoint or LoRA is another build.",
-    True: "Built once. Checkpoints and LoRAs change in seconds, from their own files.",
+    False: "Another LoRA is another build",
+    True: "LoRAs change in seconds",
 }
 
 
@@ -22,7 +22,7 @@ class ScopeTile(OptionTile):
     def __init__(self, swappable: bool) -> None:
         super().__init__("", True)
         self._hint, self.title, self.cost, self._tone = _HINTS[swappable], "For this model only", "", "muted"
-        self.setToolTip(plain_tip(self._hint))
+        self.setAccessibleDescription(self._hint)
         self.setFixedHeight(line_height() + line_height(0.85) + 14)
 
     def show_plan(self, plan: PlanReport | Finding | None) -> None:
@@ -42,8 +42,10 @@ class ScopeTile(OptionTile):
         super().paint(painter)
         line = QRect(12, 7, self.width() - 24, line_height())
         paint_line(painter, line, self.title, "text", font(bold=True))
+        after_title = QFontMetrics(font(bold=True)).horizontalAdvance(self.title) + 10
+        paint_line(painter, line.adjusted(after_title, 1, 0, 1), self._hint, "muted", font(0.85))
         line = QRect(line.x(), line.bottom(), line.width(), line_height(0.85))
-        paint_line(painter, line, self.cost or self._hint, self._tone, font(0.85))
+        paint_line(painter, line, self.cost, self._tone, font(0.85))
 
 
 class ScopeTiles(QWidget):
