@@ -4,11 +4,14 @@ import errno
 import importlib
 import importlib.metadata
 import io
+import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from sdkiln.environments.targets import backends
 from sdkiln.models.opening import find_model
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.host import Target
@@ -19,6 +22,7 @@ from sdkiln_backends.tensorrt.device import Device
 from sdkiln_backends.tensorrt.engine import LoadedEngine
 from sdkiln_backends.tensorrt.log import TensorRtLog
 from sdkiln_backends.tensorrt.phases import progress_monitor
+from sdkiln_backends.weights.reader import WeightReader
 from tests.doubles import trt_types
 from tests.doubles.gpu import Gpu, Settings
 from tests.doubles.machine import tensorrt_module
@@ -66,6 +70,27 @@ def test_the_real_builder_takes_sdxl_and_a_changed_precision(app, tiny_sdxl):
     assert list(precisions_of(reply.export).values()) == ["fp16", "fp16", "fp16", "fp32"]
     reply = app("export", tiny_sdxl[1], "--size", "72x104", "--precision", "fp32", *CROSS_BUILD).ok()
     assert set(precisions_of(reply.export).values()) == {"fp32"}
+
+
+def test_the_real_builder_makes_a_plan_with_our_names_and_no_weights(text_encoder_build, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    entry = build_engine("tensorrt_rtx", replace(text_encoder_build, swappable=True), out, ignore)
+    plan, slots = (out / entry).read_bytes(), json.loads((out / "slots.json").read_text())
+    largest = max(slots, key=lambda name: math.prod(slots[name]))
+    values = WeightReader(text_encoder_build.weights, "").read(largest, tuple(slots[largest])).astype("float32")
+    assert plan[:4] == b"vtrt"
+    assert values.tobytes()[:64] not in plan
+    assert len(slots) > 20
+    assert [name for name in slots if name.encode() not in plan] == []
+
+
+@pytest.mark.parametrize(
+    ("backend", "release", "can"),
+    [("tensorrt-rtx", "1.6.1.120", False), ("tensorrt-rtx", "1.7.1.116", True), ("neuron", "2.21.33363.0", False)],
+)
+def test_targets_say_whether_they_can_swap_weights(backend, release, can):
+    obstacle = backends()[backend].cannot_swap(Target(backend, release))
+    assert (obstacle and obstacle.code) == (None if can else "swap-unsupported")
 
 
 def test_the_real_builder_reports_its_own_phases(text_encoder_build, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.checkpoints import write_lora
 from sdkiln.environments.targets import backend_path
 from sdkiln.models.opening import find_model
 from sdkiln_backends.pipelines.engines import Engines
@@ -17,6 +18,7 @@ from sdkiln_backends.pipelines.verdicts import relative_error
 from sdkiln_backends.protocol.manifest import read_manifest
 from sdkiln_backends.protocol.model import Size
 from sdkiln_backends.weights.reader import WeightReader
+from tests.doubles.gpu import Settings
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import ROOT, precisions_of
 from tests.support.checkpoints import diffusers_config
@@ -137,6 +139,19 @@ def test_every_sdxl_tensor_equals_the_one_that_diffusers_loads(checkpoint, tmp_p
                 assert np.array_equal(reader.read(network.spec.weight_name(name), tensor.shape), tensor.detach()), name
                 compared += 1
     assert compared == 196 + 517 + 1680 + 248
+
+
+def test_a_refitted_sd15_over_the_tensorrt_double_agrees_with_the_cpu(fresh_app, checkpoint, tmp_path):
+    write_lora(lora := tmp_path / "lora.safetensors", seed=1)
+    options = ("--size", "64x64", "--swappable", "--no-check")
+    picture = ("--prompt", "a cat", "--seed", 3, "--steps", 2, "--guidance", 1)
+    for name, app in (("cpu", fresh_app), ("double", fresh_app.with_gpu(Settings()))):
+        export = app("export", checkpoint("sd15"), *options).ok().export
+        app("generate", export, *picture, "--lora", lora, "--out", tmp_path / f"{name}.png").ok()
+    fresh_app.with_gpu(Settings())("generate", export, *picture, "--out", tmp_path / "plain.png").ok()
+    near, far = (psnr(tmp_path / name, tmp_path / "cpu.png") for name in ("double.png", "plain.png"))
+    print(f"The double against the cpu target: {near:.1f} dB, and {far:.1f} dB without the LoRA")
+    assert near > 40 > far
 
 
 def test_sd15_goes_through_optimum_neuron(fresh_app, checkpoint, tmp_path):
