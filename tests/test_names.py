@@ -19,6 +19,7 @@ OTHER_MEANINGS = {
         "environments/pinned.py": "PyTorch's build",
         "environments/recreation.py": "PyTorch's build",
         "pipelines/generate.py": "PyTorch's device",
+        "comfyui/patched_weights.py": "PyTorch's device",
     },
     "neuron": {
         "machine/neuron.py": "the kernel's driver",
@@ -28,7 +29,7 @@ OTHER_MEANINGS = {
         "support/bundles/private_text.py": "a file's suffix, and a vendor's host",
     },
     "tensorrt": {
-        "comfyui/delivery.py": "the node is TensorRT-RTX's, and is given two of its files",
+        "comfyui/delivery.py": "the node is TensorRT-RTX's, and is given some of its files",
         "frontends/delivery.py": "the stock loader's folder in ComfyUI",
         "remote/payload.py": "pip's extra",
         "support/bundles/masking.py": "a word that is never a host's name",

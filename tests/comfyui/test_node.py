@@ -1,6 +1,5 @@
 """The node's UNet over the runtime double, against the same engine in SD Kiln's own runtime."""
 
-import importlib
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 import torch
 
 from sdkiln_backends.comfyui.compiled_unet import CompiledUnet
+from sdkiln_backends.comfyui.engines import DeliveredEngines
 from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from tests.comfyui import comfy_double, torch_gpu
@@ -20,7 +20,7 @@ def load(adjusted, monkeypatch, tmp_path):
 
     def loaded(release=manifest.denoisers[0].target.version, **gpu):
         gpu = torch_gpu.install(monkeypatch, release, **gpu)
-        return CompiledUnet(folder, manifest, Path(), lambda _: None), gpu
+        return CompiledUnet(DeliveredEngines(folder, Path(), lambda _: None)), gpu
 
     return loaded
 
@@ -71,6 +71,7 @@ def test_compiled_kernels_are_kept_for_the_next_start(load, given):
         ({"chunks": 4}, {}, "It needs 300 tokens, and there are 225"),
         ({}, {"control": {"middle": []}}, "cannot take a ControlNet"),
         ({}, {"transformer_options": {"patches_replace": {"attn2": {("input", 1): print}}}}, "IP-Adapter.*attn2"),
+        ({}, {"transformer_options": {"wrappers": {"diffusion_model": {"easycache": [print]}}}}, "easycache"),
         ({}, {"context": torch.zeros(2, 77, 2048)}, "another family"),
     ],
 )
@@ -88,9 +89,10 @@ def test_another_gpu_or_release_is_named(load, given):
 
 def test_the_loader_lists_what_was_sent_and_reads_the_prediction_from_it(adjusted, given, monkeypatch, tmp_path):
     manifest = read_manifest(shutil.copytree(adjusted.export, tmp_path / "sdkiln" / "shapes"))
-    freed = comfy_double.install(monkeypatch, tmp_path)
+    nodes, freed = comfy_double.install(monkeypatch, tmp_path)
     torch_gpu.install(monkeypatch, manifest.denoisers[0].target.version)
-    loader = importlib.import_module("sdkiln_backends.comfyui.node").NODE_CLASS_MAPPINGS["SDKilnEngineLoader"]
+    loader = nodes["SDKilnEngineLoader"]
+    assert nodes["SDKilnSwappableEngine"].INPUT_TYPES()["required"]["engine"] == ([],)
     assert loader.INPUT_TYPES() == {"required": {"engine": (["shapes"],)}}
     (patcher,) = getattr(loader(), loader.FUNCTION)(engine="shapes")
     assert patcher.model.model_type is comfy_double.ModelType.V_PREDICTION

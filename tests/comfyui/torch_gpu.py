@@ -20,6 +20,7 @@ def install(patch, release, **settings):
     cuda = CudaRuntime(gpu)
     cuda.cudaSetDevice(0)
     stream = SimpleNamespace(cuda_stream=cuda.cudaStreamCreate()[1])
+    stream.synchronize = lambda: cuda.cudaStreamSynchronize(stream.cuda_stream)
 
     class Context(ExecutionContext):
         """It works at once, since nothing here waits for a stream."""

@@ -86,12 +86,12 @@ def test_a_vae_with_huge_activations_is_built_in_fp32_before_anything_runs(app, 
 
 @pytest.fixture
 def overflowing_vae(tmp_path):
-    """Its attention scores overflow inside a layer, where PyTorch's run does not look. fp32 draws as before."""
+    """It has a weight beyond fp16 that only ever meets zeros, so PyTorch's run sees no large activation."""
 
     def sharpen(tensors):
-        for part in ("to_q", "to_k"):
-            tensors[f"{ATTENTION}.{part}.bias"] += 500
-        tensors[f"{ATTENTION}.to_out.0.weight"] *= 0
+        for name in ("group_norm.weight", "group_norm.bias", "to_out.0.weight"):
+            tensors[f"{ATTENTION}.{name}"] *= 0
+        tensors[f"{ATTENTION}.to_q.weight"] = np.full_like(tensors[f"{ATTENTION}.to_q.weight"], 1e6, np.float32)
 
     return altered_practice_model(tmp_path / "overflowing", VAE_FILE, sharpen)
 

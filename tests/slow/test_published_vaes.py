@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from uv import find_uv_bin
 
+from tests.doubles import plans
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, precisions_of
 from tests.support.checkpoints import diffusers_config, tiny_pipeline
@@ -107,3 +108,27 @@ def test_sdxls_vae_in_fp16_is_warned_of_and_caught(online, published, photograph
     on_gpu("generate", mended.export, "--image", photograph, "--strength", 0, "--out", tmp_path / "out.png").ok()
     expected = Image.open(photograph).convert("RGB").resize((256, 256), Image.Resampling.LANCZOS)
     assert psnr(tmp_path / "out.png", expected) >= 22
+
+
+def test_sdxls_vae_does_not_overflow_with_the_fp16_products_of_an_rtx_20_card(online, published, photograph, tmp_path):
+    pipeline, vae = tiny_pipeline("sdxl"), published("sdxl")
+    pipeline.vae = vae
+    pipeline.save_pretrained(model := tmp_path / "model")
+    options = ("--with", "img2img", "--size", "256x256")
+    online("export", model, *options, "--target", "tensorrt-rtx:sm_75", "--no-check").ok()  # with the real builder
+
+    on_gpu = online.with_gpu(Settings(name="NVIDIA GeForce RTX 2070", capability=(7, 5)))
+    reply = on_gpu("export", model, *options, "--out", tmp_path / "on the double", "--tokens", 75).ok()
+    errors = {each["component"]: each["error"] for each in reply.json["check"]["comparisons"] if each["error"]}
+    assert (reply.json["check"]["status"], "engine-drifts" in reply.codes) == ("passed", False)
+    for plan in reply.export.glob("vae_*/engine.plan"):
+        assert any(node.name.startswith("half_MatMul") for node in plans.unpack(plan.read_bytes()).graph.node)
+    picture = Image.open(photograph).convert("RGB").resize((256, 256), Image.Resampling.LANCZOS)
+    picture.save(small := tmp_path / "small.png")
+    on_gpu("generate", reply.export, "--image", small, "--strength", 0, "--out", out := tmp_path / "out.png").ok()
+    processor = diffusers.image_processor.VaeImageProcessor()
+    with torch.no_grad():
+        latent = vae.encode(processor.preprocess(picture)).latent_dist.mode()
+        (theirs,) = processor.postprocess(vae.decode(latent).sample)
+    print(f"There and back: {psnr(out, theirs):.1f} dB from diffusers. The check's errors: {errors}")
+    assert psnr(out, theirs) >= 50

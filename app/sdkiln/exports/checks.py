@@ -18,7 +18,9 @@ _FOLDER, _RESULT = "check", "result.json"
 def store_check(export: Path, check: Check) -> None:
     """Saves the check and its pictures in the export, with relative paths so that the export can be moved."""
     folder, manifest = export / _FOLDER, read_manifest(export)
-    learn_from(check, export, manifest)
+    if check.status == "not-run" and (earlier := stored_check(export, manifest)) and earlier.status == "failed":
+        return  # only a check that runs can clear a failure
+    learn_from(check, manifest)
     folder.mkdir(exist_ok=True)
     for picture in check.pictures:
         shutil.copyfile(picture.path, folder / picture.path.name)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sdkiln.system.files import changed_since
-from sdkiln.system.hashes import forget_hash, sha256_of
+from sdkiln.system.hashes import forget_hashes, sha256_of
 from sdkiln.system.keys import cache_key
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.check import Check
@@ -20,11 +20,11 @@ def require_intact(folder: Path, manifest: Manifest, since_ns: int = 0) -> None:
             raise changed_file(folder, name)
 
 
-def learn_from(check: Check, folder: Path, manifest: Manifest) -> None:
+def learn_from(check: Check, manifest: Manifest) -> None:
     """Notes what the check found wrong, so that no later export reuses it."""
     if any(finding.code == "export-damaged" for finding in check.findings):
-        for name in manifest.files:  # a failing disk changes bytes and leaves the stamp
-            forget_hash(folder / name)
+        # A failing disk changes bytes and leaves the stamp, and it may have done so in the cache.
+        forget_hashes({record.sha256 for record in manifest.files.values()})
     wrong = {finding.component for finding in check.findings if finding.code == "engine-wrong"}
     for part in manifest.components:
         mark = _mark(_engine_hashes(part, manifest))

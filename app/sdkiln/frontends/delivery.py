@@ -9,10 +9,12 @@ from pathlib import Path
 
 from sdkiln.environments.sets import VersionSet
 from sdkiln.environments.targets import backends
+from sdkiln.exports.checks import failed_check_warnings
 from sdkiln.exports.original import find_original
 from sdkiln.exports.placement import open_export
 from sdkiln.frontends.comfyui import PRACTICE_NOT_FOR_COMFYUI, STOCK_LOADER, ComfyUI, find_comfyui
 from sdkiln.frontends.loader_node import node_folder, outdated_sources, runtime_at_hand, runtime_set
+from sdkiln.frontends.lora_copy import needs_no_copy
 from sdkiln.frontends.placing import FileToInstall, same_file
 from sdkiln.frontends.stock_loader import release_in_comfyui, same_release
 from sdkiln.frontends.workflow import Names, make_workflow
@@ -20,13 +22,14 @@ from sdkiln.machine.volumes import volume_of
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.system.files import is_writable
+from sdkiln.system.keys import cache_key
 from sdkiln.system.paths import nearest_existing
 from sdkiln_backends.comfyui.delivery import runtime_folder
 from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, Manifest
-from sdkiln_backends.protocol.remedies import Changes, Rebuild, Use
+from sdkiln_backends.protocol.remedies import BAKED_REBUILD, Changes, Rebuild, Use
 from sdkiln_backends.protocol.spec import spec_of
 from sdkiln_backends.protocol.units import bytes_text
 
@@ -49,17 +52,19 @@ class Delivery:
     comfyui: ComfyUI
     model: Location
     files: list[FileToInstall] = field(metadata={"key": "parcels"})
-    text_loras: dict[str, Path]  # by the LoRA's own file
+    lora_copies: dict[str, Path] = field(metadata={"key": "text_loras"})  # by the LoRA's own file
     workflow: Path
     workflow_text: str
     node: NodeNeeds | None  # None for the stock loader
     findings: list[Finding]
+    swappable: bool = False
 
     @property
     def writes(self) -> list[tuple[Path, str]]:
         """Each place that would be written, and what goes there."""
         found = [(each.place, each.text) for each in self.files if not each.arrived]
-        found += [(place, "a LoRA's text layers") for place in self.text_loras.values() if not place.exists()]
+        copy = "a LoRA, under names that ComfyUI knows" if self.swappable else "a LoRA's text layers"
+        found += [(place, copy) for place in self.lora_copies.values() if not place.exists()]
         if (node := self.node) and node.outdated:
             found.append((node.folder, "SD Kiln's loader node"))
         if node and (runtime := node.runtime):
@@ -88,18 +93,12 @@ def plan_delivery(export: str | Path, named: Path | None, host: Host, model: str
     if vae := location.vae:
         vae_name, vae_files = _listed(vae, comfyui, "vae", tag)
         names, files = replace(names, vae=vae_name), files + vae_files
-    text_loras: dict[str, Path] = {}
-    for number, (lora, baked) in enumerate(zip(location.adjustments.loras, original.facts.loras, strict=True), 1):
-        if lora.strength and any(spec_of(role).purpose == "encode-text" for role in baked.layers):
-            listed = Path(_OURS, f"{_plain(baked.name)}-text-{tag}-{number}.safetensors")
-            text_loras.setdefault(lora.file, comfyui.folder / "models" / "loras" / listed)
-            listed = listed.with_name(text_loras[lora.file].name)
-            names = replace(names, text_loras=[*names.text_loras, (str(listed), lora.strength)])
-    text = json.dumps(make_workflow(manifest, names), indent=1) + "\n"
+    loras, copies, lora_files = _loras(location, original, comfyui, tag, manifest.swappable)
+    text = json.dumps(make_workflow(manifest, replace(names, loras=loras)), indent=1) + "\n"
     node = None if stock else _node_needs(manifest, backend, comfyui, host)
-    findings += _device_findings(manifest, host)
-    place = _workflow_place(comfyui, name, text)
-    delivery = Delivery(folder, comfyui, location, files + model_files, text_loras, place, text, node, findings)
+    findings += [*failed_check_warnings(folder, manifest), *_device_findings(manifest, host)]
+    place, files = _workflow_place(comfyui, name, text), files + model_files + lora_files
+    delivery = Delivery(folder, comfyui, location, files, copies, place, text, node, findings, manifest.swappable)
     _require_room(delivery)
     return delivery
 
@@ -110,6 +109,13 @@ def _loadable_backend(manifest: Manifest) -> Backend:
     if not ((backend := backends().get(manifest.target.backend)) and backend.capabilities.uses):
         title, evidence = f"ComfyUI cannot load an engine for {manifest.target.backend}", "It takes TensorRT engines."
         raise failure("use-mismatch", "engine-mismatch", title, evidence, remedy=_rebuild("comfyui"))
+    if manifest.swappable and "comfyui" not in backend.capabilities.uses:
+        title, evidence = f"{STOCK_LOADER}'s loader cannot give an engine its weights", "This one is swappable."
+        raise failure("use-mismatch", "engine-mismatch", title, evidence, remedy=_rebuild("comfyui-stock"))
+    if manifest.swappable and manifest.model.guidance_built_in:
+        title = "ComfyUI cannot give this engine all its weights"
+        evidence = "Its UNet lacks the layer through which this model takes its guidance."
+        raise failure("use-mismatch", "engine-mismatch", title, evidence, remedy=BAKED_REBUILD)
     return backend
 
 
@@ -149,11 +155,19 @@ def _device_findings(manifest: Manifest, host: Host) -> list[Finding]:
 
 def _node_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
     """The engine's name and files for our node. The manifest comes last, since it makes the node list the engine."""
-    place = comfyui.folder / "models" / _OURS / name
-    files = {part.engine: "the engine" for part in manifest.denoisers} | {MANIFEST_NAME: "its manifest"}
-    return name, [
-        FileToInstall(folder / file, place / file, (folder / file).stat().st_size, what) for file, what in files.items()
-    ]
+    files = {part.engine: "the engine" for part in manifest.denoisers}
+    if manifest.swappable:  # named for no checkpoint, so that all exports with these engines share them
+        files |= {part.slots: "its list of weights" for part in manifest.denoisers if part.slots}
+        tag = cache_key("engines", {file: manifest.files[file] for file in files})[-6:]
+        sizes = manifest.sizes_text.replace(", ", "+")
+        name = f"{_plain(f'any {manifest.model.family} {sizes} {manifest.target.architecture}')}-{tag}"
+    place, files = comfyui.folder / "models" / _OURS / name, files | {MANIFEST_NAME: "its manifest"}
+    return name, [_own_file(folder, manifest, file, place / file, what) for file, what in files.items()]
+
+
+def _own_file(folder: Path, manifest: Manifest, file: str, place: Path, what: str) -> FileToInstall:
+    sha256 = manifest.files[file].sha256 if file in manifest.files else None
+    return FileToInstall(folder / file, place, (folder / file).stat().st_size, what, sha256=sha256)
 
 
 def _stock_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str) -> tuple[str, list[FileToInstall]]:
@@ -163,9 +177,40 @@ def _stock_engines(folder: Path, manifest: Manifest, comfyui: ComfyUI, name: str
         for part in manifest.denoisers
     }
     favourite = places[manifest.component("denoise", manifest.sizes[0], 2).engine]
-    return favourite.name, [
-        FileToInstall(folder / file, place, manifest.files[file].size, "the engine") for file, place in places.items()
-    ]
+    return favourite.name, [_own_file(folder, manifest, file, place, "the engine") for file, place in places.items()]
+
+
+def _loras(
+    location: Location, model: Model, comfyui: ComfyUI, tag: str, swappable: bool
+) -> tuple[list[tuple[str, float]], dict[str, Path], list[FileToInstall]]:
+    """The workflow's LoRAs with their strengths, the places of the copies to write, and the files to link."""
+    loras, copies, files = [], dict[str, Path](), dict[Path, FileToInstall]()
+    for number, (lora, facts) in enumerate(zip(location.adjustments.loras, model.facts.loras, strict=True), 1):
+        has_text = any(spec_of(role).purpose == "encode-text" for role in facts.layers)
+        if swappable and needs_no_copy(lora.file):
+            name, linked = _listed_lora(Path(lora.file), comfyui, f"{tag}-{number}", files)
+            files |= {each.place: each for each in linked}
+        elif swappable or (lora.strength and has_text):
+            ending = f"{tag}-{number}" if swappable else f"text-{tag}-{number}"
+            place = comfyui.folder / "models" / "loras" / _OURS / f"{_plain(facts.name)}-{ending}.safetensors"
+            name = str(Path(_OURS, copies.setdefault(lora.file, place).name))
+        else:
+            continue
+        loras.append((name, lora.strength))
+    return loras, copies, list(files.values())
+
+
+def _listed_lora(
+    file: Path, comfyui: ComfyUI, tag: str, planned: dict[Path, FileToInstall]
+) -> tuple[str, list[FileToInstall]]:
+    """Like `_listed`. A namesake may also be among the files that are `planned`, as trainers use few names."""
+    if name := _name_among(file, comfyui.model_folders("loras")):
+        return name, []
+    own, listed = comfyui.folder / "models" / "loras", Path(_OURS, file.name)
+    there = planned[own / listed].source if own / listed in planned else own / listed
+    if there.exists() and not there.samefile(file):
+        listed = Path(_OURS, tag, file.name)
+    return str(listed), [FileToInstall(file, own / listed, file.stat().st_size, "your LoRA", True)]
 
 
 def _model_files(location: Location, model: Model, comfyui: ComfyUI, tag: str) -> tuple[str, list[FileToInstall]]:

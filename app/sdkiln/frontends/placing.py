@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkiln.machine.volumes import volume_of
+from sdkiln.system.hashes import sha256_of
 from sdkiln_backends.protocol.sharing import replacing, when_free
 from sdkiln_backends.protocol.units import MIB, bytes_text
 
@@ -23,10 +24,13 @@ class FileToInstall:
     what: str
     lasting: bool = False  # its source is the user's own, so a symbolic link to it will do
     repository: str | None = None  # the Hugging Face repository of a relative source
+    sha256: str | None = None  # of one of our own files, which is put there again if the one there differs
 
     @property
     def arrived(self) -> bool:
-        return os.path.exists(self.place)  # noqa: PTH110 - never raises
+        with contextlib.suppress(OSError):
+            return sha256_of(self.place) == self.sha256 if self.sha256 else self.place.exists()
+        return False
 
     @property
     def text(self) -> str:

@@ -7,8 +7,8 @@ from sdkiln.environments.install_job import run_uv
 from sdkiln.environments.uv import uv_commands
 from sdkiln.frontends.delivery import Delivery, NodeNeeds
 from sdkiln.frontends.loader_node import runtime_at_hand, write_node
+from sdkiln.frontends.lora_copy import lora_copy
 from sdkiln.frontends.placing import put, write_whole
-from sdkiln.frontends.text_lora import text_lora
 from sdkiln.jobs.history import transfer_seconds
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
@@ -38,10 +38,10 @@ def send_job(session: Session, work: Json) -> Result:
         _set_up_node(session, setting_up, node)
     with session.step(copying):
         _put_files(session, copying, delivery, fetched, to_copy)
-        for file, place in delivery.text_loras.items():
+        for file, place in delivery.lora_copies.items():
             alone = replace(fetched, adjustments=replace(fetched.adjustments, loras=[Lora(file)]))
             if not place.exists():
-                write_whole(place, text_lora(open_model(alone)))
+                write_whole(place, lora_copy(open_model(alone), only_text=not delivery.swappable))
         if not delivery.workflow.exists():
             write_whole(delivery.workflow, delivery.workflow_text.encode())
     return Result(summary=f"It is in {delivery.comfyui.folder}. {delivery.next_step}")
@@ -60,6 +60,8 @@ def _put_files(session: Session, step: Step, delivery: Delivery, model: Location
 
     for file in delivery.files:
         if not file.arrived:
+            if file.sha256:
+                when_free(file.place.unlink, True)  # a damaged one, if any
             root = roots.get(file.repository or "") or model.root or Path()
             put(root / file.source, file.place, file.lasting, copied)
 

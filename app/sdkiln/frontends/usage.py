@@ -30,7 +30,8 @@ def how_to_use(export: Path, manifest: Manifest) -> list[Usage]:
         from_picture = command_line(*drawing, "--image", "photo.jpg", "--strength", "0.6", "--out", "picture.png")
         ways.append(Usage("From a picture", "The higher the strength, the more of it is redrawn.", from_picture))
     if suits_comfyui(manifest):
-        note = f"This puts the UNet engine there, with a workflow. {NO_WEBUI}"
+        swapping = " It takes any checkpoint and LoRA that ComfyUI loads." if manifest.swappable else ""
+        note = f"This puts the UNet engine there, with a workflow.{swapping} {NO_WEBUI}"
         ways.append(Usage("In ComfyUI", note, command_line("sdkiln", "send", folder)))
     backend = backends().get(target.backend)
     card = f" on a {target.gpu}" if target.gpu else f" for {target.architecture}" if target.architecture else ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from sdkiln.frontends.graph import Graph, Output
 from sdkiln_backends.protocol.manifest import Manifest, ModelFacts
+from sdkiln_backends.protocol.model import FAMILY_TITLES
 from sdkiln_backends.protocol.records import Json
 from sdkiln_backends.protocol.samplers import DEFAULT_STEPS
 
@@ -30,13 +31,17 @@ class Names:
     model: str
     model_is_folder: bool
     vae: str | None = None
-    text_loras: list[tuple[str, float]] = field(default_factory=list)
+    loras: list[tuple[str, float]] = field(default_factory=list)  # beside a baked engine, only their text layers
 
 
 def make_workflow(manifest: Manifest, names: Names) -> Json:
     graph, facts, size = Graph(), manifest.model, manifest.sizes[0]
-    model = _engine(graph, facts, names)
-    clip, vae = _text_encoder_and_vae(graph, facts, names)
+    if manifest.swappable:
+        model, clip, vae = _checkpoint(graph, facts, names, with_unet=True)
+        model = _swappable_engine(graph, manifest, names, model)
+    else:
+        model = _baked_engine(graph, facts, names)
+        _, clip, vae = _checkpoint(graph, facts, names, with_unet=False)
     graph.add(0, "Note", [_note(manifest, names)], title="About this engine", height=230)
     (positive,), (negative,) = (
         graph.add(1, "CLIPTextEncode", [text], "CONDITIONING", title, 150, clip=clip)
@@ -53,7 +58,16 @@ def make_workflow(manifest: Manifest, names: Names) -> Json:
     return graph.as_json()
 
 
-def _engine(graph: Graph, facts: ModelFacts, names: Names) -> Output:
+def _swappable_engine(graph: Graph, manifest: Manifest, names: Names, model: Output) -> Output:
+    facts = manifest.model
+    # ComfyUI reads the prediction from only a few kinds of checkpoint, and knows nothing of --prediction.
+    if facts.prediction == "v_prediction" or manifest.recipe.get("adjustments", {}).get("prediction"):
+        prediction = "v_prediction" if facts.prediction == "v_prediction" else "eps"
+        (model,) = graph.add(0, "ModelSamplingDiscrete", [prediction, facts.zero_snr], "MODEL", model=model)
+    return graph.add(0, "SDKilnSwappableEngine", [names.engine], "MODEL", model=model)[0]
+
+
+def _baked_engine(graph: Graph, facts: ModelFacts, names: Names) -> Output:
     if not names.stock:
         return graph.add(0, "SDKilnEngineLoader", [names.engine], "MODEL")[0]
     (model,) = graph.add(0, "TensorRTLoader", [names.engine, _STOCK_TYPES[facts.family]], "MODEL")
@@ -62,17 +76,19 @@ def _engine(graph: Graph, facts: ModelFacts, names: Names) -> Output:
     return model
 
 
-def _text_encoder_and_vae(graph: Graph, facts: ModelFacts, names: Names) -> tuple[Output, Output]:
+def _checkpoint(graph: Graph, facts: ModelFacts, names: Names, with_unet: bool) -> tuple[Output, Output, Output]:
+    """The model, text encoder and VAE from ComfyUI's own loaders. Unless `with_unet`, the model is not for use."""
     loader = "DiffusersLoader" if names.model_is_folder else "CheckpointLoaderSimple"
-    unused, clip, vae = graph.add(0, loader, [names.model], "MODEL CLIP VAE", "Text encoder and VAE")
-    for name, strength in names.text_loras:
-        title = "A baked LoRA's text layers"
-        unused, clip = graph.add(0, "LoraLoader", [name, 0.0, strength], "MODEL CLIP", title, model=unused, clip=clip)
+    title, lora_title = ("", "") if with_unet else ("Text encoder and VAE", "A baked LoRA's text layers")
+    model, clip, vae = graph.add(0, loader, [names.model], "MODEL CLIP VAE", title)
+    for name, strength in names.loras:
+        values: list[object] = [name, strength if with_unet else 0.0, strength]
+        model, clip = graph.add(0, "LoraLoader", values, "MODEL CLIP", lora_title, model=model, clip=clip)
     if facts.clip_skip and facts.clip_skip > 1:
         (clip,) = graph.add(0, "CLIPSetLastLayer", [-facts.clip_skip], "CLIP", clip=clip)
     if names.vae:
         (vae,) = graph.add(0, "VAELoader", [names.vae], "VAE")
-    return clip, vae
+    return model, clip, vae
 
 
 def _sampling(scheduler: Json) -> tuple[str, str]:
@@ -87,7 +103,14 @@ def _sampling(scheduler: Json) -> tuple[str, str]:
 def _note(manifest: Manifest, names: Names) -> str:
     facts, favourite = manifest.model, manifest.component("denoise", manifest.sizes[0]).profile
     sizes = favourite.sizes_text if names.stock else manifest.sizes_text  # that loader takes one engine
-    lines = [f"{facts.name}, compiled by SD Kiln for {sizes} and prompts of up to {favourite.prompt_room} tokens."]
+    compiled = f"compiled by SD Kiln for {sizes} and prompts of up to {favourite.prompt_room} tokens."
+    if manifest.swappable:
+        return (
+            f"An engine for every {FAMILY_TITLES[facts.family]} model, {compiled}\n\n"
+            "Choose any checkpoint, and put any LoRA loaders before Apply SD Kiln Engine.\n\n"
+            "ControlNet and IP-Adapter cannot reach a compiled UNet."
+        )
+    lines = [f"{facts.name}, {compiled}"]
     if facts.loras:
         lines.append(f"Baked in: {', '.join(f'{lora.name} at {lora.strength:g}' for lora in facts.loras)}.")
     lines.append("ControlNet, IP-Adapter and further LoRAs cannot reach a compiled UNet.")

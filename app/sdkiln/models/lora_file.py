@@ -93,15 +93,18 @@ def read_lora(name: str, header: Header) -> LoraContents:
 
 def layer_scale(name: str, layer: LoraLayer, settings: dict[str, Json]) -> float:
     """A layer's scale: alpha over the rank. With no alpha, or kohya's 0, it is 1."""
-    if layer.alpha:
-        if not math.isfinite(alpha := _number(layer.alpha)):
+    if (alpha := layer_alpha(layer)) is not None:
+        if not math.isfinite(alpha):
             raise _damaged(name, f"The alpha of {layer.stem} is {alpha}.")
         return alpha / layer.rank or 1.0
     own = settings.get(layer.role) or settings.get("")
     return peft_scale(own, layer.module_path, layer.rank) if own else 1.0
 
 
-def _number(tensor: StoredTensor) -> float:
+def layer_alpha(layer: LoraLayer) -> float | None:
+    """The value of the layer's alpha tensor, if it has one."""
+    if not (tensor := layer.alpha):
+        return None
     data = read_range(Path(tensor.file), tensor.offset, tensor.length)
     # bf16 is the upper half of an fp32.
     form, data = ("<f", b"\0\0" + data) if tensor.dtype == "BF16" else (_NUMBER_FORMATS[tensor.dtype], data)

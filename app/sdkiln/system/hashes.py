@@ -39,12 +39,19 @@ def remember_hash(path: Path, sha256: str, stamp: list[int] | None = None) -> No
             write_record(record, _Known(stamp or file_stamp(path), sha256))
 
 
-def forget_hash(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        _record_path(path).unlink()
+def forget_hashes(hashes: set[str]) -> None:
+    """Has every file that is remembered with one of these hashes read again, copies and their sources included."""
+    for record in _records_folder().glob("*.json"):
+        with contextlib.suppress(OSError, RecordError):
+            if read_record(_Known, record).sha256 in hashes:
+                record.unlink()
+
+
+def _records_folder() -> Path:
+    return home() / "hashes"
 
 
 def _record_path(path: Path) -> Path:
     """Named by the inode, so that hard links share it and it outlasts the renaming of a folder."""
     stat = path.stat()
-    return home() / "hashes" / f"{stat.st_dev}-{stat.st_ino}.json"
+    return _records_folder() / f"{stat.st_dev}-{stat.st_ino}.json"

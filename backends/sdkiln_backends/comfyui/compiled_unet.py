@@ -1,20 +1,20 @@
 """An export's UNet engines, called as ComfyUI calls its own UNet."""
 
 import math
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ..protocol.findings import failure
-from ..protocol.manifest import Component, Manifest
+from ..protocol.manifest import Component
+from ..protocol.model import FAMILY_TITLES
 from ..protocol.shapes import CHUNK_ROOM, PROMPT_TOKENS, Shape, Size
-from .engine import TorchEngine
-from .library import import_runtime
+from .engine import WeightSource
+from .engines import DeliveredEngines
 
 Tensors = dict[str, torch.Tensor]
-_ORDINARY_LOADER = "Use the checkpoint's own MODEL output for this workflow."
+ORDINARY_LOADER = "Use the checkpoint's own MODEL output for this workflow."
 
 
 class CompiledUnet(torch.nn.Module):
@@ -22,15 +22,10 @@ class CompiledUnet(torch.nn.Module):
 
     dtype = torch.float32  # of the engines' inputs, whatever the precision inside
 
-    def __init__(self, folder: Path, manifest: Manifest, node_folder: Path, make_room: Callable[[int], None]) -> None:
+    def __init__(self, engines: DeliveredEngines, weights: WeightSource | None = None) -> None:
+        """Several of these may share swappable `engines`, each with its own `weights`."""
         super().__init__()
-        self._folder, self._manifest, self._make_room = folder, manifest, make_room
-        self._trt = import_runtime(node_folder, manifest.target.version)
-        self._engine: TorchEngine | None = None
-
-    @property
-    def working_bytes(self) -> int:
-        return self._engine.working_bytes if self._engine else 0
+        self.engines, self._weights, self._has_run = engines, weights, False
 
     def forward(
         self,
@@ -43,48 +38,46 @@ class CompiledUnet(torch.nn.Module):
         **_: Any,
     ) -> torch.Tensor:
         _require_unpatched(control, transformer_options or {})
-        part = self._part_for(x)
+        scale = self.engines.manifest.model.pixels_per_latent
+        part = self.engines.part_for(Size(x.shape[3] * scale, x.shape[2] * scale), len(x))
         self._require_same_family(part, context)
         given = {"x": x, "timesteps": timesteps, "context": context, "y": y}
         inputs = {spec.name: tensor for spec in part.inputs if (tensor := given[spec.name]) is not None}
         pieces = list(_pieces(inputs, part.profile.min, part.profile.max))
-        engine = self._loaded(part, x.device)
-        return torch.cat([engine.run(piece)[:count] for piece, count in pieces])
-
-    def _part_for(self, x: torch.Tensor) -> Component:
-        scale = self._manifest.model.pixels_per_latent
-        size = Size(x.shape[3] * scale, x.shape[2] * scale)
-        if not any(part.profile.holds_size(size) for part in self._manifest.denoisers):
-            fix = f"Choose one of its sizes, or rebuild it in SD Kiln with {size} added and send it again."
-            title, evidence = f"This engine was not built for {size}", f"It makes {self._manifest.sizes_text}."
-            raise failure("size-not-built", "shape-out-of-range", title, evidence, fix)
-        if self._engine and self._engine.part.profile.holds_size(size):  # changing engines takes seconds
-            return self._engine.part
-        return self._manifest.component("denoise", size, len(x))
+        engine = self.engines.loaded(part, x.device, self._weights)
+        result = torch.cat([engine.run(piece)[:count] for piece, count in pieces])
+        if self._weights and not self._has_run:  # only once, since looking waits for the GPU
+            _require_finite(result, inputs, part)
+            self._has_run = True
+        return result
 
     def _require_same_family(self, part: Component, context: torch.Tensor) -> None:
         width = next(spec.shape[-1] for spec in part.inputs if spec.name == "context")
         if context.shape[-1] != width:
-            title, fix = "The text encoder is of another family than the engine", "Load the engine's own checkpoint."
-            evidence = f"It gives {context.shape[-1]} values a token, and {self._manifest.model.name} takes {width}."
+            title = "The text encoder is of another family than the engine"
+            evidence = f"It gives {context.shape[-1]} values a token, and the engine takes {width}."
+            fix = f"Load an {FAMILY_TITLES[self.engines.manifest.model.family]} checkpoint."
             raise failure("engine-wrong-shape", "engine-mismatch", title, evidence, fix)
 
-    def _loaded(self, part: Component, device: torch.device) -> TorchEngine:
-        if not (self._engine and self._engine.part == part and self._engine.device == device):
-            self._engine = None  # first, so that two are never on the GPU
-            self._make_room(self._manifest.files[part.engine].size)
-            self._engine = TorchEngine(self._trt, self._folder, part, device)
-        return self._engine
+
+def _require_finite(result: torch.Tensor, inputs: Tensors, part: Component) -> None:
+    """No check has seen the weights that ComfyUI gives an engine, and an overflow would only show as black."""
+    if not result.isfinite().all() and all(each.isfinite().all() for each in inputs.values()):
+        title = f"This checkpoint, with its LoRAs, gives NaN in the engine's {part.precision}"
+        fix = "Lower the LoRAs' strengths, or rebuild the engine in SD Kiln with --precision fp32 and send it again."
+        raise failure("engine-not-finite", "numerics", title, "The picture would be black.", fix)
 
 
 def _require_unpatched(control: Any, options: dict[str, Any]) -> None:
     """Refuses ControlNets and patches, which an engine would silently leave out of the picture."""
     if control is not None:
         title, evidence = "A compiled UNet cannot take a ControlNet", "Its layers have no inputs for one."
-        raise failure("engine-fixed", "configuration", title, evidence, _ORDINARY_LOADER)
-    if places := [name for kind in ("patches", "patches_replace") for name, to in options.get(kind, {}).items() if to]:
+        raise failure("engine-fixed", "configuration", title, evidence, ORDINARY_LOADER)
+    places = [name for kind in ("patches", "patches_replace") for name, to in options.get(kind, {}).items() if to]
+    wrappers = options.get("wrappers", {}).get("diffusion_model", {})  # ComfyUI's UNet calls these itself
+    if places := places + [str(name or "a wrapper") for name, to in wrappers.items() if to]:
         title = "A compiled UNet cannot be patched, as IP-Adapter, FreeU and the like do"
-        raise failure("engine-fixed", "configuration", title, f"A node set {', '.join(places)}.", _ORDINARY_LOADER)
+        raise failure("engine-fixed", "configuration", title, f"A node set {', '.join(places)}.", ORDINARY_LOADER)
 
 
 def _pieces(inputs: Tensors, least: Shape, most: Shape) -> Iterator[tuple[Tensors, int]]:

@@ -7,7 +7,8 @@ NODE_RECORD = "sdkiln-node.json"
 # The files that the node imports, as glob patterns under this package.
 NODE_SOURCES = (
     *("comfyui/*.py", "components/*.py", "protocol/*.py"),
-    *("tensorrt/__init__.py", "tensorrt/loading.py", "tensorrt/log.py"),
+    *("tensorrt/__init__.py", "tensorrt/loading.py", "tensorrt/log.py", "tensorrt/refit.py"),
+    *("weights/__init__.py", "weights/slots.py"),
 )
 NODE_ENTRY = '''"""SD Kiln's loader node. Sending an engine from SD Kiln writes this folder anew."""
 

@@ -3,19 +3,30 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from ..protocol.findings import failure
 from ..protocol.manifest import Component
 from ..tensorrt.log import TensorRtLog
+from ..tensorrt.refit import RefittableEngine
+from ..weights.slots import read_slots
 
 _REBUILD = "Rebuild it in SD Kiln on this machine, and send it again."
 
 
+class WeightSource(Protocol):
+    """The weights for a swappable engine."""
+
+    def send_to(self, engine: RefittableEngine, part: Component) -> None: ...
+
+
 class TorchEngine:
-    def __init__(self, trt: Any, folder: Path, part: Component, device: torch.device) -> None:
+    def __init__(
+        self, trt: Any, folder: Path, part: Component, device: torch.device, weights: WeightSource | None = None
+    ) -> None:
+        """A swappable engine needs its first `weights`, since it cannot be started without any."""
         self.part, self.device = part, device
         self._log = TensorRtLog(trt, trt.ILogger.Severity.ERROR)
         self._kernels_path, self._shapes_seen = folder / f"{part.name}.kernels", set[torch.Size]()
@@ -27,6 +38,10 @@ class TorchEngine:
         with torch.cuda.device(device):
             runtime = trt.Runtime(self._log.logger)
             engine = self._checked(runtime.deserialize_cuda_engine((folder / part.engine).read_bytes()), "load")
+            refittable = None
+            if weights:
+                refittable = RefittableEngine(trt, self._log, engine, part, read_slots(folder, part))
+                weights.send_to(refittable, part)
             config = self._checked(engine.create_runtime_config(), "start")
             config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
             kernels = self._checked(config.create_runtime_cache(), "start")
@@ -37,7 +52,14 @@ class TorchEngine:
             context = self._checked(engine.create_execution_context(config), "start")
         self.working_bytes = int(engine.device_memory_size_v2)
         # A tuple releases its last item first, and each of these needs those before it to be alive.
-        self._owned = self._log, runtime, engine, config, kernels, context
+        self._owned = self._log, runtime, engine, refittable, config, kernels, context
+
+    def take_weights(self, weights: WeightSource) -> None:
+        refittable = self._owned[3]
+        assert refittable
+        with torch.cuda.device(self.device):
+            torch.cuda.current_stream(self.device).synchronize()
+            weights.send_to(refittable, self.part)
 
     def run(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         context, layout = self._owned[-1], torch.contiguous_format

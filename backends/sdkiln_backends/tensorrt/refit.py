@@ -28,6 +28,10 @@ class RefittableEngine:
     def is_empty(self) -> bool:
         return not self._held
 
+    def holds(self, wanted: Origins) -> bool:
+        """Whether the latest refit was given this very mapping. It is quick enough to ask before every step."""
+        return self._held is wanted
+
     def refit(self, wanted: Origins, read: ReadWeight) -> None:
         """The engine must have no work under way. After a failure, the next call sends every weight."""
         held, self._held = self._held, {}

@@ -1,6 +1,7 @@
-"""A LoRA's text-encoder layers as a file of their own, under kohya's names, however the original named them.
+"""A copy of a LoRA under kohya's names, however the original named them.
 
-An engine holds only the UNet, so ComfyUI must apply these itself, and it passes over names that it does not know.
+ComfyUI passes over names that it does not know, and does not read PEFT's alphas. Beside a baked engine, which holds
+the UNet's layers already, the copy has only the text encoders'.
 """
 
 import itertools
@@ -8,22 +9,37 @@ import json
 import struct
 from pathlib import Path
 
+from sdkiln.models.companions import lora_files, read_companion
+from sdkiln.models.lora_file import layer_alpha, read_lora
 from sdkiln.models.model import ITEM_BYTES, Model
 from sdkiln_backends.protocol.model import StoredTensor
 from sdkiln_backends.protocol.sharing import read_range
 from sdkiln_backends.protocol.spec import spec_of
 
 
-def text_lora(model: Model) -> bytes:
-    """Returns the text-encoder layers of the model's one LoRA, as the bytes of a safetensors file."""
+def needs_no_copy(lora: str) -> bool:
+    """Whether ComfyUI applies this LoRA as we do: it is one file, with kohya's names and alphas other than 0."""
+    path = lora_files(lora)[0]
+    layers = read_lora(path.name, read_companion(path)).layers
+    return path == Path(lora) and all(
+        each.stem.startswith(spec_of(each.role).kohya_prefixes) and layer_alpha(each) for each in layers
+    )
+
+
+def lora_copy(model: Model, only_text: bool) -> bytes:
+    """Returns the layers of the model's one LoRA, as the bytes of a safetensors file."""
     tensors: dict[str, tuple[str, tuple[int, ...], bytes]] = {}
     for role, part in model.parts.items():
         spec = spec_of(role)
-        for name, weight in part.weights.items() if spec.purpose == "encode-text" else ():
-            prefix = spec.kohya_prefixes[0 if model.facts.family == "sd15" else -1]
-            stem = prefix + name.removesuffix(".weight").replace(".", "_")
+        is_text = spec.purpose == "encode-text"
+        if only_text and not is_text:
+            continue
+        for name, weight in part.weights.items():
             for change in weight.changes:
-                for end, factor in (("lora_down", change.down), ("lora_up", change.up)):
+                prefix = spec.kohya_prefixes[-1 if is_text and model.facts.family == "sdxl" else 0]
+                stem = prefix + name.removesuffix(".weight").replace(".", "_")
+                ends = ("lora_down", "lora_mid", "lora_up") if change.middle else ("lora_down", "lora_up")
+                for end, factor in zip(ends, change.factors, strict=True):
                     tensors[f"{stem}.{end}.weight"] = factor.dtype, factor.shape, _values(factor)
                 tensors[f"{stem}.alpha"] = "F32", (), struct.pack("<f", change.scale * change.down.shape[0])
     ordered = sorted(tensors.items(), key=lambda item: -ITEM_BYTES[item[1][0]])  # which keeps each aligned

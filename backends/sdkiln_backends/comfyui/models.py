@@ -1,0 +1,108 @@
+"""ComfyUI's model objects around a compiled UNet."""
+
+from typing import Any
+
+import comfy.model_base  # type: ignore[import-not-found]
+import comfy.model_management  # type: ignore[import-not-found]
+import comfy.model_patcher  # type: ignore[import-not-found]
+import comfy.supported_models  # type: ignore[import-not-found]
+
+from ..protocol.findings import KilnError, failure
+from ..weights.slots import read_slots
+from .compiled_unet import ORDINARY_LOADER, CompiledUnet
+from .engines import DeliveredEngines
+from .patched_weights import PatchedWeights, misfit
+
+_UNET_WIDTH, _SDXL_CONDITION_WIDTH = 320, 2816
+# What nodes set on a model that acts outside its UNet, such as its sampling and its guidance.
+_KEPT = ("object_patches", "model_options", "attachments", "additional_models", "callbacks", "wrappers")
+# What acts inside the UNet while it runs.
+_REFUSED = {
+    "hook_patches": "hooked LoRAs",
+    "injections": "layers that a node injects, as the bypass LoRA loaders do",
+    "weight_wrapper_patches": "weights that a node computes at each step",
+}
+
+
+class _BakedPatcher(comfy.model_patcher.ModelPatcher):  # type: ignore[misc]
+    """Refuses changes to the weights. ComfyUI would go on, and a LoRA would reach only the text encoder."""
+
+    title = "A LoRA or a merge cannot change a compiled UNet"
+    fix = "Bake the LoRA in with SD Kiln, or export with --swappable. For its text layers, set strength_model to 0."
+
+    def add_patches(self, patches: Any, strength_patch: float = 1.0, *others: Any, **named: Any) -> Any:
+        if strength_patch:
+            raise failure("engine-fixed", "configuration", self.title, fix=self.fix)
+        return super().add_patches(patches, strength_patch, *others, **named)
+
+    def get_key_patches(self, filter_prefix: str | None = None) -> Any:  # how a merge reads its second model
+        raise failure("engine-fixed", "configuration", self.title, fix=self.fix)
+
+    def add_hook_patches(self, hook: Any, patches: Any, strength_patch: float = 1.0, *others: Any, **named: Any) -> Any:
+        if strength_patch:
+            raise _cannot_take(_REFUSED["hook_patches"])
+        return super().add_hook_patches(hook, patches, strength_patch, *others, **named)
+
+
+class _SwappablePatcher(_BakedPatcher):
+    title = "A LoRA or a merge comes after Apply SD Kiln Engine, where it cannot reach the engine"
+    fix = "Move it before that node."
+
+
+def baked_model(engines: DeliveredEngines) -> Any:
+    """A MODEL that is set up as the export is."""
+    facts = engines.manifest.model
+    families, bases, is_xl = comfy.supported_models, comfy.model_base, facts.family == "sdxl"
+    config = families.SDXL({"adm_in_channels": _SDXL_CONDITION_WIDTH}) if is_xl else families.SD15({})
+    # Patching nodes read the width, and must get as far as the UNet, which says why it cannot be patched.
+    config.unet_config |= {"disable_unet_model_creation": True, "model_channels": _UNET_WIDTH}
+    config.sampling_settings = {"zsnr": facts.zero_snr}
+    if facts.scheduler.get("beta_schedule") == "scaled_linear":
+        ends = {f"linear_{end}": facts.scheduler.get(f"beta_{end}") for end in ("start", "end")}
+        config.sampling_settings |= {name: value for name, value in ends.items() if value}
+    predicts = bases.ModelType.V_PREDICTION if facts.prediction == "v_prediction" else bases.ModelType.EPS
+    model = (bases.SDXL if is_xl else bases.BaseModel)(config, model_type=predicts)
+    return _with_unet(_BakedPatcher, model, CompiledUnet(engines))
+
+
+def swappable_model(engines: DeliveredEngines, source: Any) -> Any:
+    """A MODEL like `source`, whose UNet is the engine with `source`'s weights.
+
+    It shares no module with `source`, so ComfyUI never loads that one's UNet in order to run this.
+    """
+    manifest, theirs = engines.manifest, source.model
+    family, kind = manifest.model.family, type(theirs.model_config).__name__
+    if isinstance(source, _BakedPatcher):
+        raise misfit(family, "It is already an engine.")
+    if type(theirs) is not (comfy.model_base.SDXL if family == "sdxl" else comfy.model_base.BaseModel):
+        raise misfit(family, f"ComfyUI calls it {kind}.")
+    _require_plain_patches(source)
+    weights = PatchedWeights(source, read_slots(engines.folder, manifest.denoisers[0]), family)
+    config = object.__new__(type(theirs.model_config))  # copy.copy trips over its __getattr__, which answers any name
+    vars(config).update(vars(theirs.model_config))
+    config.unet_config, config.manual_cast_dtype = config.unet_config | {"disable_unet_model_creation": True}, None
+    model = type(theirs)(config, model_type=theirs.model_type)
+    patcher, settings = _with_unet(_SwappablePatcher, model, CompiledUnet(engines, weights)), source.clone()
+    for name in _KEPT:
+        setattr(patcher, name, getattr(settings, name))
+    patcher.object_patches.pop("manual_cast_dtype", None)  # an engine's precision is its own
+    return patcher
+
+
+def _with_unet(patcher_class: Any, model: Any, unet: CompiledUnet) -> Any:
+    management, model.diffusion_model = comfy.model_management, unet
+    model.memory_required = lambda *_, **__: unet.engines.working_bytes
+    return patcher_class(model, management.get_torch_device(), management.unet_offload_device())
+
+
+def _require_plain_patches(source: Any) -> None:
+    for name, what in _REFUSED.items():
+        if getattr(source, name, None):
+            raise _cannot_take(what)
+    if replaced := [name for name in source.object_patches if name.startswith("diffusion_model")]:
+        raise _cannot_take(f"a node's replacement for {replaced[0]}")
+
+
+def _cannot_take(what: str) -> KilnError:
+    evidence = "A swappable one takes what the ordinary LoRA loaders and merge nodes do to its weights."
+    return failure("engine-fixed", "configuration", f"A compiled UNet cannot take {what}", evidence, ORDINARY_LOADER)
