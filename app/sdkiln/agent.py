@@ -31,6 +31,7 @@ from sdkiln.jobs.queue import cancel
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.jobs.view import JobView
 from sdkiln.machine.detect import BRISK_SECONDS, detect_host
+from sdkiln.models.hub import require_access
 from sdkiln.models.model import Model
 from sdkiln.models.opening import Location
 from sdkiln.remote import frames, store
@@ -55,11 +56,13 @@ class Agent:
         self._staging: dict[str, Path | None] = {}  # by job; a plan is slow to read, and each poll needs this
         self._attending = contextlib.ExitStack()
 
-    def survey(self, device: str | None) -> Any:
-        return survey(detect_host(device, BRISK_SECONDS))
+    def survey(self, device: str | None, address: str) -> Any:
+        return survey(detect_host(device, BRISK_SECONDS), address=address)
 
     def preflight(self, location: Json, model: Json, options: Json, limit: int | None) -> Any:
         found, chosen = (from_json(Location, location), from_json(Model, model)), from_json(ExportOptions, options)
+        for download in [] if chosen.upload else found[0].downloads:
+            require_access(download)
         return preflight(found, chosen, detect_host(seconds=BRISK_SECONDS), memory_limit=limit).report
 
     def received_bytes(self, key: str, name: str, size: int) -> int | None:
@@ -196,7 +199,7 @@ class Agent:
 def _start(order: RemoteOrder, subject: str, places: dict[str, str], limits: Limits) -> Job:
     options = order.options
     if order.errand == "install":
-        return start_install(plan_install(options.target, detect_host()), limits)
+        return start_install(plan_install(options.target, detect_host(), force=options.force), limits)
     if order.errand == "selftest":
         return start_selftest(options, limits, detect_host())
     if order.errand == "check":

@@ -42,6 +42,7 @@ _WORK: dict[JobKind, str] = {
     "selftest": "sdkiln.build.selftest:selftest_job",
     "remote": "sdkiln.remote.remote_job:remote_job",
 }
+_CHECK_ELSEWHERE = "sdkiln.remote.remote_job:check_elsewhere"
 _RESERVE_BYTES = 64 * 1024
 
 
@@ -94,6 +95,8 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
         device = contextlib.nullcontext() if order.kind in BESIDE_QUEUE else taking_device()
         with staying_awake(), device, contextlib.closing(Session(job, order, environment)) as session:
             result = work(session, order.work)
+            if result.export and order.work.get("check_on"):
+                result = pkgutil.resolve_name(_CHECK_ELSEWHERE)(session, result)
         if result.export:
             remember_export(result.export)
         findings = result.check.findings if result.check else []
@@ -107,7 +110,7 @@ def _run(job: Job, environment: Mapping[str, str]) -> None:
                 job.log("runner").write_text(traceback.format_exc(), "utf-8", "replace")
     when_free(reserve.unlink, missing_ok=True)
     for finding in (*findings, *take_problems()):
-        journal.write("finding", finding=finding)
+        journal.write("finding", finding=finding, of_check=bool(result.check and finding in result.check.findings))
     journal.write("ended", state=state, result=result)
     with contextlib.suppress(OSError, RecordError, KilnError):
         announce_end(job, environment)

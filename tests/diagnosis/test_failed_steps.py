@@ -8,6 +8,8 @@ from sdkiln.support.diagnosis.exits import Ending, explain_failure
 from sdkiln_backends.protocol.findings import Finding
 
 BUFFER = "[GCA035] Instruction: I-1 couldn't be allocated in SB\n"
+VAGUE_RUN = Finding("engine-run-failed", "engine-mismatch", "", "The PyTorch Neuron Runtime could not be initialized.")
+NOT_LOADED = "walrus_driver: error while loading shared libraries: libxml2.so.2: cannot open shared object file"
 SPECIFIC = Finding("gpu-memory-full", "device-memory", "Its own words")
 
 
@@ -18,6 +20,12 @@ SPECIFIC = Finding("gpu-memory-full", "device-memory", "Its own words")
         (Finding("build-failed", "compiler-bug", ""), 1, BUFFER, "neuron-on-chip-buffer"),
         (Finding("build-failed", "compiler-bug", ""), 1, "neuronx-cc failed with 70", "build-failed"),
         (Finding("download-failed", "model-access", ""), 1, "urlopen error", "download-failed"),
+        (Finding("neuron-compiler-error", "compiler-bug", ""), 1, NOT_LOADED, "neuron-system-library"),
+        (VAGUE_RUN, 0, "ERROR NRT:nrt_init Unable to determine Neuron Driver version.", "neuron-no-device"),
+        (VAGUE_RUN, 0, "NeuronCore(s) not available - Requested:nc1-nc1 Available:0", "neuron-cores-busy"),
+        (VAGUE_RUN, 0, "Error notifications found on NC 0: INFER_ERROR_SUBTYPE_NUMERICAL", "neuron-nan"),
+        (VAGUE_RUN, 0, "", "engine-run-failed"),
+        (None, -4, "", "cpu-too-old"),
         (SPECIFIC, 1, BUFFER, "gpu-memory-full"),
         (None, -6, "what(): std::bad_alloc", "out-of-memory"),
         (None, -9, BUFFER, "worker-killed"),

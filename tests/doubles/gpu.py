@@ -24,6 +24,8 @@ class Settings:
     name: str = "NVIDIA GeForce RTX 4090"
     capability: tuple = (8, 9)
     memory: int = 24 * GIB
+    driver: str = "580.95.05"
+    cuda: int = 13000  # the newest that the driver supports, as NVML gives it
     classic_release: str = "11.1.0"
     activation_bytes: dict = field(default_factory=dict)  # by an engine's first output; 1 MiB otherwise
     fail: dict = field(default_factory=dict)  # a call's name, and the message or CUDA error that it fails with
@@ -35,7 +37,7 @@ class Settings:
 
         users = [nvml.User(file, load=load) for file, load in self.process_loads.items()]
         card = nvml.Card(self.name, tuple(self.capability), self.memory, self.memory // 4, self.load, users)
-        return nvml.driver_variables(card, error=self.fail.get("nvmlInit", 0))
+        return nvml.driver_variables(card, driver=self.driver, cuda=self.cuda, error=self.fail.get("nvmlInit", 0))
 
     def as_variable(self):
         return {SETTINGS_VARIABLE: json.dumps(asdict(self))}
@@ -108,7 +110,8 @@ class CudaRuntime:
         return (self._status("cudaSetDevice") if device == 0 else cudaError_t.cudaErrorInvalidValue,)
 
     def cudaGetDeviceProperties(self, device):
-        return self._status("cudaGetDeviceProperties"), SimpleNamespace(name=self._gpu.settings.name.encode())
+        properties = SimpleNamespace(name=self._gpu.settings.name.encode(), luid=bytes(8))
+        return self._status("cudaGetDeviceProperties"), properties
 
     def cudaMemGetInfo(self):
         return self._status("cudaMemGetInfo"), self._gpu.free, self._gpu.settings.memory

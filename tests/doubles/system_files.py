@@ -7,6 +7,13 @@ _INSTANCES = {  # the PCI id, chips, cores on each, and the machine's memory in 
     "inf2.8xlarge": (0x7264, 1, 2, 123),
     "inf2.24xlarge": (0x7264, 6, 2, 369),
 }
+_LIBRARIES = {  # by Ubuntu's package
+    "aws-neuronx-runtime-lib": "opt/aws/neuron/lib/libnrt.so.1",
+    "libxml2": "usr/lib/x86_64-linux-gnu/libxml2.so.2",
+    "libarchive13": "usr/lib/x86_64-linux-gnu/libarchive.so.13",
+    "libcrypt1": "usr/lib/x86_64-linux-gnu/libcrypt.so.1",
+    "libpython3.11": "usr/lib/x86_64-linux-gnu/libpython3.11.so.1.0",
+}
 
 
 def write_files(root, files):
@@ -40,6 +47,11 @@ def container(memory_bytes, cores):
     return {".dockerenv": "", "proc/self/cgroup": "0::/"} | {f"sys/fs/cgroup/{k}": v for k, v in limits.items()}
 
 
+def ubuntu(*packages):
+    """With these of the system's packages installed."""
+    return {"usr/bin/apt-get": "", **{_LIBRARIES[name]: "" for name in packages}}
+
+
 def instance(name, driver=True, used_by_core=0):
     device, chips, cores, gibibytes = _INSTANCES[name]
     network_card = pci("0000:00:05.0", 0x1D0F, 0xEC20, 0x020000)  # Amazon's too
@@ -52,4 +64,5 @@ def instance(name, driver=True, used_by_core=0):
             for core in range(cores):
                 folder = f"sys/devices/virtual/neuron_device/neuron{chip}/neuron_core{core}"
                 files[f"{folder}/stats/memory_usage/device_mem/total"] = used_by_core
+                files[f"{folder}/stats/memory_usage/device_mem/peak"] = used_by_core
     return files

@@ -35,7 +35,7 @@ def open_window(qtbot, qapp, until, user_home):  # noqa: F811
         window.resize(1280, 720)
         window.show()
         window.activateWindow()
-        until(lambda: window.export.plan and window.queue.known)
+        until(lambda: (window.export.plan or window.export.targets.obstacles) and window.queue.known)
         return window
 
     return opened

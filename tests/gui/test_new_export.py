@@ -3,10 +3,12 @@
 import shutil
 from dataclasses import replace
 
+import pytest
 from PySide6.QtGui import QGuiApplication
 
 from sdkiln.cli.export_options import export_options
 from sdkiln.cli.parser import build_parser
+from sdkiln.gui.findings import with_field_names
 from sdkiln.gui.machine import state as machine_state
 from sdkiln.jobs.listing import list_jobs
 from sdkiln.jobs.queue import cancel, runner_lock
@@ -115,10 +117,35 @@ def test_the_best_card_is_chosen_and_a_fix_is_one_click(open_window, click, unti
 
 def test_a_missing_backend_has_a_set_up_button_that_asks_first(own_home, open_window, click, dialog, monkeypatch):
     with_cards(monkeypatch, Gpu("NVIDIA A100-SXM4-40GB", "GPU-a", "sm_80", "0", "", 40 * GIB, 39 * GIB))
-    click(open_window().export.targets.cards["tensorrt-classic"].set_up)
-    assert "GiB to download" in words(dialog())
-    click(dialog().no)
+    page = open_window().export
+    assert (page.targets.chosen, page.footer.export.isEnabled()) == (None, False)
+    assert "A100-SXM4-40GB is not set up yet" in words(page.findings)
+    for set_up in (page.targets.cards["tensorrt-classic"].set_up, named(page.findings, "Set up")):
+        click(set_up)
+        assert "GiB to download" in words(dialog())
+        click(dialog().no)
     assert not list_jobs()
+    click(page.targets.cards["cpu"])
+    assert (page.targets.chosen, page.footer.export.isEnabled()) == ("cpu", True)
+
+
+@pytest.mark.parametrize(
+    ("advice", "shown"),
+    [
+        (
+            "Raise the memory limit (--memory-limit), or leave out --tokens.",
+            "Raise the memory limit, or leave out Longest prompt.",
+        ),
+        (
+            "Set --vae-precision, or give it one with --vae.",
+            "Set the VAE precision, or give it one with the VAE field.",
+        ),
+        ("Start the container with --device=/dev/neuron0, or `--device /dev/neuron0`.", None),
+        ("Use --batch-size 1. Then run: sdkiln export m --batch 2", None),
+    ],
+)
+def test_advice_names_the_windows_fields_and_leaves_commands_alone(advice, shown):
+    assert with_field_names(advice) == (shown or advice)
 
 
 def test_several_models_are_queued_at_once_and_a_broken_one_is_named(own_home, window, click, until, dialog, tmp_path):

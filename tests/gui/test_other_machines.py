@@ -35,6 +35,12 @@ def added(server, window, click, until, dialog):
 
 def test_a_machine_is_added_shown_in_the_same_cards_and_forgotten(server, added, window, click, until):
     assert f"--on {NAME}" in added.request().command(added.plan)
+    added.place.machines.setCurrentIndex(0)
+    added.place.machines.activated.emit(0)
+    added.place.checker.setCurrentText(NAME)
+    added.place.checker.activated.emit(1)
+    until(lambda: added.plan and not added.plan.export.is_relative_to(server.app.home))
+    assert f"--check-on {NAME}" in added.request().command(added.plan)
     window.show_page("machine")
     window.machine.tabs.setCurrentIndex(3)
     others = window.machine.others

@@ -1,11 +1,9 @@
-import http.server
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 
 import pytest
@@ -23,7 +21,7 @@ from sdkiln_backends.protocol.manifest import read_manifest
 from tests.doubles.gpu import Settings
 from tests.support.app import manifest_of, wait_until
 from tests.support.confinement import on_linux
-from tests.support.wheels import add_wheel
+from tests.support.wheels import Index, add_wheel
 
 OLD = "1.5.0.114"
 RTX = ("--target", "tensorrt-rtx:sm_89")
@@ -39,27 +37,10 @@ def left_behind(app):
 
 @pytest.fixture
 def index(bare_app, tmp_path):
-    """A package index on loopback. It serves the wheels in its `folder`, or `hangs`."""
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def __init__(self, *arguments):
-            super().__init__(*arguments, directory=server.folder)
-
-        def do_GET(self):
-            server.asked.set()
-            return stop.wait() if server.hangs else super().do_GET()
-
-        def log_message(self, *_):
-            pass
-
-    server, stop = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler), threading.Event()
-    server.folder, server.hangs, server.asked = tmp_path / "index", False, threading.Event()
-    server.app = bare_app.with_variables(UV_DEFAULT_INDEX=f"http://127.0.0.1:{server.server_port}", UV_HTTP_RETRIES="0")
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server = Index(tmp_path / "index")
+    server.app = bare_app.with_variables(**server.variables)
     yield server
-    stop.set()
-    server.shutdown()
-    server.server_close()
+    server.stop()
 
 
 def test_an_older_release_is_installed_builds_is_deleted_and_is_recreated(app, tmp_path):
@@ -109,8 +90,16 @@ def test_an_install_that_cannot_build_is_never_called_ready(index):
     for pin in others:
         add_wheel(index.folder, pin, {})
     reply = index.app("env", "install", "tensorrt-rtx==1.4")
-    assert (reply.status, reply.codes[0], left_behind(index.app)) == (1, "install-unproved", [])
+    assert (reply.status, reply.codes[0]) == (1, "install-unproved")
     assert "libtensorrt_rtx.so.1 is damaged" in reply.finding["evidence"]
+    assert "failed its trial" in index.app("env").ok().json["environments"][1]["problem"]
+    assert index.app("plan", "practice", *RTX, "--env", "tensorrt-rtx-1.4").status == 2
+
+    index.asked.clear()
+    again = index.app("env", "install", "tensorrt-rtx==1.4")
+    assert (again.codes[0], again.json["download_bytes"], index.asked.is_set()) == ("install-unproved", 0, False)
+    index.app("env", "remove", "tensorrt-rtx-1.4").ok()
+    assert left_behind(index.app) == []
 
 
 @on_linux

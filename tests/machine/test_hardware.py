@@ -45,7 +45,7 @@ def test_an_rtx_4090(machine):
     assert "Ada sm_89, 2.0 GiB in use and 22.0 GiB free" in app.start_plain("hardware").communicate()[0]
 
 
-def test_an_a100_in_a_container_on_driver_525_is_warned_and_not_blocked(machine):
+def test_an_a100_in_a_container_on_driver_525_is_offered_a_release_that_runs_on_it(machine):
     files = nvidia_card(0x20B0) | container(12 * GIB, cores=1.5)
     app = machine(files, driver_variables(a100(), driver="525.85.12", cuda=12000))
     reply = app("hardware").ok()
@@ -58,11 +58,11 @@ def test_an_a100_in_a_container_on_driver_525_is_warned_and_not_blocked(machine)
         "needs-setup",
         "Set up tensorrt-classic: sdkiln env install tensorrt-classic",
     )
-    warning = next(each for each in reply.json["findings"] if each["code"] == "driver-below-minimum")
-    assert (warning["severity"], "535" in warning["evidence"], "host" in warning["fix"]) == ("warning", True, True)
     install = app("env", "install", "tensorrt", "--dry-run").ok()
-    assert install.json["environment"] == "tensorrt-classic-11.4.0.106-cu12"
-    assert install.codes == ["driver-below-minimum"]
+    if sys.version_info < (3, 13):
+        assert (install.json["environment"], install.codes) == ("tensorrt-classic-10.6.0-cu12", [])
+    warning = app("env", "install", "tensorrt", "--version", "11.4", "--dry-run").ok().finding
+    assert (warning["severity"], "535" in warning["evidence"], "host" in warning["fix"]) == ("warning", True, True)
 
 
 def test_an_a100_under_mig_is_its_slices(machine):
@@ -157,7 +157,7 @@ def test_inferentia2(machine, name, advice):
     expected = {"name": "Inferentia2", "generation": "inf2", "cores": 2, "driver": "2.24.7.0", "instance_type": name}
     assert (expected | {"memory_total_bytes": 32 * GIB, "memory_used_bytes": 2 * GIB}).items() <= chip.items()
     assert (reply.json["targets"][0]["target"], statuses(reply)["neuron"]) == ("neuron", "needs-setup")
-    assert reply.codes == advice
+    assert reply.codes == [*advice, "neuron-cores-busy"]
 
 
 def test_inf1_is_named_as_unable(machine):

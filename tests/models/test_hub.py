@@ -1,12 +1,15 @@
 """Hugging Face ids, against a server of our own on loopback."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 from sdkiln.models.adjustments import Adjustments
 from sdkiln.models.hub import HubName, hub_name
 from sdkiln.models.opening import find_model
+from sdkiln_backends.files.download import download
+from sdkiln_backends.protocol.findings import KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
 from tests.support.checkpoints import UNET_FILE, altered_practice_model, write_header
 from tests.support.hub import Hub
@@ -83,6 +86,60 @@ def test_each_refusal_is_explained(online, hub):
     assert online("inspect", "kiln/loras").codes == ["hub-unreachable"]
 
 
+@pytest.fixture
+def in_process(hub, tmp_path, monkeypatch):
+    """Points this process's own huggingface_hub at the server."""
+    from huggingface_hub import constants
+
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
+    for name, value in (
+        settings | {"HF_HUB_CACHE": str(tmp_path / "hf"), "HF_TOKEN_PATH": str(tmp_path / "t")}
+    ).items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", constants.DOWNLOAD_CHUNK_SIZE)  # the step changes it
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("token", "code", "advice"),
+    [
+        ("", "hub-gated", "HF_TOKEN"),
+        ("hf_other", "hub-gated", "token's account"),
+        ("hf_old", "hub-token-invalid", "expired"),
+    ],
+)
+def test_a_gated_model_says_what_the_token_lacks(in_process, hub, monkeypatch, token, code, advice):
+    request = find_model("kiln/shapes")[0].download
+    hub.gated.add("kiln/shapes")
+    monkeypatch.setenv("HF_TOKEN", token)
+    for attempt in (lambda: find_model("kiln/shapes"), lambda: download(request, Mock())):
+        with pytest.raises(KilnError, match=advice) as refused:
+            attempt()
+        assert refused.value.finding.code == code
+
+
+def test_a_rate_limit_is_waited_out_unless_it_is_long(in_process, hub):
+    hub.busy_for = 2
+    request = find_model("kiln/shapes")[0].download
+    hub.busy_for, hub.retry_after, reporter = 1, 1, Mock()
+    assert (download(request, reporter).folder / FP16_UNET).exists()
+    assert "pause" in reporter.progress.call_args_list[0].args[1]
+    hub.busy_for, hub.retry_after = 1, 240
+    with pytest.raises(KilnError, match="Try again in 4 min") as refused:
+        find_model("kiln/loras")
+    assert refused.value.finding.code == "hub-busy"
+
+
+def test_a_revision_is_sent_as_it_is_called(in_process, hub):
+    link = "https://huggingface.co/kiln/shapes/tree/refs%2Fpr%2F1"
+    with pytest.raises(KilnError, match="no branch, tag or commit called refs/pr/1"):
+        find_model(link)
+    hub.revisions.add("refs/pr/1")
+    assert find_model(link)[1].facts.family == "sd15"
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -94,6 +151,7 @@ def test_each_refusal_is_explained(online, hub):
             "https://huggingface.co/o/n/resolve/main/a%20b.safetensors?download=true",
             HubName("o/n", "main", "a b.safetensors"),
         ),
+        ("hf.co/owner/name/blob/refs/pr/12/m.safetensors", HubName("owner/name", "refs/pr/12", "m.safetensors")),
         ("models/missing.safetensors", None),
         ("./owner/name", None),
         ("/owner/name", None),

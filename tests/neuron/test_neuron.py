@@ -1,23 +1,18 @@
 """The real optimum-neuron, over stand-ins for the AWS packages and the compiler."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
-from sdkiln.actions.machines import start_install
-from sdkiln.environments.install_plan import plan_install
-from sdkiln.jobs.supervision.limits import Limits
-from sdkiln.machine.detect import detect_host
 from tests.doubles.system_files import instance, write_files
 from tests.support.app import manifest_of
 from tests.support.checkpoints import needs_real_layouts, real_layout, write_header
 from tests.support.neuron import compiler_runs, load_with_optimum, with_compiler
 from tests.support.pictures import diffusers_picture, psnr, square_picture, subject_colour
-from tests.support.wheels import add_wheel
 
 IMG2IMG = ("--with", "img2img")
 
@@ -152,10 +147,36 @@ def test_a_size_that_was_not_compiled_is_refused(inf2, portrait, tmp_path):
     assert (reply.status, reply.codes) == (2, ["size-not-built"])
 
 
-def test_busy_cores_are_explained(inf2, portrait, tmp_path):
-    app = inf2.with_variables(SDKILN_TEST_NEURON_RUNTIME_ERROR="The PyTorch Neuron Runtime could not be initialized.")
-    reply = app("generate", portrait[0].export, "--prompt", "x", "--out", tmp_path / "p.png")
-    assert (reply.status, reply.codes[0], reply.finding["category"]) == (1, "neuron-cores-busy", "device-busy")
+def test_a_failed_run_is_explained_by_what_the_runtime_printed(inf2, portrait, tmp_path):
+    printed = "ERROR TDRV:exec_request_process_errors [ND 0][NC 0] execution timeout (30000 ms) on model graph.neff"
+    app = inf2.with_variables(
+        SDKILN_TEST_NEURON_RUNTIME_ERROR=f"{printed}\nFailed to execute the model",
+        SDKILN_TEST_NEURON_LOADS=str(tmp_path / "loads"),
+    )
+    reply = app("check", shutil.copytree(portrait[0].export, tmp_path / "export"))
+    assert (reply.status, reply.codes[0], reply.finding["category"]) == (1, "neuron-execution-timeout", "hang")
+    assert (tmp_path / "loads").read_text().split()[:2] == ["unet", "text_encoder"]  # the largest has room to load
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_machine_moves_no_part_to_the_cpu(inf2, portrait, runs):
+    app = with_compiler(inf2, runs, {"component": "vae_decoder", "does": "lack"})
+    reply = app("demo", "--size", "80x96", "--no-check")
+    assert (reply.status, reply.finding["category"]) == (1, "missing-dependency")
+    assert "libxml2.so.2" in reply.finding["evidence"]
+    assert [run["component"] for run in compiler_runs(runs)].count("vae_decoder") == 1
+    assert "part-on-cpu" not in inf2("resume", reply.json["job"]).ok().codes
+
+
+@pytest.mark.slow
+def test_a_part_that_fell_to_the_cpu_can_be_tried_again(inf2, portrait, runs):
+    fallen = with_compiler(inf2, runs, {"component": "vae_decoder", "does": "fail"})("demo", "--size", "88x96").ok()
+    (advice,) = [each["fix"] for each in fallen.json["findings"] if each["code"] == "part-on-cpu"]
+    runs.unlink()
+    again = with_compiler(inf2, runs)(*shlex.split(advice.rpartition(": sdkiln ")[2])).ok()
+    assert [(run["component"], run["optlevel"]) for run in compiler_runs(runs)] == [("vae_decoder", "2")]
+    assert (again.json["check"]["status"], "part-on-cpu" in again.codes) == ("passed", False)
+    assert inf2("demo", "--size", "88x96").ok().export == again.export
 
 
 def test_engines_from_a_newer_compiler_are_stale(inf2, portrait, tmp_path):
@@ -186,19 +207,3 @@ def test_an_inf2_xlarge_can_run_but_not_compile(inf2, portrait, tmp_path, family
     assert "memory_bytes" in roomy.json["estimate"]["rough"]
     assert ("size-known-fault" in roomy.codes) == (family == "sdxl")
     assert inf2("hardware").json["targets"][0]["status"] == "builds-and-runs"
-
-
-@pytest.mark.slow
-def test_a_whole_environment_is_made_proved_and_then_used(bare_app, python, tmp_path, monkeypatch):
-    """AWS's index is never asked: one local wheel lends the new environment the stand-ins."""
-    site = next(python.parents[1].glob("lib/*/site-packages"))
-    files = {"lent.pth": f"{site}\n", "lent-1.data/scripts/neuronx-cc": (python.parent / "neuronx-cc").read_text()}
-    add_wheel(tmp_path, "lent==1", files)
-    monkeypatch.setenv("SDKILN_HOME", str(bare_app.home))
-    plan = plan_install("neuron", detect_host())
-    wanted = replace(plan.wanted, packages=list(map(str, tmp_path.glob("lent/*.whl"))), index=None)
-    job = start_install(replace(plan, wanted=wanted), Limits())
-    assert "is ready" in bare_app("attach", job.id).ok().json["summary"]
-    planned = bare_app("plan", "practice", "--target", "neuron").ok().json
-    assert planned["environment"] == "neuron-0.4.5"
-    assert "WalrusDriver" in (job.logs / "prove-log-neuron-cc.txt").read_text()

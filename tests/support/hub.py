@@ -16,7 +16,9 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories = repositories  # folders by id
         self.gated, self.broken, self.downloads = set(), set(), []
-        self.lists_sizes = True
+        self.lists_sizes, self.revisions = True, {"main", COMMIT}
+        self.tokens = {"hf_accepted": True, "hf_other": False}  # whether its account has accepted the terms
+        self.busy_for, self.retry_after = 0, 0  # so many requests get a 429
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -28,19 +30,27 @@ class Hub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
-        info = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/.+)?", path)
+        info = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path)
         found = info or re.fullmatch(r"/([^/]+/[^/]+)/resolve/[^/]+/(.+)", path)
         folder = self.server.repositories.get(found[1]) if found else None
-        if folder is None:
-            self._answer(401, b"{}", {"X-Error-Code": "RepoNotFound"})
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self.server.busy_for:
+            self.server.busy_for -= 1
+            self._answer(429, b"{}", {"RateLimit": f'"api";r=0;t={self.server.retry_after}'})
+        elif token and token not in self.server.tokens:
+            self._answer(401, b"{}", {"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif folder is None:
+            self._answer(404 if token else 401, b"{}", {"X-Error-Code": "RepoNotFound"})
+        elif info and (info[2] or "main") not in self.server.revisions:
+            self._answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
         elif info:
             files = [file for file in folder.rglob("*") if file.is_file()]
             siblings = [{"rfilename": f.relative_to(folder).as_posix(), "size": f.stat().st_size} for f in files]
             if not self.server.lists_sizes:
                 siblings = [{"rfilename": sibling["rfilename"]} for sibling in siblings]
             self._answer(200, json.dumps({"id": found[1], "sha": COMMIT, "siblings": siblings}).encode())
-        elif found[1] in self.server.gated:
-            self._answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
+        elif found[1] in self.server.gated and not self.server.tokens.get(token):
+            self._answer(403 if token else 401, b"{}", {"X-Error-Code": "GatedRepo"})
         else:
             self._send_file(found[2], (folder / found[2]).read_bytes())
 

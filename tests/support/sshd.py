@@ -70,9 +70,9 @@ class Relay:
 
 
 class Server:
-    """`app` runs commands there directly. `python_folder` leads its PATH."""
+    """`app` runs commands there directly. `python_folder` leads its PATH, and `config` overrides its settings."""
 
-    def __init__(self, folder, python_folder=Path(sys.executable).parent, **variables):
+    def __init__(self, folder, python_folder=Path(sys.executable).parent, config="", **variables):
         sshd = shutil.which("sshd", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
         if sys.platform != "linux" or not sshd:
             pytest.skip("needs OpenSSH's server")
@@ -82,8 +82,9 @@ class Server:
         self.host_key = make_key(folder / "host")
         (folder / "authorized").write_text(make_key(folder / "key"))
         variables |= {"SDKILN_HOME": self.app.home, "PATH": f"{python_folder}:/usr/bin:/bin"}
-        variables |= {"CUDA_VISIBLE_DEVICES": "-1", "HF_HUB_OFFLINE": "1"}
+        variables = {"CUDA_VISIBLE_DEVICES": "-1", "HF_HUB_OFFLINE": "1"} | variables
         settings = f"""
+            {config}
             ListenAddress 127.0.0.1:{port}
             HostKey {folder}/host
             AuthorizedKeysFile {folder}/authorized
@@ -98,7 +99,7 @@ class Server:
         (folder / "sshd_config").write_text(settings)
         self._process = subprocess.Popen([sshd, "-D", "-f", folder / "sshd_config", "-E", folder / "sshd.log"])
         wait_until(lambda: (folder / "sshd.log").exists() and "listening" in (folder / "sshd.log").read_text())
-        self.relay = Relay(port)
+        self.port, self.relay = port, Relay(port)
 
     def reached_from(self, app, folder, key=None, host_key=None, port=None):
         """The app with an ssh that reads a config of the test's, and so none of the user's."""

@@ -19,6 +19,7 @@ from sdkiln.remote.asking import remote_preflight
 from sdkiln.remote.link import NOT_SET_UP
 from sdkiln.remote.machines import parse_machine
 from sdkiln.remote.orders import RemoteOrder
+from sdkiln.remote.places import with_places_settled
 from sdkiln.system.files import require_writable
 from sdkiln.system.paths import home
 from sdkiln_backends.protocol.findings import KilnError
@@ -30,6 +31,7 @@ def start_export(
     model: str, options: ExportOptions, limits: Limits, host: Host | None, one_of_several: bool = False
 ) -> Job:
     """Starts an export. If `host` is None, this machine's hardware is detected when it is needed."""
+    options = with_places_settled(options)
     if options.on:
         return _start_remote_export(model, options, limits, one_of_several)
     return queue_export(cleared_plan(model, options, limits, host or detect_host(), one_of_several), limits)
@@ -56,11 +58,11 @@ def start_rebuild(
     """Starts a new export from an existing one's recipe. The old export stays as it is."""
     folder = find_export(export)
     manifest = read_manifest(folder)
-    builder = replace(host, gpus=[]) if given.on else with_device(host, given.device)
+    builder = replace(host, gpus=[]) if given.on or given.check_on else with_device(host, given.device)
     model, options = options_to_rebuild(folder, manifest, given, model, builder)
     if options.on:
         return start_export(model, options, limits, host)
-    plan = cleared_plan(model, options, limits, host)
+    plan = cleared_plan(model, with_places_settled(options), limits, host)
     if given.adjustments.loras or given.adjustments.vae:  # other weights are what was asked for
         return queue_export(plan, limits)
     return queue_export(replace(plan, former_weights=manifest.weight_hashes), limits)
@@ -72,6 +74,7 @@ def _start_remote_export(model: str, options: ExportOptions, limits: Limits, one
     require_readable(options)
     require_writable(options.out or home())
     order = RemoteOrder(machine, "export", options, replace(location, name=found.facts.name), one_of_several)
+    order = replace(order, check_on=options.check_on)
     try:
         report = remote_preflight(options.on, model, options, limits.memory_bytes)
     except KilnError as error:

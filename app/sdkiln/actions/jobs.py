@@ -11,6 +11,7 @@ from sdkiln.jobs.queue import start_beside_queue, submit
 from sdkiln.jobs.supervision.limits import Limits
 from sdkiln.jobs.watch_job import WatchPlan
 from sdkiln.machine.detect import detect_host
+from sdkiln.remote.machines import Machine, keep_machine, parse_machine
 from sdkiln.remote.orders import RemoteOrder
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.records import from_json, to_json
@@ -50,6 +51,23 @@ def resume_job(job: Job, limits: Limits) -> None:
         order = replace(order, work=to_json(replanned(from_json(ExportPlan, order.work), detect_host())))
     job.set_order(order)
     _launch(job, order.kind)
+
+
+def move_job(job: Job, on: str | None, check_on: str | None = None) -> None:
+    """Gives the job new addresses for its other machines. One that is under way uses them when its link is down."""
+    order = job.order()
+    work, title = dict(order.work), order.title
+    if on and order.kind == "remote":
+        old = from_json(Machine, work["machine"])
+        work["machine"] = to_json(new := old.moved_to(on))
+        title, on = title.removesuffix(old.address) + new.address, None
+    if typed := on or check_on:
+        if not work.get("check_on") or (on and check_on):
+            title, fix = f"The job {job.id} does not use such a machine", "Resume it with no address."
+            raise failure("usage", "configuration", title, "An address only says where its machine is now.", fix)
+        keep_machine(checker := parse_machine(work["check_on"]).moved_to(typed))
+        work["check_on"] = checker.address
+    job.set_order(replace(order, title=title, work=work))
 
 
 def _launch(job: Job, kind: JobKind) -> None:

@@ -46,6 +46,8 @@ def start_add_machine(machine: Machine, limits: Limits) -> Job:
     return start_remote("Set up SD Kiln", limits, RemoteOrder(settled, "add"))
 
 
-def start_remote_command(address: str, errand: Literal["install", "selftest"], target: str, limits: Limits) -> Job:
-    order = RemoteOrder(parse_machine(address), errand, ExportOptions(target))
+def start_remote_command(
+    address: str, errand: Literal["install", "selftest"], target: str, limits: Limits, force: bool = False
+) -> Job:
+    order = RemoteOrder(parse_machine(address), errand, ExportOptions(target, force=force))
     return start_remote(f"Set up {target}" if errand == "install" else f"Selftest of {target}", limits, order)

@@ -143,13 +143,21 @@ class Export:
 
     def _is_same(self, identity: str, folder: Path, manifest: Manifest) -> bool:
         """Whether the folder holds this export. One that the user named may hold an earlier release's build of it."""
-        if any(part.notes and part.role in self._plan.retry for part in manifest.components):
+        if self._can_do_better(manifest):
             return False
         if manifest.identity == identity or not self._plan.destination.exact:
             return manifest.identity == identity
         theirs = (recipe_of(folder, manifest), manifest.model, manifest.target, manifest.weight_hashes)
         ours = (self._recipe, self._tasks.model.facts, self._plan.target, self._tasks.weight_hashes)
         return theirs == ours and set(self._tokenizer_hashes().values()) <= {f.sha256 for f in manifest.files.values()}
+
+    def _can_do_better(self, manifest: Manifest) -> bool:
+        """Whether a part that fell back there is to be tried again, or has since compiled at the first try."""
+        fallen = {part.name: part.role for part in manifest.components if part.notes}
+        if any(role in self._plan.retry for role in fallen.values()):
+            return True
+        firsts = (self._tasks.engine(planned) for planned in self._planned if planned.network.name in fallen)
+        return not self._plan.destination.exact and any(task.cached() for task in firsts)
 
     def _tokenizer_hashes(self) -> dict[str, str]:
         files = self._tasks.model.tokenizer_files

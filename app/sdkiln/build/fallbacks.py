@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sdkiln.build.tasks import EnginePlan, Tasks
-from sdkiln.environments.sets import version_sets
+from sdkiln.environments.choosing import sets_for
 from sdkiln.models.sizes import nearest_usual_sizes
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import read_manifest
+from sdkiln_backends.protocol.remedies import Changes, Install, Rebuild
 
-# Lack of memory or disk, a hang and a kill would only happen again.
+# A fault of the machine, such as lack of memory or a missing library, must be mended and not built around.
 _WORTH_ANOTHER_TRY = ("compiler-bug", "unsupported-operator", "shape-out-of-range")
 
 
@@ -29,7 +30,8 @@ def fallback_findings(export: Path) -> list[Finding]:
             title = f"The {part.title} runs on the CPU" if part.on_cpu else f"The {part.title} was built another way"
             slower = "Each picture takes longer, and the export loads with sdkiln.load, not with from_pretrained."
             code, fix = ("part-on-cpu", slower) if part.on_cpu else ("part-rebuilt", "It may be a little slower.")
-            findings.append(Finding(code, "compiler-bug", title, " ".join(part.notes), fix, "warning", part.name))
+            finding = Finding(code, "compiler-bug", title, " ".join(part.notes), fix, "warning", part.name)
+            findings.append(finding.offering(Rebuild("Try to compile it again", Changes(retry=[part.role]))))
     return findings
 
 
@@ -39,13 +41,12 @@ def _uncompilable(tasks: Tasks, planned: EnginePlan, last: Finding) -> Finding:
     if network.size:
         sizes = nearest_usual_sizes(network.size, facts.family, facts.practice)[:3]
         ways.append(f"Try one of the nearest sizes: {', '.join(map(str, sizes))}.")
-    sets = version_sets(plan.target.backend, plan.host.wheel_cuda)
+    sets = sets_for(plan.target.backend, plan.host)
     in_use = [version for name, version in tasks.builder_host.packages.items() if plan.target.backend in name]
     others = [each for each in sets if each.version not in in_use]
-    ways += [
-        f"Or try {each.title}: sdkiln env install {each.name}, then export with --env {each.name}" for each in others
-    ]
+    ways += ["Or set up another release, and export with --env and its name."] if others else []
     evidence = "\n".join([*(fallback.note for fallback in planned.fallbacks), f"{last.title}.", last.evidence])
     fix = "\n".join([*ways, "The parts that did compile are kept."])
     title = f"The {network.title} does not compile with {tasks.backend.title} {plan.target.version}"
-    return replace(last, code="component-uncompilable", title=title, evidence=evidence, fix=fix)
+    finding = replace(last, code="component-uncompilable", title=title, evidence=evidence, fix=fix)
+    return finding.offering(*(Install(each.name) for each in others))

@@ -30,6 +30,7 @@ class ExportOptions:
     comfyui: Path | None = None
     features: list[str] = field(default_factory=list)
     check_on: str | None = None  # the address of the machine that has the device, and runs the check
+    callers_target: str | None = None  # with `on`: what `auto` means if that machine has no device, and this one has
     upload: bool = False  # with `on`: download a Hugging Face model here, and send it there
     retry: list[str] = field(default_factory=list)  # roles to compile afresh, though a fallback of theirs is cached
     swappable: bool | None = None  # None bakes a new export, and keeps a rebuilt one as it was

@@ -8,7 +8,7 @@ from sdkiln.build.uses import options_for_use
 from sdkiln.environments.difference import environment_record
 from sdkiln.environments.external import external_toolchain
 from sdkiln.environments.store import find_toolchain, usable
-from sdkiln.environments.targets import choose_target
+from sdkiln.environments.targets import AUTO, choose_target, device_backend
 from sdkiln.environments.toolchain import Toolchain
 from sdkiln.exports.placement import Destination, choose_destination, export_name
 from sdkiln.exports.recipe import Recipe
@@ -53,6 +53,8 @@ def plan_export(
     toolchain: Toolchain | None = None,
 ) -> tuple[ExportPlan, Model]:
     host = with_device(host, options.device)
+    if options.target == AUTO and options.callers_target and not device_backend(host):
+        options = replace(options, target=options.callers_target)
     options = options_for_use(options, host)
     require_readable(options)
     location, model = find_model(typed_model, options.adjustments) if isinstance(typed_model, str) else typed_model

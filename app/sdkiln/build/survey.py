@@ -6,8 +6,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sdkiln.build.cache import cache_folder
-from sdkiln.environments.sets import version_sets
-from sdkiln.environments.targets import AUTO, Selection, backends, choose_target, select
+from sdkiln.environments.choosing import remarks_on, sets_for
+from sdkiln.environments.targets import (
+    AUTO,
+    Selection,
+    backends,
+    choose_target,
+    device_backend,
+    select,
+    target_from_afar,
+)
 from sdkiln.machine.cards import generation_name
 from sdkiln.machine.volumes import Volume, volume_of
 from sdkiln.system.paths import home
@@ -15,6 +23,7 @@ from sdkiln_backends.protocol.backend import Backend
 from sdkiln_backends.protocol.findings import Finding, KilnError, most_important_first
 from sdkiln_backends.protocol.host import Computer, DeviceKind, GpuUser, Host
 from sdkiln_backends.protocol.remedies import Install
+from sdkiln_backends.protocol.units import bytes_text
 
 Status = Literal["builds-and-runs", "builds-only", "runs-only", "needs-setup", "impossible"]
 STATUS_TITLES: dict[Status, str] = {
@@ -71,12 +80,30 @@ class Survey:
     targets: list[TargetReport]
     findings: list[Finding]
     no_gpu_reason: str | None
+    device_target: str | None = None  # the one for this machine's GPU or chip, whether or not it is set up
+    target_from_afar: str | None = None  # the one with which another machine builds for that device
+
+    @property
+    def set_up_first(self) -> Finding | None:
+        """Says so if the machine's device lacks only a download, without which an export would be for the CPU."""
+        if not ((report := self.report_on(self.device_target)) and report.download_bytes and not report.best):
+            return None
+        name = next((each.name for each in self.devices if each.chosen), "The device")
+        evidence = f"It needs {report.title}, a download of about {bytes_text(report.download_bytes)}."
+        finding = Finding("device-not-set-up", "missing-dependency", f"{name} is not set up yet", evidence)
+        return replace(finding, severity="warning").offering(Install(report.target))
+
+    def report_on(self, target: str | None) -> TargetReport | None:
+        """The report on a target, which may be given with an architecture."""
+        return next((each for each in self.targets if each.target == (target or "").partition(":")[0]), None)
 
 
-def survey(host: Host, out: Path | None = None) -> Survey:
+def survey(host: Host, out: Path | None = None, address: str | None = None) -> Survey:
+    """`address` is how the user reaches this machine, if they ask from another. The commands then name it."""
     folders = {"output": out or home() / "exports", "cache": cache_folder(), "temporary": Path(tempfile.gettempdir())}
     best = _best(host)
-    reports = [_report(backend, host, backend.name == best) for backend in backends().values()]
+    reports = [_report(backend, host, backend is best, address) for backend in backends().values()]
+    for_device = best if best and best.capabilities.device != "processor" else device_backend(host)
     return Survey(
         system=host.system,
         computer=host.computer,
@@ -85,22 +112,24 @@ def survey(host: Host, out: Path | None = None) -> Survey:
         targets=sorted((report for report, _ in reports), key=lambda each: -backends()[each.target].preference(host)),
         findings=most_important_first([*host.problems, *(finding for _, remarks in reports for finding in remarks)]),
         no_gpu_reason=None if host.gpus else host.no_gpu_reason,
+        device_target=for_device.name if for_device else None,
+        target_from_afar=target_from_afar(host),
     )
 
 
-def _best(host: Host) -> str | None:
+def _best(host: Host) -> Backend | None:
     try:
-        return choose_target(AUTO, host).target.backend
+        return backends()[choose_target(AUTO, host).target.backend]
     except KilnError:
         return None
 
 
-def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, list[Finding]]:
+def _report(backend: Backend, host: Host, best: bool, address: str | None) -> tuple[TargetReport, list[Finding]]:
     def report(status: Status, reason: str, cause: Finding | None = None) -> TargetReport:
         installable = cause and Install(backend.name) in cause.remedies
-        pinned = version_sets(backend.name, host.wheel_cuda) if installable else []
+        pinned = sets_for(backend.name, host) if installable else []
         download, device = pinned[0].download_bytes if pinned else None, backend.capabilities.device
-        fix = cause.advice() if cause else ""
+        fix = cause.for_machine(address).advice() if cause else ""
         return TargetReport(backend.name, backend.title, status, reason.strip(), fix, best, elsewhere, download, device)
 
     elsewhere = backend.architectures()
@@ -115,7 +144,8 @@ def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, lis
         if mendable and not backend.preference(host) and cause.category != "driver":
             reason += " Once set up, it builds here for another machine, and cannot run here."
         outcome = report("needs-setup" if mendable else "impossible", reason, cause)
-        return outcome, _as_advice(backend.remarks(host))
+        first = sets_for(backend.name, host)[:1] if backend.preference(host) else []
+        return outcome, _as_advice(remarks_on(first[0], host) if first else backend.remarks(host))
     remarks = backend.remarks(choice.toolchain.seen_from(host))
     if architecture:
         here = f"NVIDIA does not list {host.gpu.name} for it." if host.gpu else host.no_gpu_reason
@@ -128,7 +158,8 @@ def _report(backend: Backend, host: Host, best: bool) -> tuple[TargetReport, lis
 def _verdict(
     backend: Backend, choice: Selection, host: Host, remarks: list[Finding]
 ) -> tuple[Status, str, Finding | None]:
-    if obstacle := backend.cannot_run(choice.target, choice.toolchain.seen_from(host)):
+    obstacle = backend.cannot_run(choice.target, choice.toolchain.seen_from(host))
+    if obstacle and obstacle.category != "device-busy":  # that passes, and is among the remarks
         status: Status = "needs-setup" if choice.blocked else "builds-only"
         return status, f"{obstacle.title}. {obstacle.evidence}", obstacle
     if small := next((remark for remark in remarks if remark.category == "host-memory"), None):
@@ -179,6 +210,7 @@ def _devices(host: Host) -> list[Device]:
             generation=chip.generation,
             driver=host.neuron_driver,
             cores=chip.cores,
+            users=chip.users,
             instance_type=host.computer.instance_type,
             **memory(chip.memory_total, chip.memory_free),
         )

@@ -19,6 +19,7 @@ def trial_build(session: Session, step: Step, target: str, host: Host, toolchain
     # A compiler that traces for itself is slow on any convolution, so it is given the text encoder.
     engine = EnginePlan(tasks.networks[-1 if tasks.needs_graphs else 0], tasks.plan.recipe.precision)
     session.plan([tasks.graphs([engine]).step, step] if tasks.needs_graphs else [step])
+    remove_tree(toolchain.folder / "proof")  # left by a trial that failed
     (folder := toolchain.folder / "proof" / "files").mkdir(parents=True)
     with using_cache():
         task = TaskRunner(session, tasks).engine_task(engine, [engine])

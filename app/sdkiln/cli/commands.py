@@ -43,11 +43,14 @@ def inspect(arguments: Namespace) -> Answer:
 
 def export(arguments: Namespace) -> Answer:
     from sdkiln.actions.exporting import start_export
+    from sdkiln.cli.environment_question import set_up_if_wanted
     from sdkiln.cli.waiting import cancelling_on_interrupt, wait_for
     from sdkiln.machine.detect import detect_host
 
     models, limits = list(dict.fromkeys(arguments.models)), limits_from(arguments)
     options = replace(export_options(arguments), model_count=len(models))
+    if failed := set_up_if_wanted(arguments, options):
+        return failed
     host = None if options.on else detect_host()
     jobs: list[Job] = []
     refusals: dict[str, Answer] = {}

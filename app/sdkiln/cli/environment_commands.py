@@ -19,13 +19,14 @@ def add_commands(commands: Commands) -> None:
     add("list", listing, "List the environments, and those that can be installed")
     installing = add("install", install, "Download a backend into a folder of SD Kiln's own, and prove it")
     installing.add_argument("target", metavar="TARGET", help="a target, torch-cuda, or a name that `sdkiln env` lists")
-    installing.add_argument("--version", help="as in 1.6; by default the newest pinned release")
+    installing.add_argument("--version", help="as in 1.6; by default the newest pinned release that the driver suits")
     installing.add_argument("--cuda", type=cuda, choices=(12, 13), help="by default the newest that the driver allows")
     add_on_option(installing)
     recreating = add("recreate", recreate, "Install the environment that an export was built in")
     recreating.add_argument("export", metavar="EXPORT", help=f"{EXPORT_HELP}, or the id of an export job")
     for each in (installing, recreating):
         each.add_argument("--dry-run", action="store_true", help="show the packages and their size, and stop")
+        each.add_argument("--force", action="store_true", help="go on even if system libraries seem to be missing")
         add_limits(each)
     removing = add("remove", remove, "Delete an environment; one of your own is only forgotten")
     removing.add_argument("name", metavar="NAME")
@@ -64,29 +65,30 @@ def install(arguments: Namespace) -> Answer:
         from sdkiln.cli.waiting import wait_for
 
         wanted = "-".join(filter(None, (arguments.target, arguments.version, arguments.cuda and f"cu{arguments.cuda}")))
-        job = start_remote_command(arguments.on, "install", wanted, limits_from(arguments))
+        job = start_remote_command(arguments.on, "install", wanted, limits_from(arguments), arguments.force)
         return wait_for([job], arguments.json)[0]
-    return _run_install(plan_install(arguments.target, detect_host(), arguments.version, arguments.cuda), arguments)
+    plan = plan_install(arguments.target, detect_host(), arguments.version, arguments.cuda, arguments.force)
+    return _run_install(plan, arguments)
 
 
 def recreate(arguments: Namespace) -> Answer:
     from sdkiln.environments.install_plan import plan_recreation
     from sdkiln.machine.detect import detect_host
 
-    return _run_install(plan_recreation(arguments.export, detect_host()), arguments)
+    return _run_install(plan_recreation(arguments.export, detect_host(), arguments.force), arguments)
 
 
 def _run_install(plan: "InstallPlan", arguments: Namespace) -> Answer:
     from sdkiln.actions.machines import start_install
     from sdkiln.cli.waiting import wait_for
 
-    wanted, download = plan.wanted, 0 if plan.present else plan.wanted.download_bytes
+    wanted, download = plan.wanted, plan.download_bytes
     fields = {"environment": (plan.present or wanted).name, "packages": wanted.packages, "download_bytes": download}
     if plan.present:
         return Answer(DONE, plan.findings, fields, [f"{wanted.title} is already here, as {plan.present.name}."])
     if arguments.dry_run:
         return Answer(DONE, plan.findings, fields, [f"{wanted.title}: {plan.size_text}", *wanted.packages])
-    print(printable(f"It is {plan.size_text}. Ctrl-C cancels, and leaves nothing behind."), file=sys.stderr)
+    print(printable(f"It is {plan.size_text}. Ctrl-C cancels."), file=sys.stderr)
     answer = wait_for([start_install(plan, limits_from(arguments))], arguments.json)[0]
     answer.fields |= fields
     return answer

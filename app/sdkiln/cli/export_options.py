@@ -53,7 +53,7 @@ def add_export_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--retry",
         action="append",
-        choices=specs(),
+        choices=list(specs()),
         metavar="PART",
         help="compile this part afresh, though the compiler failed on it before: %(choices)s",
     )

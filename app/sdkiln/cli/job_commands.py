@@ -60,11 +60,17 @@ def cancel(arguments: Namespace) -> Answer:
 
 
 def resume(arguments: Namespace) -> Answer:
-    from sdkiln.actions.jobs import resume_job
+    from sdkiln.actions.jobs import move_job, resume_job
     from sdkiln.cli.waiting import wait_for
     from sdkiln.jobs.listing import find_job, list_jobs
 
     skipped: list[Finding] = []
+    if arguments.on or arguments.check_on:
+        if not arguments.job:
+            raise failure(
+                "usage", "configuration", "A new address is for one job", fix="Name it; `sdkiln jobs` lists them."
+            )
+        move_job(find_job(arguments.job), arguments.on, arguments.check_on)
     if arguments.job:
         chosen = [find_job(arguments.job)]
     else:  # someone's own command runs again only when it is named

@@ -102,6 +102,10 @@ def plan(arguments: Namespace) -> Answer:
     from sdkiln.machine.detect import BRISK_SECONDS, detect_host
 
     options, limit = export_options(arguments), limits_from(arguments).memory_bytes
+    if options.on or options.check_on or options.upload:
+        from sdkiln.remote.places import with_places_settled
+
+        options = with_places_settled(options)
     host, models = None if arguments.on else detect_host(seconds=BRISK_SECONDS), list(dict.fromkeys(arguments.models))
 
     def answer(model: str) -> Answer:

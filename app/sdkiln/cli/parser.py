@@ -77,6 +77,8 @@ def build_parser() -> Parser:
     resume.add_argument(
         "job", metavar="JOB", nargs="?", help=f"{JOB_HELP}; by default all that wait or were interrupted"
     )
+    resume.add_argument("--on", metavar="HOST", help="the new address of the machine that the job is on")
+    resume.add_argument("--check-on", metavar="HOST", help="the new address of the machine that checks its export")
     watch = command("watch", job_commands.watch, "Run your own build command under the watchdog and memory guard")
     watch.add_argument("command", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the program and its arguments")
     cache = command("cache", job_commands.cache, "Show the cache of finished steps, limit it or clear it")

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from sdkiln.environments.choosing import choose_set, remarks_on
 from sdkiln.environments.origin import find_origin
 from sdkiln.environments.recreation import provides, recorded_set
-from sdkiln.environments.sets import CUDA_TORCH, VersionSet, find_version_set, installable_targets, split_request
+from sdkiln.environments.sets import CUDA_TORCH, VersionSet, installable_targets, split_request
 from sdkiln.environments.store import stored_toolchains, toolchains_for
+from sdkiln.environments.system_needs import missing_libraries
 from sdkiln.environments.targets import AUTO, backends, target_names
 from sdkiln.environments.toolchain import BASE, Toolchain, environments_folder
+from sdkiln.environments.torch_builds import has_cuda_torch
 from sdkiln.machine.volumes import volume_of
 from sdkiln.system.files import require_writable
 from sdkiln_backends.protocol.findings import DISK_ADVICE, Finding, KilnError, failure
@@ -22,11 +25,20 @@ class InstallPlan:
     host: Host
     present: Toolchain | None  # set if it is already installed
     findings: list[Finding]
+    downloaded: Toolchain | None = None  # set if only its trial is still to do
+    force: bool = False  # go on though system libraries seem to be missing
+
+    @property
+    def download_bytes(self) -> int:
+        return 0 if self.present or self.downloaded else self.wanted.download_bytes
 
     @property
     def size_text(self) -> str:
+        if self.downloaded:
+            return "already downloaded, so only its trial is run"
         about, wanted = "roughly" if self.wanted.rough else "about", self.wanted
-        return f"{about} {bytes_text(wanted.download_bytes)} to download, {bytes_text(wanted.installed_bytes)} on disk"
+        text = f"{about} {bytes_text(wanted.download_bytes)} to download, {bytes_text(wanted.installed_bytes)} on disk"
+        return f"{text}, and {bytes_text(wanted.peak_bytes)} while it installs" if wanted.via_stub else text
 
     @property
     def proof_target(self) -> str:
@@ -38,7 +50,9 @@ class InstallPlan:
         return backend.name
 
 
-def plan_install(typed: str, host: Host, version: str | None = None, cuda: int | None = None) -> InstallPlan:
+def plan_install(
+    typed: str, host: Host, version: str | None = None, cuda: int | None = None, force: bool = False
+) -> InstallPlan:
     target, typed_version, typed_cuda = split_request(typed)
     if target == AUTO or (target in target_names() and target not in backends()):
         group = [each for each in backends().values() if each.name.startswith(target) or target == AUTO]
@@ -46,12 +60,12 @@ def plan_install(typed: str, host: Host, version: str | None = None, cuda: int |
     if target in backends() and target not in installable_targets():
         title = f"The {target} target needs no set-up"
         raise failure("nothing-to-install", "configuration", title, fix=f"Export with --target {target}.")
-    wanted = find_version_set(target, version or typed_version, cuda or typed_cuda or host.wheel_cuda)
-    present = next((each for each in stored_toolchains() if each.name == wanted.name and not each.problem), None)
-    return _checked(InstallPlan(wanted, host, BASE if wanted.is_within(host) else present, []))
+    wanted = choose_set(target, host, version or typed_version, cuda or typed_cuda)
+    present = stored if (stored := _stored(wanted, host)) and not stored.unproved else None
+    return _checked(InstallPlan(wanted, host, BASE if wanted.is_within(host) else present, [], force=force))
 
 
-def plan_recreation(export: str, host: Host) -> InstallPlan:
+def plan_recreation(export: str, host: Host, force: bool = False) -> InstallPlan:
     origin = find_origin(export)
     backend = origin.target.backend
     if backend not in backends():
@@ -64,7 +78,14 @@ def plan_recreation(export: str, host: Host) -> InstallPlan:
     if wanted.kind == "overlay" and version_numbers(python)[:2] != version_numbers(BASE.python_version)[:2]:
         title = f"It was built with Python {python}, and is recreated with {BASE.python_version}"
         findings.append(Finding("python-differs", "harmless", title, "Engines do not depend on that.", severity="info"))
-    return _checked(InstallPlan(wanted, host, present, findings))
+    return _checked(InstallPlan(wanted, host, present, findings, force=force))
+
+
+def _stored(wanted: VersionSet, host: Host) -> Toolchain | None:
+    """The set's environment, proved or not, if its files are here and of use."""
+    found = next((each for each in stored_toolchains() if each.name == wanted.name and not each.damage), None)
+    for_another_card = found and wanted.target == CUDA_TORCH and not has_cuda_torch(found.seen_from(host))
+    return None if for_another_card else found
 
 
 def _checked(plan: InstallPlan) -> InstallPlan:
@@ -73,9 +94,15 @@ def _checked(plan: InstallPlan) -> InstallPlan:
     wanted, host = plan.wanted, plan.host
     findings = _require_provable(plan)
     require_writable(environments_folder())
+    if downloaded := _stored(wanted, host):
+        return replace(plan, findings=plan.findings + findings, downloaded=downloaded)
+    if not plan.force and (lacking := missing_libraries(wanted)):
+        raise KilnError(lacking)
     free = volume_of("environments", environments_folder()).free_bytes
-    if free is not None and free < wanted.installed_bytes * (0.7 if wanted.rough else 1):
-        evidence = f"It takes {bytes_text(wanted.installed_bytes)}, and {environments_folder()} has {bytes_text(free)}."
+    if free is not None and free < wanted.peak_bytes * (0.7 if wanted.rough else 1):
+        evidence = (
+            f"Installing takes {bytes_text(wanted.peak_bytes)}, and {environments_folder()} has {bytes_text(free)}."
+        )
         title = f"There is not enough disk space for {wanted.title}"
         raise failure("disk-short", "disk-space", title, evidence, DISK_ADVICE)
     if host.gpu and not host.allows_cuda(13) and ("-cu13" in wanted.name or not host.allows_cuda(12)):
@@ -103,4 +130,4 @@ def _require_provable(plan: InstallPlan) -> list[Finding]:
     except KilnError as error:
         if error.finding.category != "missing-dependency":
             raise
-    return [remark for remark in backend.remarks(bare) if remark.severity != "error"]
+    return [replace(remark, remedies=[]) for remark in remarks_on(plan.wanted, bare) if remark.severity != "error"]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sdkiln.environments.sets import VersionSet, installable_targets, version_sets
+from sdkiln.environments.choosing import sets_for
+from sdkiln.environments.sets import VersionSet, installable_targets
 from sdkiln.environments.store import stored_toolchains
 from sdkiln.environments.targets import engine_packages
 from sdkiln.environments.toolchain import BASE, Toolchain, product_of
@@ -29,7 +30,7 @@ class Environments:
 def list_environments(host: Host) -> Environments:
     here = [BASE, *stored_toolchains()]
     names = {each.name for each in here if not each.problem}
-    pinned = [each for target in installable_targets() for each in version_sets(target, host.wheel_cuda)]
+    pinned = [each for target in installable_targets() for each in sets_for(target, host)]
     available = [each for each in pinned if each.name not in names and not each.is_within(host)]
     return Environments([_summary(each, host) for each in here], available)
 

@@ -29,7 +29,9 @@ def recorded_set(origin: Origin, host: Host) -> VersionSet:
         roots = [(pin.partition("==")[0], _name(pin)) for pin in model.packages]
         packages = [f"{root}=={recorded[name]}" if name in recorded else root for root, name in roots]
         python = ".".join(map(str, version_numbers(origin.environment.python)[:2]))
-        wanted = replace(model, packages=packages, constraints=_pins(recorded), python=python)
+        wanted = replace(model, packages=packages, constraints=_pins(recorded), indirect=[], python=python)
+        if python != model.python:  # its libpython has another name
+            wanted = replace(wanted, libraries=[name.replace(str(model.python), python) for name in model.libraries])
         return _named(wanted, recorded.get(roots[0][1], ""))
     vendors = {product_of(_name(pin)) for pin in model.packages}
     own = {name: version for name, version in recorded.items() if product_of(name) in vendors}
@@ -69,7 +71,7 @@ def _named(wanted: VersionSet, release: str) -> VersionSet:
         raise failure("environment-unrecorded", "configuration", title, f"It names the release {release!r:.60}.", fix)
     digest = hashlib.sha256(" ".join(wanted.packages + wanted.constraints).encode()).hexdigest()[:6]
     title = f"{wanted.target} {release} as recorded"
-    return replace(wanted, name=f"{wanted.target}-{release}-{digest}", title=title, version=release)
+    return replace(wanted, name=f"{wanted.target}-{release}-{digest}", title=title, version=release, recorded=True)
 
 
 def _has(host: Host, name: str, version: str) -> bool:

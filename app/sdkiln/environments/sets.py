@@ -3,10 +3,12 @@
 import functools
 import math
 import re
+import sys
 import tomllib
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from sdkiln.environments.torch_builds import has_cuda_torch
 from sdkiln_backends.protocol.findings import failure
 from sdkiln_backends.protocol.host import Host
 from sdkiln_backends.protocol.packages import version_numbers
@@ -15,7 +17,11 @@ from sdkiln_resources import VERSION_SETS
 
 CUDA_TORCH = "torch-cuda"
 _MEGABYTE = 10**6
-_SHARED_FIELDS = ("kind", "rough", "resolve", "constraints", "index", "python")  # the same for all of a file's releases
+# The same for all of a file's releases.
+_SHARED_FIELDS = (
+    *("kind", "rough", "resolve", "constraints", "python", "libraries"),
+    *("index", "via_stub", "mirror_variable", "variables"),
+)
 _WHOLE_RELEASE = re.compile(r"\d{1,3}(\.\d{1,4}){2,3}(\.post\d{1,2})?", re.ASCII)
 
 
@@ -33,24 +39,33 @@ class VersionSet:
     rough: bool = False  # the two sizes are rough
     resolve: bool = False  # also install the packages' dependencies
     constraints: list[str] = field(default_factory=list)
-    index: str | None = None
+    index: str | None = None  # the vendor's own, for what PyPI lacks
     torch_backend: str | None = None
     python: str | None = None
     version: str = ""
     needs_device: bool = False  # it needs the device even to compile
 
+    via_stub: bool = False  # a stub on PyPI downloads from `index`, and uv never asks it
+    mirror_variable: str | None = None  # names a mirror to use in place of `index`
+    variables: dict[str, str] = field(default_factory=dict)  # for the packages' own install scripts
+    indirect: list[str] = field(default_factory=list)  # pins of dependencies, which give way if they conflict
+    libraries: list[str] = field(default_factory=list)  # shared libraries that the system must have
+    recorded: bool = False  # it recreates an export's environment, so `env install` does not know its name
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: version for name, _, version in (pin.partition("==") for pin in self.packages)}
+
+    @property
+    def peak_bytes(self) -> int:
+        """The disk space that installing takes. uv unpacks as it downloads, but a stub first saves its whole wheel."""
+        return self.installed_bytes + (self.download_bytes if self.via_stub else 0)
+
     def is_within(self, host: Host) -> bool:
         """Whether the app's own environment already has the whole set."""
         if self.target == CUDA_TORCH:
             return has_cuda_torch(host)
-        return all(host.packages.get(name) == pinned for name, _, pinned in (p.partition("==") for p in self.packages))
-
-
-def has_cuda_torch(host: Host) -> bool:
-    """Whether torch has a CUDA that the driver supports. With no suffix it has CUDA 13 on Linux, none on Windows."""
-    version = host.packages.get("torch", "+")
-    plain_has_cuda = host.system == "Linux" and "+" not in version
-    return "+cu12" in version or (("+cu13" in version or plain_has_cuda) and host.allows_cuda(13))
+        return self.versions.items() <= host.packages.items()
 
 
 @functools.cache
@@ -64,9 +79,13 @@ def installable_targets() -> list[str]:
 
 
 def version_sets(target: str, cuda: int) -> list[VersionSet]:
-    """The pinned sets for a target, the default first."""
+    """The pinned sets for a target that exist for this CUDA and Python, the newest first."""
     definition = _definitions().get(target, {})
-    return [_version_set(target, definition, release, f"cu{cuda}") for release in definition.get("releases", [])]
+    return [
+        _version_set(target, definition, release, f"cu{cuda}")
+        for release in definition.get("releases", [])
+        if release.get("only_cuda", cuda) == cuda and list(sys.version_info[:2]) <= release.get("newest_python", [4])
+    ]
 
 
 def find_version_set(target: str, version: str | None, cuda: int) -> VersionSet:
@@ -108,8 +127,13 @@ def _version_set(target: str, definition: Json, release: Json, cuda: str) -> Ver
         packages=[pin.format(cuda=cuda, version=version) for pin in pins],
         download_bytes=release["download"] * _MEGABYTE,
         installed_bytes=release["installed"] * _MEGABYTE,
-        torch_backend=variant.get("torch_backend"),
+        torch_backend=variant.get("torch_backend", definition.get("torch_backend")),
+        indirect=_pins_in(release["indirect"]) if "indirect" in release else [],
         version=version,
         needs_device=release.get("needs_device", False),
         **{key: definition[key] for key in _SHARED_FIELDS if key in definition},
     )
+
+
+def _pins_in(name: str) -> list[str]:
+    return [line for line in (VERSION_SETS / name).read_text("utf-8").splitlines() if not line.startswith("#")]

@@ -1,10 +1,11 @@
-"""The environments in SD Kiln's folder. One is ready once it has a record, which is written last."""
+"""The environments in SD Kiln's folder. One has a record once its download is whole."""
 
 import contextlib
 
 from sdkiln.environments.external import external_toolchain, folder_stamps
-from sdkiln.environments.sets import CUDA_TORCH, has_cuda_torch, split_request
+from sdkiln.environments.sets import CUDA_TORCH, split_request
 from sdkiln.environments.toolchain import BASE, TOOLCHAIN_VERSION, Toolchain, environments_folder
+from sdkiln.environments.torch_builds import has_cuda_torch
 from sdkiln.jobs.listing import job_under_way
 from sdkiln.system.launch import Launch
 from sdkiln.system.paths import remove_tree
@@ -83,10 +84,9 @@ def discard_unfinished() -> None:
 
 
 def cuda_torch_toolchain(host: Host) -> Toolchain | None:
-    """The environment whose PyTorch has CUDA, if there is one. The app's own is preferred."""
-    if has_cuda_torch(host):
-        return BASE
-    return next((each for each in stored_toolchains() if each.target == CUDA_TORCH and not each.problem), None)
+    """The environment whose PyTorch can use the card, if there is one. The app's own is preferred."""
+    overlays = (each for each in stored_toolchains() if each.target == CUDA_TORCH and not each.problem)
+    return next((each for each in (BASE, *overlays) if has_cuda_torch(each.seen_from(host))), None)
 
 
 def reference_launch(host: Host) -> Launch:

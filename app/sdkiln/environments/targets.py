@@ -89,15 +89,39 @@ def choose_target(text: str, host: Host, only: Toolchain | None = None) -> Selec
             continue
         has_device = host.gpu or host.chip or name != AUTO
         reason = choice.reason if has_device else f"{host.no_gpu_reason} {choice.reason}"
-        doubts = [replace(finding, severity="warning") for finding in passed_over[:1]]
+        doubts = [_passed_over(finding, backend, host) for finding in passed_over[:1]]
         problems = host.problems if name == AUTO else []
         return replace(choice, reason=reason, findings=doubts + choice.findings + problems)
     raise KilnError(passed_over[0])
 
 
+def _passed_over(finding: Finding, chosen: Backend, host: Host) -> Finding:
+    """Turns a better backend's refusal into a warning. It says so plainly if one download would avoid the CPU."""
+    device, installable = host.gpu or host.chip, any(isinstance(each, Install) for each in finding.remedies)
+    if not (device and installable and chosen.capabilities.device == "processor"):
+        return replace(finding, severity="warning")
+    title = f"{device.name} is not set up yet, so this export is for the CPU"
+    return replace(finding, title=title, evidence=f"{finding.title}. {finding.evidence}".strip(), severity="warning")
+
+
+def device_backend(host: Host) -> Backend | None:
+    """The backend that best suits this machine's GPU or chip, installed or not. None if it has no usable one."""
+    best = max(backends().values(), key=lambda backend: backend.preference(host))
+    return best if best.preference(host) and best.capabilities.device in ("gpu", "chip") else None
+
+
+def target_from_afar(host: Host) -> str | None:
+    """The target with which another machine builds for this one's device. None if only this machine can."""
+    if not (backend := device_backend(host)) or backend.capabilities.builds_on_device:
+        return None
+    if backend.capabilities.device == "chip" and host.chip:
+        return f"{backend.name}:{host.chip.generation}"
+    return f"{backend.name}:{host.gpu.architecture}" if host.gpu else None
+
+
 def select(backend: Backend, host: Host, architecture: str | None, only: Toolchain | None = None) -> Selection:
-    """Chooses the backend's target in the first environment where nothing blocks it."""
-    blocked: list[Selection] = []
+    """Chooses the backend's target in the first environment that suits the driver, or else where nothing blocks it."""
+    doubtful: list[Selection] = []
     refusals: list[Finding] = []
     for toolchain in [only] if only else toolchains_for(backend.name):
         seen = toolchain.seen_from(host)
@@ -110,12 +134,12 @@ def select(backend: Backend, host: Host, architecture: str | None, only: Toolcha
             continue
         where = "" if toolchain.kind == "base" else f" It uses {toolchain.title}."
         selection = Selection(choice.target, choice.reason + where, choice.findings, toolchain)
-        if not selection.blocked:
+        if not (selection.blocked or any(finding.category == "driver" for finding in selection.findings)):
             return selection
-        blocked.append(selection)
-    if not blocked:
+        doubtful.append(selection)
+    if not doubtful:
         raise KilnError(refusals[0])
-    return blocked[0]
+    return min(doubtful, key=lambda selection: selection.blocked)
 
 
 def _require_packages(backend: Backend, host: Host) -> None:

@@ -34,6 +34,7 @@ class Toolchain:
     stamps: dict[str, int] = field(default_factory=dict)  # folder times that reveal changes to an external one
     size_bytes: int = 0
     version: int = TOOLCHAIN_VERSION
+    unproved: str = ""  # why it has not passed its trial; its download is kept for the next one
 
     @property
     def folder(self) -> Path:
@@ -49,6 +50,12 @@ class Toolchain:
 
     @property
     def problem(self) -> str | None:
+        """Why it cannot be used, or None."""
+        return self.damage or self.unproved or None
+
+    @property
+    def damage(self) -> str | None:
+        """Why its files are of no more use, or None."""
         other_python = version_numbers(self.python_version)[:2] != version_numbers(BASE.python_version)[:2]
         if self.kind == "overlay" and other_python:
             return f"It was made for Python {self.python_version}, and SD Kiln now runs on {BASE.python_version}."

@@ -8,6 +8,7 @@ from sdkiln.exports.running import Runnable
 from sdkiln.exports.weights import weights_for
 from sdkiln.jobs.session import Session
 from sdkiln.jobs.view import Result, Step
+from sdkiln.support.diagnosis.exits import with_logged_cause
 from sdkiln_backends.protocol.check import Check
 from sdkiln_backends.protocol.drawing import RunCheck
 from sdkiln_backends.protocol.findings import Finding, KilnError
@@ -34,9 +35,15 @@ def run_check(session: Session, step: Step, export: Runnable, verify_hashes: boo
     model = weights_for(export.folder, read_manifest(export.folder))
     request = RunCheck(export.backend, export.folder, session.job.folder / "pictures", verify_hashes, model=model)
     try:
-        return session.run(step, request, Check, launch=export.launch)
+        check = session.run(step, request, Check, launch=export.launch)
     except KilnError as error:
         return Check("failed", f"{error.finding.title}.", [error.finding])
+    if check.status != "failed":
+        return check
+    # The worker saw only the exception, and the vendor's runtime printed the cause.
+    first, *others = check.findings
+    cause = with_logged_cause(first, step.title, session.job.log(step.id))
+    return check if cause == first else replace(check, reason=f"{cause.title}.", findings=[cause, *others])
 
 
 def keep_check(export: Path, check: Check) -> Check:

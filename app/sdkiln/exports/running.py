@@ -27,6 +27,7 @@ class CannotRunError(KilnError):
     def as_check(self, folder: Path) -> Check:
         command = command_line("sdkiln", "check", folder.name)
         elsewhere = f"Copy the export to a machine that can run it, and there run: {command}"
+        elsewhere += f"\nOr let SD Kiln send it: {command_line('sdkiln', 'check', str(folder), '--on', 'HOST')}"
         finding = replace(self.finding, fix=f"{self.finding.fix}\n{elsewhere}".strip(), severity="warning")
         return Check("not-run", f"{finding.title}. {finding.evidence}".strip(), [finding])
 

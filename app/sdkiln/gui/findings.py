@@ -1,6 +1,7 @@
 """Findings as notices: what is wrong, the evidence, the fix, and buttons for what the app can do about it."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,15 +15,16 @@ from sdkiln_backends.protocol.findings import Finding, most_important_first
 
 RemedyActions = Mapping[type, Callable[[Any], object]]  # what a click does, by the kind of remedy
 _LONGEST_EVIDENCE = 1500
+# The window's name for each option of the command line, alone or with a value.
 _FIELDS = {
     "--memory-limit": "the memory limit",
     "--stall-after": "Stuck after",
     "--give-up-after": "Give up after",
     "--device": "the Device list",
     "--on HOST": "Add a machine",
-    "with --for comfyui-stock": "for the use “ComfyUI, stock loader”",
-    "with --for comfyui": "for the use “ComfyUI”",
-    "with --comfyui": "with Choose",
+    "--for comfyui-stock": "the use “ComfyUI, stock loader”",
+    "--for comfyui": "the use “ComfyUI”",
+    "--comfyui": "the Choose button",
     "--env": "Environment",
     "--static": "“One engine for each”",
     "--batch": "Pictures at once",
@@ -34,6 +36,9 @@ _FIELDS = {
     "--prediction": "the prediction",
     "--distilled none": "Few-step model to No",
 }
+_OPTION = "|".join(map(re.escape, sorted(_FIELDS, key=len, reverse=True)))
+# A command is text in backticks, or the rest of a line from our program's name on.
+_COMMAND_OR_OPTION = re.compile(rf"`[^`]*`|\bsdkiln .*|(?P<aside> \((?:{_OPTION})\))|(?P<option>{_OPTION})(?![\w=-])")
 
 
 class Notice(Frame):
@@ -66,7 +71,7 @@ class Notice(Frame):
         return self
 
     def show_finding(self, finding: Finding) -> "Notice":
-        fix = "\n".join(map(with_field_names, finding.advice().split("\n")))
+        fix = replace(finding, fix=with_field_names(finding.fix)).advice()
         fix = f"What to do: {fix}" if fix and finding.severity == "error" else fix
         return self.say(finding.severity, finding.title, finding.evidence, fix)
 
@@ -111,10 +116,10 @@ class FindingList(QWidget):
 
 
 def with_field_names(advice: str) -> str:
-    """Replaces command-line options with the names of the window's fields, unless the line is a command to type."""
-    for option, field in _FIELDS.items() if "sdkiln " not in advice else ():
-        advice = advice.replace(f" ({option})", "").replace(option, field)
-    return advice
+    """Puts the window's fields in place of our options, and drops an option in brackets. Commands stay as they are."""
+    return _COMMAND_OR_OPTION.sub(
+        lambda found: "" if found["aside"] else _FIELDS.get(found["option"], found[0]), advice
+    )
 
 
 def show_refusal(parent: QWidget, *findings: Finding, title: str = "That could not be done") -> None:

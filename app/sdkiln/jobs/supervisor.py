@@ -117,7 +117,8 @@ class Supervisor:
         verdict = judge(samples, self._expected)
         hang, asking = self._hang(verdict, sampler)
         memory = guard.memory_alarm(samples, title, self._limits.memory_bytes)
-        alarms = [alarm for alarm in (memory, guard.disk_alarm(samples, title, sampler.fullest_volume), hang) if alarm]
+        disk = guard.disk_alarm(samples, title, sampler.fullest_volume)
+        alarms = [alarm for alarm in (memory, disk, guard.device_alarm(samples, title), hang) if alarm]
         stop = next((alarm for alarm in alarms if alarm.severity == "error"), None)
         self._context.recorder.sample(self.step.id, samples[-1], verdict, asking, final=stop is not None)
         if stop:

@@ -36,6 +36,7 @@ class Timeline:
     readings: list[Reading] = field(default_factory=list)
     marks: list[tuple[float, str]] = field(default_factory=list)  # when each step began, and its title
     memory_total: int = 0
+    device_memory_total: int = 0
     seconds: float = 0.0
     _rate_base: Sample = field(default_factory=Sample)
     _cores: float = 0.0
@@ -55,6 +56,7 @@ class Timeline:
         if (span := sample.clock - self._rate_base.clock) >= _SHORTEST_SPAN:
             self._cores, self._rate_base = max(0.0, sample.cpu - self._rate_base.cpu) / span, sample
         self.seconds, self.memory_total = max(self.seconds, self._step_start + sample.clock), sample.memory_total
+        self.device_memory_total = sample.device_memory_total or self.device_memory_total
         reading = Reading(self.seconds, sample.memory, self._cores, sample.device_memory, sample.gpu_load)
         readings = self.readings
         if len(readings) > 2 and readings[-2].at - readings[-3].at < self._spacing:

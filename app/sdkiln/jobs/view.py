@@ -141,7 +141,7 @@ class JobView:
         parts = {
             f"Memory {bytes_text(now.memory)} ({bytes_text(now.memory_available)} free)": True,
             f"swap {bytes_text(now.swap_used)}": now.swap_used,
-            f"GPU memory {bytes_text(now.device_memory or 0)}": now.device_memory is not None,
+            f"device memory {bytes_text(now.device_memory or 0)}": now.device_memory is not None,
             f"disk {bytes_text(now.disk_free or 0)} free": now.disk_free is not None,
         }
         return ", ".join(text for text, known in parts.items() if known)

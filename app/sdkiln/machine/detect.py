@@ -7,7 +7,7 @@ from pathlib import Path
 from sdkiln.machine.computer import describe_computer
 from sdkiln.machine.neuron import with_chips
 from sdkiln.machine.nvidia import NvidiaProbe, gpus_named
-from sdkiln.machine.pci import AMAZON, NVIDIA, PciDevice, pci_devices
+from sdkiln.machine.pci import NVIDIA, PciDevice, pci_devices
 from sdkiln.system.deadline import in_background
 from sdkiln_backends.protocol.findings import Finding, failure
 from sdkiln_backends.protocol.host import Host
@@ -45,11 +45,11 @@ def with_device(host: Host, typed: str | None) -> Host:
         return replace(host, device=number)
     known = [f"{each.number} ({each.name})" for each in host.gpus] + [f"{c.number} ({c.name})" for c in host.chips]
     evidence = f"This machine has {', '.join(known)}." if known else host.no_gpu_reason
-    fix = "Give a number or a UUID that `sdkiln hardware` shows, or leave out --device."
+    fix = "Give a device's number, its UUID or a part of its name, or leave out --device."
     raise failure("device-unknown", "configuration", f"There is no device {typed!r:.80}", evidence, fix)
 
 
 def _read_system_files() -> tuple[Host, list[PciDevice]]:
     bus, host = pci_devices(ROOT), Host(platform.system(), computer=describe_computer(ROOT))
-    host = with_chips(host, [each for each in bus if each.vendor == AMAZON], ROOT)
+    host = with_chips(host, bus, ROOT)
     return host, [each for each in bus if each.vendor == NVIDIA]

@@ -1,4 +1,4 @@
-"""The GPUs' load while a job runs, and how much of it is the job's."""
+"""The load and memory of the GPUs and chips while a job runs, and how much of the load is the job's."""
 
 import contextlib
 import subprocess
@@ -7,20 +7,28 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from sdkiln.machine import detect
+from sdkiln.machine.neuron import chips_among, core_memories
+from sdkiln.machine.pci import pci_devices
 from sdkiln.system.processes import apart, app_command
 from sdkiln_backends.protocol.records import RecordError, from_json, parse_json
 
-_STALE_SECONDS = 5
+_STALE_SECONDS, _CHIP_SECONDS = 5, 1  # no oftener than samples are taken, so that each spike is in one
+# A desktop keeps a card this busy, and Windows lists its programs among the card's users. A step that does nothing but
+# wait for the GPU keeps it far busier, so a load this low is not the step's.
+_DESKTOP_LOAD = 25
 
 
 @dataclass(frozen=True)
 class GpuReading:
-    """One GPU's readings. A field is None if the driver does not report it."""
+    """The readings of one GPU, or of one core of a chip. A field is None if the driver does not report it."""
 
     load: int | None = None  # percent, of the whole card
     used: int | None = None
     processes: list[int] | None = None
     process_loads: dict[str, int] | None = None
+    total: int | None = None
+    is_gpu: bool = True
 
 
 def own_load(readings: list[GpuReading], pids: Collection[int]) -> int | None:
@@ -38,14 +46,15 @@ def _load_on(reading: GpuReading, pids: Collection[int], listed: bool) -> int | 
         return sum(reading.process_loads.get(str(pid), 0) for pid in pids)
     if listed and set(reading.processes or ()) <= set(pids):
         return reading.load
-    return 0 if reading.load == 0 else None
+    return 0 if reading.load is not None and reading.load <= _DESKTOP_LOAD else None
 
 
 class GpuMonitor:
-    """Asks the driver in another process, so that one that hangs only makes the load unknown."""
+    """Asks NVIDIA's driver in another process and AWS's in a thread, so one that hangs only makes readings unknown."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._latest: tuple[float, list[GpuReading]] = 0.0, []
+        self._gpus: tuple[float, list[GpuReading]] = 0.0, []
+        self._cores, self._closed = self._gpus, threading.Event()
         self._process = subprocess.Popen(
             app_command("sdkiln.machine.nvml_monitor"),
             env=environment,
@@ -54,17 +63,35 @@ class GpuMonitor:
             stderr=subprocess.DEVNULL,
             **apart(),
         )
-        threading.Thread(target=self._listen, daemon=True).start()
+        for watch in (self._listen, self._watch_chips):
+            threading.Thread(target=watch, daemon=True).start()
 
     def readings(self) -> list[GpuReading]:
-        taken, readings = self._latest
-        return readings if time.monotonic() - taken < _STALE_SECONDS else []
+        now = time.monotonic()
+        return [each for taken, found in (self._gpus, self._cores) if now - taken < _STALE_SECONDS for each in found]
 
     def close(self) -> None:
+        self._closed.set()
         self._process.kill()
+
+    def _watch_chips(self) -> None:
+        chips, peaks = chips_among(pci_devices(detect.ROOT)), dict[tuple[int, int], int]()
+        while chips and not self._closed.is_set():
+            readings = []
+            for chip in chips:
+                for index, core in enumerate(cores := core_memories(chip, detect.ROOT)):
+                    # A peak that has risen since the last look tells of a spike that fell between two looks.
+                    spiked, peaks[chip.number, index] = (
+                        core.peak > peaks.get((chip.number, index), core.peak),
+                        core.peak,
+                    )
+                    used = core.peak if spiked else core.used
+                    readings.append(GpuReading(used=used, total=chip.memory_total // len(cores), is_gpu=False))
+            self._cores = time.monotonic(), readings
+            self._closed.wait(_CHIP_SECONDS)
 
     def _listen(self) -> None:
         with self._process:
             for line in self._process.stdout or ():
                 with contextlib.suppress(RecordError, TypeError):
-                    self._latest = time.monotonic(), [from_json(GpuReading, each) for each in parse_json(line)]
+                    self._gpus = time.monotonic(), [from_json(GpuReading, each) for each in parse_json(line)]

@@ -25,9 +25,11 @@ def _process_loads(handle: Any) -> dict[int, int] | None:
 
 
 def _reading(handle: Any) -> dict[str, Any]:
+    memory = or_none(pynvml.nvmlDeviceGetMemoryInfo, handle)
     return {
         "load": or_none(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-        "used": or_none(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
+        "used": memory and memory.used,
+        "total": memory and memory.total,
         "processes": or_none(lambda: [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]),
         "process_loads": or_none(_process_loads, handle),
     }

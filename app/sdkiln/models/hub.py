@@ -1,25 +1,29 @@
 """Hugging Face repositories as a source. Only configs and headers are read here; a job downloads the rest."""
 
-import contextlib
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import TypeVar
 
 from sdkiln.models.file_source import FileSource, LocalFolder
 from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.hub import explain_refusal, patiently
+from sdkiln_backends.protocol.steps import Download
+
+Value = TypeVar("Value")
 
 _NAME = r"\w[\w.-]*"
 _ID = re.compile(rf"(?P<repository>{_NAME}/{_NAME})(?:/(?P<entry>.+?))?/?", re.ASCII)
 _LINK = re.compile(
     rf"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(?P<repository>{_NAME}/{_NAME})"
-    r"(?:/(?:blob|resolve|tree)/(?P<revision>[^/?#]+)(?:/(?P<entry>[^?#]+?))?)?/?(?:[?#].*)?",
+    r"(?:/(?:blob|resolve|tree)/(?P<revision>refs/pr/\d+|[^/?#]+)(?:/(?P<entry>[^?#]+?))?)?/?(?:[?#].*)?",
     re.ASCII,
 )
 _MODEL_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth", ".gguf", ".json")
-_TIMEOUT_SECONDS = 15
+_TIMEOUT_SECONDS, _LONGEST_WAIT = 15, 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class HubName:
 def hub_name(text: str) -> HubName | None:
     """Parses a Hugging Face id or link. Returns None for what looks like a mistyped path, which must not be sent."""
     if link := _LINK.fullmatch(text):
-        return HubName(link["repository"], link["revision"] or "main", urllib.parse.unquote(link["entry"] or ""))
+        revision, entry = map(urllib.parse.unquote, (link["revision"] or "main", link["entry"] or ""))
+        return HubName(link["repository"], revision, entry)
     named = _ID.fullmatch(text)
     if not named or named["repository"].lower().endswith(_MODEL_SUFFIXES) or Path(text.split("/")[0]).is_dir():
         return None
@@ -58,15 +63,14 @@ class HubRepository:
         from huggingface_hub import get_hf_file_metadata
 
         if self.sizes[name] is None:
-            with _explaining(self.repository):
-                self.sizes[name] = get_hf_file_metadata(self._url(name), timeout=_TIMEOUT_SECONDS).size
+            found = _ask(self.repository, lambda: get_hf_file_metadata(self._url(name), timeout=_TIMEOUT_SECONDS))
+            self.sizes[name] = found.size
         return self.sizes[name] or 0
 
     def head(self, name: str, count: int) -> bytes:
         count = min(count, self.size(name))
         if len(self._heads.get(name, b"")) < count:
-            with _explaining(self.repository):
-                self._heads[name] = self._fetch(name, count)
+            self._heads[name] = _ask(self.repository, lambda: self._fetch(name, count))
         return self._heads.get(name, b"")[:count]
 
     def path(self, name: str) -> Path:
@@ -98,16 +102,30 @@ def open_repository(name: HubName) -> FileSource:
     from huggingface_hub import HfApi
 
     try:
-        with _explaining(name.repository):
-            info = HfApi().model_info(
+        info = _ask(
+            name.repository,
+            lambda: HfApi().model_info(
                 name.repository, revision=name.revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
-            )
+            ),
+            name.revision,
+        )
     except KilnError as error:
-        if error.finding.code == "hub-unreachable" and (snapshot := _downloaded_before(name)):
+        if error.finding.code in ("hub-unreachable", "hub-busy") and (snapshot := _downloaded_before(name)):
             return LocalFolder(snapshot)
         raise
     sizes = {file.rfilename: file.size for file in info.siblings or [] if _stays_inside(file.rfilename)}
     return HubRepository(name.repository, info.sha or name.revision, sizes)
+
+
+def require_access(download: Download) -> None:
+    """Raises KilnError unless this machine may download the files that another one has chosen, or has them."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    largest = max(download.sizes, key=download.sizes.__getitem__)
+    if not try_to_load_from_cache(download.repository, largest, revision=download.revision):
+        url = hf_hub_url(download.repository, largest, revision=download.revision)
+        _ask(download.repository, lambda: get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS))
 
 
 def download_folder() -> Path:
@@ -137,21 +155,17 @@ def _stays_inside(name: str) -> bool:
     return not path.anchor and ".." not in path.parts
 
 
-@contextlib.contextmanager
-def _explaining(repository: str) -> Iterator[None]:
+def _ask(repository: str, request: Callable[[], Value], revision: str = "main") -> Value:
     from huggingface_hub import errors
 
     try:
-        yield
-    except errors.GatedRepoError as error:
-        fix = f"Accept its terms at https://huggingface.co/{repository}, then set HF_TOKEN to an access token."
-        raise failure("hub-gated", "model-access", f"{repository} needs its owner's permission", fix=fix) from error
+        return patiently(request, _LONGEST_WAIT)
+    except errors.HFValidationError as error:
+        title = f"{repository} is neither a file here nor the name of a Hugging Face repository"
+        raise failure("model-not-found", "model-access", title, str(error), "Check the spelling.") from error
     except Exception as error:  # the HTTP client's errors share no base class with the library's
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            title = f"{repository} is neither a file here nor a Hugging Face repository that you can read"
-            fix = "Check the spelling. For a private repository, set HF_TOKEN to an access token."
-            raise failure("model-not-found", "model-access", title, str(error).split("\n")[0], fix) from error
+        if refusal := explain_refusal(error, repository, revision):
+            raise KilnError(refusal) from error
         fix = "Check the connection and any proxy settings, or download the model yourself and give its path."
         title = f"Hugging Face could not be reached for {repository}"
         raise failure("hub-unreachable", "model-access", title, f"{type(error).__name__}: {error}", fix) from error

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervisor import CancelledError
-from sdkiln.remote.link import Link
+from sdkiln.remote.link import Link, OnSetUp
 from sdkiln.remote.machines import Machine
 from sdkiln.remote.ssh import LinkError
 from sdkiln_backends.protocol.findings import KilnError
@@ -18,7 +18,8 @@ _CANCEL_PATIENCE = 30
 
 
 class Connection:
-    def __init__(self, machine: Machine, job: Job, say: Callable[[str], None]) -> None:
+    def __init__(self, machine: Callable[[], Machine], job: Job, say: OnSetUp) -> None:
+        """`machine` is asked before each try, since the user may give a new address while the link is down."""
         self._machine, self._job, self._say = machine, job, say
         self._link: Link | None = None
         self._reached = False
@@ -29,7 +30,7 @@ class Connection:
         while True:
             try:
                 if not self._link:
-                    self._link = Link(self._machine, self.raise_if_cancelled)
+                    self._link = Link(self._machine(), self.raise_if_cancelled)
                     self._link.greet(self._say)
                     self._reached, pause, down_since = True, 0.5, None
                 return work(self._link)
@@ -38,7 +39,7 @@ class Connection:
                 down_since = down_since or time.monotonic()
                 if not self._reached or time.monotonic() - down_since > _LONGEST_OUTAGE:
                     raise
-                self._say(f"The link to {self._machine.address} is down; trying again")
+                self._say(f"The link to {self._machine().address} is down; trying again", False)
                 self.pause(pause)
                 pause = min(_LONGEST_PAUSE, 2 * pause)
 

@@ -7,7 +7,7 @@ import json
 from typing import IO, Any
 
 _MARK = b"\x1eSDKILN "
-_LONGEST = 64 << 20
+_LONGEST, _KEPT_NOISE = 64 << 20, 2000
 
 
 def send(stream: IO[bytes], message: "dict[str, Any]", data: bytes = b"") -> None:
@@ -17,11 +17,13 @@ def send(stream: IO[bytes], message: "dict[str, Any]", data: bytes = b"") -> Non
 
 
 def receive(stream: IO[bytes]) -> "tuple[dict[str, Any], bytes]":
-    """Raises EOFError once the other side has gone. What a login script prints is skipped."""
+    """Skips what a login script prints. Once the other side has gone, raises EOFError with the end of that."""
+    skipped = b""
     while True:
         line = stream.readline(_LONGEST)
+        skipped = skipped if _MARK in line else (skipped + line)[-_KEPT_NOISE:]
         if not line.endswith(b"\n"):
-            raise EOFError
+            raise EOFError(skipped.decode(errors="replace"))
         if _MARK in line:
             length, message = json.loads(line.rpartition(_MARK)[2])
             data = stream.read(min(length, _LONGEST))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -11,18 +10,18 @@ from typing import Any
 
 from sdkiln.remote import frames, payload
 from sdkiln.remote.machines import Machine
-from sdkiln.remote.ssh import explain_ssh, ssh_command
+from sdkiln.remote.ssh import explain_ssh, ssh_command, ssh_environment
 from sdkiln.system.deadline import in_background
 from sdkiln.system.processes import apart
 from sdkiln_backends.protocol.findings import Finding, KilnError, failure
 from sdkiln_backends.protocol.records import Json, from_json, to_json
-from sdkiln_backends.protocol.remedies import Install
+from sdkiln_backends.protocol.remedies import Install, Selftest, SetUpMachine
 
-SENDING = "Sending SD Kiln"  # takes seconds; every other message is about an install, which takes minutes
 NOT_SET_UP = "machine-not-set-up"
 # ssh notices a dead link by itself. These timeouts are for an agent that hangs while ssh stays up.
 _PATIENCE, _INSTALL_PATIENCE = 300, 3600
-_ADVISED_COMMAND = re.compile(r"sdkiln (?:env install [\w.-]*\w|selftest|hardware)")
+# Told what the far side is doing, and whether that is installing packages, which takes minutes and not seconds.
+OnSetUp = Callable[[str, bool], None]
 
 
 class Link:
@@ -31,10 +30,10 @@ class Link:
     def __init__(self, machine: Machine, waiting: Callable[[], None] = lambda: None) -> None:
         self.machine, self._waiting = machine, waiting
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the link
-        pipe = subprocess.PIPE
-        self._ssh = subprocess.Popen(ssh_command(machine), stdin=pipe, stdout=pipe, stderr=self._errors, **apart())
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
+        self._ssh = subprocess.Popen(ssh_command(machine), env=ssh_environment(), **streams, **apart())
 
-    def greet(self, installing: Callable[[str], None] | None = None) -> None:
+    def greet(self, installing: OnSetUp | None = None) -> None:
         """Starts the agent. The far side may download packages only if given `installing`, a progress callback."""
         message, _ = self._exchange(None, payload.starter())
         if message.get("system") != "Linux":
@@ -48,10 +47,10 @@ class Link:
                 fix = "It needs about 3 GB in its home folder, and a way to download Python packages. Then try again."
                 raise failure("remote-install-failed", "missing-dependency", title, news[-1200:], fix)
             if need == "consent" and not installing:
-                title, fix = f"SD Kiln is not set up on {self.machine.address}", "Add it: sdkiln machines add HOST"
-                raise failure(NOT_SET_UP, "missing-dependency", title, fix=fix)
+                title = f"SD Kiln is not set up on {self.machine.address}"
+                raise failure(NOT_SET_UP, "missing-dependency", title, remedy=SetUpMachine(self.machine.as_typed()))
             if installing and need != "wishes":
-                installing(news or SENDING)
+                installing(news or "Sending SD Kiln", need != "code")
             if need == "wishes":
                 answer = payload.install_request() | {"home": self.machine.home}
             elif need == "code":
@@ -77,14 +76,12 @@ class Link:
         self._errors.close()
 
     def _with_machine_named(self, value: Any) -> Any:
-        """Adds --on HOST to the commands and remedies in a reply, since the user will run them on this machine."""
+        """Names that machine in the remedies of a reply, since the user will ask for them on this one."""
         if isinstance(value, list):
             return list(map(self._with_machine_named, value))
         if not isinstance(value, dict):
             return value
-        if isinstance(fix := value.get("fix"), str):
-            value = value | {"fix": _ADVISED_COMMAND.sub(lambda found: f"{found[0]} --on {self.machine.address}", fix)}
-        if value.get("kind") == Install.kind and "on" in value:
+        if value.get("kind") in (Install.kind, Selftest.kind) and "on" in value:
             return value | {"on": self.machine.address}
         return {key: self._with_machine_named(item) for key, item in value.items()}
 
@@ -92,22 +89,27 @@ class Link:
         def talk() -> tuple[Json, bytes]:
             assert self._ssh.stdin
             assert self._ssh.stdout
-            if message is None:
-                self._ssh.stdin.write(data)
-                self._ssh.stdin.flush()
-            else:
-                frames.send(self._ssh.stdin, message, data)
+            with contextlib.suppress(OSError):  # a far side that has gone may have said why
+                if message is None:
+                    self._ssh.stdin.write(data)
+                    self._ssh.stdin.flush()
+                else:
+                    frames.send(self._ssh.stdin, message, data)
             return frames.receive(self._ssh.stdout)
 
-        answer, deadline = in_background(talk), time.monotonic() + patience
+        answer, deadline, printed = in_background(talk), time.monotonic() + patience, ""
         while time.monotonic() < deadline:
             try:
                 return answer.result(0.2)
             except TimeoutError:
                 self._waiting()
-            except (EOFError, OSError, ValueError):
+            except EOFError as error:
+                printed = str(error)
+                break
+            except (OSError, ValueError):
                 break
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._ssh.wait(5)
         self._errors.seek(0)
-        raise explain_ssh(self.machine, self._ssh.poll(), self._errors.read()[-4000:].decode(errors="replace"))
+        said = self._errors.read()[-4000:].decode(errors="replace")
+        raise explain_ssh(self.machine, self._ssh.poll(), f"{printed}\n{said}")

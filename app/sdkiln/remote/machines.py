@@ -7,6 +7,7 @@ from sdkiln.system.edited_files import EditedFile
 from sdkiln.system.paths import typed_path
 from sdkiln.system.processes import command_words
 from sdkiln_backends.protocol.findings import KilnError, failure
+from sdkiln_backends.protocol.remedies import command_line
 
 # Shell metacharacters are refused, since a ProxyCommand in the user's config is given the names.
 _ADDRESS = re.compile(
@@ -26,6 +27,19 @@ class Machine:
         options = {"-l": parts["user"], "-p": parts["port"], "-i": self.identity}
         words = [word for flag, value in options.items() if value for word in (flag, value)]
         return [*words, "--", str(parts["host"]).strip("[]")]
+
+    def as_typed(self) -> str:
+        """The address with any key file, in a form that `parse_machine` reads."""
+        return command_line("ssh", "-i", self.identity, self.address) if self.identity else self.address
+
+    def as_user(self, user: str) -> "Machine":
+        return replace(self, address=f"{user}@{self.address.rpartition('@')[2]}")
+
+    def moved_to(self, typed: str) -> "Machine":
+        """The same machine at a new address. It keeps its folder and Python, and its user and key unless given."""
+        new, user = parse_machine(typed), _parts(self.address)["user"]
+        new = new.as_user(user) if user and not _parts(new.address)["user"] else new
+        return replace(self, address=new.address, identity=new.identity or self.identity)
 
 
 @dataclass(frozen=True)

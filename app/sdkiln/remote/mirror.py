@@ -63,5 +63,6 @@ class Mirror:
             self.step = str(event["step"])
         if event["type"] == "plan" and isinstance(event["steps"], list):
             event["steps"] += to_json(self._afterwards)
-        if event["type"] in _COPIED:
+        # The far check's findings come with its result, unless a check elsewhere has then taken its place.
+        if event["type"] in _COPIED and not event.get("of_check"):
             self._session.record(event)

@@ -25,7 +25,8 @@ class RemoteOrder:
     # These weigh the progress bar until the far side has announced its steps.
     expected_seconds: float = 600
     expected_bytes: int | None = None  # of the export
+    check_on: str | None = None  # the address of a third machine, which checks the export
 
 
 def options_for_far_side(options: ExportOptions) -> ExportOptions:
-    return replace(options, out=None, on=None)
+    return replace(options, out=None, on=None, check_on=None)

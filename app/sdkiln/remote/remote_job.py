@@ -7,10 +7,11 @@ import contextlib
 import itertools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sdkiln.build.options import ExportOptions
 from sdkiln.exports.benchmarks import as_built, keep_benchmark
 from sdkiln.exports.check_job import CHECK_TITLE, keep_check, picture_step, run_check
 from sdkiln.exports.checks import stored_check
@@ -21,13 +22,15 @@ from sdkiln.jobs.session import Session
 from sdkiln.jobs.supervisor import CancelledError
 from sdkiln.jobs.view import Result, Step
 from sdkiln.models.companions import companion_files
+from sdkiln.models.fetching import download_steps, fetch
 from sdkiln.models.opening import PRACTICE, open_model
 from sdkiln.models.sizes import parse_size
 from sdkiln.remote import transfer
 from sdkiln.remote.connection import Connection, cancel_far_side
 from sdkiln.remote.export_download import ExportDownload
-from sdkiln.remote.link import SENDING, Link
-from sdkiln.remote.machines import keep_machine
+from sdkiln.remote.far_download import with_upload_offered
+from sdkiln.remote.link import Link
+from sdkiln.remote.machines import Machine, keep_machine, parse_machine
 from sdkiln.remote.mirror import Ending, Mirror
 from sdkiln.remote.orders import RemoteOrder, options_for_far_side
 from sdkiln.remote.ssh import LinkError
@@ -36,14 +39,41 @@ from sdkiln_backends.protocol.check import Check, Picture, batch_paths
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.manifest import MANIFEST_NAME, read_manifest
 from sdkiln_backends.protocol.records import Json, from_json, write_record
+from sdkiln_backends.protocol.remedies import command_line
 from sdkiln_backends.protocol.units import bytes_text
 
-_POLL_SECONDS, _SET_UP_SECONDS = 0.4, 120
+_POLL_SECONDS, _SET_UP_SECONDS, _CHECK_SECONDS = 0.4, 120, 120
 _MAIN_UPLOAD = ""  # the key of the model or export among the uploads
 
 
 def remote_job(session: Session, work: Json) -> Result:
-    return _RemoteJob(session, from_json(RemoteOrder, work)).run()
+    order = from_json(RemoteOrder, work)
+    try:
+        return _RemoteJob(session, order, lambda: from_json(Machine, session.job.order().work["machine"])).run()
+    except KilnError as error:
+        if not (order.location and order.location.downloads) or order.options.upload:
+            raise
+        raise KilnError(with_upload_offered(error.finding, order.machine.address)) from error
+
+
+def check_elsewhere(session: Session, built: Result) -> Result:
+    """Ends an export job with the check on the machine that --check-on names. The export is kept whatever happens."""
+
+    def machine() -> Machine:
+        return parse_machine(session.job.order().work["check_on"])
+
+    if built.failed or not (export := built.export):
+        return built
+    order = RemoteOrder(machine(), "check", ExportOptions(), export=export, expected_seconds=_CHECK_SECONDS)
+    try:
+        return replace(built, check=_RemoteJob(session, order, machine, stage="-to-check").run().check)
+    except KilnError as error:
+        again = command_line("sdkiln", "check", str(export), "--on", machine().address)
+        finding = replace(error.finding, fix=f"{error.finding.fix}\nThen run: {again}".strip(), severity="warning")
+        if built.check and built.check.status == "passed":  # here, which still holds
+            session.note(finding)
+            return built
+        return replace(built, check=keep_check(export, Check("not-run", f"{finding.title}.", [finding])))
 
 
 def _transfer_step(name: str, title: str, size: int) -> Step:
@@ -55,9 +85,11 @@ def _total_bytes(*uploads: dict[str, Path]) -> int:
 
 
 class _RemoteJob:
-    def __init__(self, session: Session, order: RemoteOrder) -> None:
+    def __init__(self, session: Session, order: RemoteOrder, machine: Callable[[], Machine], stage: str = "") -> None:
+        """`machine` gives its latest address. `stage` ends its steps' ids, where it is the second part of a job."""
         self._session, self._order, self._job, self._name = session, order, session.job, order.machine.address
-        self._connection = Connection(order.machine, session.job, self._report_link)
+        self._machine, self._stage = machine, stage
+        self._connection = Connection(machine, session.job, self._report_link)
         self._download = ExportDownload(order, session.job.folder)
         self._mirror: Mirror | None = None
         self._step, self._step_started, self._last_said = "", 0.0, 0.0
@@ -77,19 +109,22 @@ class _RemoteJob:
                 return Result(export, stored_check(export))
 
     def _run(self) -> Result:
-        connect = Step("connect", f"Reach SD Kiln on {self._name}", 3, "connect")
+        connect = Step(f"connect{self._stage}", f"Reach SD Kiln on {self._name}", 3, "connect")
         self._plan_first(connect)
         with self._doing(connect):
             begun = self._connection.do(lambda link: link.ask("knows", job=self._job.id))
-        keep_machine(self._order.machine)
+        keep_machine(self._machine())
         if self._order.errand == "add":
             return Result(summary=f"{self._name} is ready. Use it with --on {self._name}")
+        if not begun and self._order.options.upload and (location := self._order.location):
+            self._session.plan([*download_steps(location), self._rest])
+            self._order = replace(self._order, location=fetch(self._session, location))
         # A job that has begun there is rejoined even if its model is no longer here.
         uploads = {} if begun else {_MAIN_UPLOAD: self._sources(), **self._companions()}
         uploads = {place: files for place, files in uploads.items() if files}
         size = _total_bytes(*uploads.values())
-        upload = _transfer_step("upload", f"Send {bytes_text(size)} to {self._name}", size)
-        wait = Step("wait", f"Wait for its turn on {self._name}", 0, "wait")
+        upload = _transfer_step(f"upload{self._stage}", f"Send {bytes_text(size)} to {self._name}", size)
+        wait = Step(f"wait{self._stage}", f"Wait for its turn on {self._name}", 0, "wait")
         bring_back = _transfer_step("bring-back", "Bring the export back", self._order.expected_bytes or size)
         back = [bring_back] if self._order.errand == "export" else []
         self._session.plan([*([upload] if uploads else []), wait, self._rest, *back])
@@ -105,13 +140,14 @@ class _RemoteJob:
     def _plan_first(self, step: Step) -> None:
         self._session.plan([step] if self._order.errand == "add" else [step, self._rest])
 
-    def _report_link(self, news: str) -> None:
-        if self._step == "connect" and news != SENDING:
-            self._plan_first(set_up := Step("set-up", f"Set up SD Kiln on {self._name}", _SET_UP_SECONDS, "set-up"))
+    def _report_link(self, news: str, installing: bool) -> None:
+        set_up = Step(f"set-up{self._stage}", f"Set up SD Kiln on {self._name}", _SET_UP_SECONDS, "set-up")
+        if installing and self._step == f"connect{self._stage}":
+            self._plan_first(set_up)
             self._end("done")
             self._begin(set_up)
         spent = time.monotonic() - self._step_started
-        self._say(news, min(0.9, spent / _SET_UP_SECONDS) if self._step == "set-up" else 0)
+        self._say(news, min(0.9, spent / _SET_UP_SECONDS) if self._step == set_up.id else 0)
 
     def _sources(self) -> dict[str, Path]:
         """The model's or export's files, by their names in the upload. Empty if the far side can fetch the model."""
@@ -132,10 +168,20 @@ class _RemoteJob:
         )
         if self._order.picture and (image := self._order.picture.image):
             named[image] = [Path(image)]
-        return {
+        return self._downloaded_vae() | {
             place: {path.relative_to(Path(place).parent).as_posix(): path for path in paths}
             for place, paths in named.items()
         }
+
+    def _downloaded_vae(self) -> dict[str, dict[str, Path]]:
+        """The upload of a VAE that was fetched here from Hugging Face, laid out as if its id were a path."""
+        vae = self._order.location and self._order.location.vae
+        if not (vae and vae.download and vae.root):
+            return {}
+        name = Path(vae.text).name
+        if name == Path(vae.entry).name:  # the id names the file itself
+            return {vae.text: {Path(file).name: vae.root / file for file in vae.download.sizes}}
+        return {vae.text: {f"{name}/{Path(file).name}": vae.root / file for file in vae.download.sizes}}
 
     def _send(self, step: Step, uploads: dict[str, dict[str, Path]]) -> tuple[str, dict[str, str]]:
         """Returns what the far side calls the model or export, and the key of each upload."""
@@ -172,20 +218,22 @@ class _RemoteJob:
 
     def _start(self, subject: str, keys: dict[str, str]) -> int:
         """Starts or rejoins the remote job. Returns the offset of its latest attempt in its journal."""
-        order, tries = self._job.order(), itertools.count()
+        limits, tries = self._job.order().limits, itertools.count()
         sent = replace(self._order, options=options_for_far_side(self._order.options))
 
         companions = {place: [key, Path(place).name] for place, key in keys.items() if place != _MAIN_UPLOAD}
 
         def start(link: Link) -> Json:
-            given = {"order": sent, "limits": order.limits, "subject": subject, "key": keys.get(_MAIN_UPLOAD)}
+            given = {"order": sent, "limits": limits, "subject": subject, "key": keys.get(_MAIN_UPLOAD)}
             # A job that ended while the link was down is not run again.
             answer: Json = link.ask("start", job=self._job.id, companions=companions, again=not next(tries), **given)
             return answer
 
         started = self._connection.do(start)
         # With this record the build's environment can be recreated, even if that machine is lost.
-        self._job.set_order(replace(order, work=order.work | started["record"] | {"far_job": started["id"]}))
+        if not self._stage:
+            order = self._job.order()
+            self._job.set_order(replace(order, work=order.work | started["record"] | {"far_job": started["id"]}))
         return int(started["offset"])
 
     def _bring_back(self, step: Step, mirror: Mirror) -> None:
@@ -251,7 +299,7 @@ class _RemoteJob:
     def _cancel(self) -> None:
         self._connection.close()
         self._download.discard_partial()
-        if self._order.errand != "add" and not cancel_far_side(self._order.machine, self._job.id) and self._mirror:
+        if self._order.errand != "add" and not cancel_far_side(self._machine(), self._job.id) and self._mirror:
             title = f"{self._name} could not be told to stop, so the job may go on there"
             fix = f"When it can be reached, resume this job and cancel it again: sdkiln resume {self._job.id}"
             self._session.note(Finding("cancel-undelivered", "configuration", title, fix=fix, severity="warning"))

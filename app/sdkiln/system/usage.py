@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +50,15 @@ def field_sum(text: str, *names: str) -> int:
     return sum(map(int, re.findall(rf"^(?:{'|'.join(names)}):?\s+(\d+)", text, re.MULTILINE)))
 
 
+def windows_memory(private: int, working_set: int, has_cuda: Callable[[], bool]) -> int:
+    """A process's own bytes on Windows, where its private bytes also count its video memory.
+
+    Windows reserves room in the page file for every allocation on the card, and never uses it unless the card is full.
+    So for a process that uses CUDA, only what is really in memory counts.
+    """
+    return working_set if private > working_set and has_cuda() else private
+
+
 if sys.platform == "linux":
     import os
 
@@ -85,6 +94,9 @@ if sys.platform == "linux":
         return "/libcuda.so" in proc_text(f"/proc/{process.pid}/maps")
 
 else:
+    import functools
+    import time
+
     from sdkiln.system.windows_threads import process_listing, runnable_threads
 
     def counters(process: psutil.Process) -> Counters:
@@ -97,10 +109,18 @@ else:
     def memory(process: psutil.Process) -> int:
         with contextlib.suppress(psutil.Error, OSError):
             info = process.memory_info()
-            return int(getattr(info, "private", info.rss))
+            return windows_memory(getattr(info, "private", info.rss), info.rss, lambda: _has_cuda(process))
         return 0
 
     memory_share = memory
+
+    def _has_cuda(process: psutil.Process) -> bool:
+        return _uses_cuda_lately(process, int(time.monotonic()))
+
+    @functools.lru_cache(maxsize=64)
+    def _uses_cuda_lately(process: psutil.Process, _second: int) -> bool:
+        """Listing a process's libraries is slow, and near a limit memory is sampled twenty times a second."""
+        return uses_cuda(process)
 
     def thread_states(processes: Sequence[psutil.Process]) -> set[str]:
         return {"R"} if runnable_threads(process_listing(), [process.pid for process in processes]) else set()

@@ -1,15 +1,19 @@
 """Downloads the files of a Hugging Face repository that an export needs, into that library's own cache."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from tqdm import tqdm
 
 from ..protocol.events import Reporter
-from ..protocol.findings import explain_exception, failure
+from ..protocol.findings import KilnError, explain_exception, failure
+from ..protocol.hub import explain_refusal, patiently
 from ..protocol.steps import Download, Downloaded
 from ..protocol.units import bytes_text
+
+_LONGEST_WAIT = 330  # Hugging Face counts requests over five minutes
 
 
 def download(request: Download, reporter: Reporter) -> Downloaded:
@@ -27,14 +31,23 @@ def download(request: Download, reporter: Reporter) -> Downloaded:
             furthest = min(total, max(furthest, finished + self.n))  # a file can have two bars: network and disk
             reporter.progress(furthest / total, f"{bytes_text(furthest)} of {bytes_text(total)}")
 
+    def waiting(seconds: float) -> None:
+        reporter.progress(furthest / total, f"Hugging Face asks for a pause: {seconds:.0f} s")
+
     for name, size in request.sizes.items():
         try:
+            # The library waits out a rate limit too, but in a silence that would pass for a hang.
+            if not try_to_load_from_cache(request.repository, name, request.cache, request.revision):
+                url = hf_hub_url(request.repository, name, revision=request.revision)
+                patiently(functools.partial(get_hf_file_metadata, url), _LONGEST_WAIT, waiting)
             path = Path(
                 hf_hub_download(
                     request.repository, name, revision=request.revision, cache_dir=request.cache, tqdm_class=Bar
                 )
             )
         except Exception as error:  # the HTTP client's errors share no base class with the library's
+            if refusal := explain_refusal(error, request.repository, request.revision):
+                raise KilnError(refusal) from error
             if explain_exception(error).category != "unknown":
                 raise
             raise failure(

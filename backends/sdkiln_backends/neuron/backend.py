@@ -11,7 +11,7 @@ from ..protocol.manifest import Manifest, ModelFacts
 from ..protocol.model import Network, Precision, Size
 from ..protocol.packages import version_numbers
 from ..protocol.records import Json
-from ..protocol.remedies import Install
+from ..protocol.remedies import ChangeOptions, Changes, Install
 from ..protocol.steps import Build
 from ..protocol.units import GIB, bytes_text
 from . import layout
@@ -61,7 +61,7 @@ class NeuronBackend(Backend):
             raise failure("neuron-missing", "missing-dependency", title, _ami_hint(), remedy=_INSTALL)
         if not self.preference(host) and version_numbers(host.packages["optimum-neuron"]) < _COMPILES_WITHOUT_DEVICE:
             title = f"optimum-neuron {host.packages['optimum-neuron']} compiles only on a machine that has the device"
-            evidence = "0.4 and later compile anywhere."
+            evidence = "0.4 and later compile without one."
             raise failure("neuron-too-old", "version-mismatch", title, evidence, remedy=_INSTALL)
         generation = architecture or (host.chip.generation if host.chip else None)
         target = Target(self.name, host.packages["neuronx-cc"], "trn2" if generation == "trn2" else None)
@@ -90,7 +90,7 @@ class NeuronBackend(Backend):
             title = "The engines come from a newer Neuron compiler than this machine's SDK"
             evidence = f"neuronx-cc {target.version} built them, and the SDK here has {here}."
             return Finding("neuron-compiler-newer", "version-mismatch", title, evidence)
-        return None
+        return _cores_held(host)
 
     def build_cost(self, load: Load) -> Cost:
         """Fitted to public reports: 35 GB for SD 1.5 and 60 for SDXL, whose parts took 33, 82, 1026 and 693 s."""
@@ -115,19 +115,20 @@ class NeuronBackend(Backend):
         return DeviceMemory(host.chip.memory_total, host.chip.memory_free) if host.chip else DeviceMemory(None, None)
 
     def remarks(self, host: Host) -> list[Finding]:
-        computer = host.computer
+        computer, held = host.computer, list(filter(None, [_cores_held(host)]))
         if not self.preference(host) or computer.memory_total + computer.swap_free >= _LEAST_MEMORY_TO_COMPILE:
-            return []
+            return held
         title = f"This {computer.instance_type or 'machine'} can run these models, but not compile them"
         evidence = f"It has {bytes_text(computer.memory_total)} of memory; SD 1.5 takes about 35 GB and SDXL 60."
         fix = (
-            "Compile on an inf2.8xlarge, or on any Linux machine with that much memory, since it needs no device: "
-            "export to neuron with --on HOST, and the export comes back here to be checked."
+            "Compile on an inf2.8xlarge, or on another x86-64 Linux machine with that much memory, which needs AWS's "
+            "system libraries but no device. Add --on HOST, and the export comes back here to be checked."
         )
-        return [Finding("neuron-host-small", "host-memory", title, evidence, fix, "warning")]
+        return [Finding("neuron-host-small", "host-memory", title, evidence, fix, "warning"), *held]
 
     def known_faults(self, target: Target, host: Host, loads: list[Load]) -> list[Finding]:
-        faults, islpy = [], host.packages.get("islpy", "")
+        # Where the driver is loaded, optimum-neuron traces on the chip, so even a compile needs its cores.
+        faults, islpy = list(filter(None, [_cores_held(host)])), host.packages.get("islpy", "")
         if version_numbers(target.version) >= (2, 27) and version_numbers(islpy)[:2] == (2026, 2):
             title = f"neuronx-cc {target.version} fails on every graph with islpy {islpy}"
             evidence, fix = "It ends in NCC_ISMP902.", "Put islpy 2026.1 in that environment, or use a pinned one."
@@ -179,6 +180,20 @@ class NeuronBackend(Backend):
         from .runtime import NeuronRuntime
 
         return NeuronRuntime(export)
+
+
+def _cores_held(host: Host) -> Finding | None:
+    if not (host.chip and host.chip.held):
+        return None
+    users = ", ".join(f"{user.name or 'a process'} ({user.pid})" for user in host.chip.users)
+    held_by = (
+        f"They are held by {users}." if users else "Another user or container has them: `sudo neuron-ls` says who."
+    )
+    evidence = f"{held_by} Cores belong to one process, and both compiling and running need them."
+    title = f"Another program has the cores of {host.chip.name} {host.chip.number}"
+    finding = Finding("neuron-cores-busy", "device-busy", title, evidence, "End that program.")
+    free = [chip.number for chip in host.chips if not chip.held][:1]
+    return finding.offering(*(ChangeOptions(f"Use chip {number}", Changes(device=str(number))) for number in free))
 
 
 def _ami_hint() -> str:

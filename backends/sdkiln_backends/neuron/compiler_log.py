@@ -17,6 +17,9 @@ _LOG_NAME, _COMMAND_NAME = "log-neuron-cc.txt", "command.txt"
 _PASS = re.compile(r"\b(?:Running|Starting job|Executing) (?:job\.|pass )?([\w.]{3,40})")
 _ERROR_CODE = re.compile(r"\[(?:NCC_)?[A-Z]{1,5}\d{3}\].*")
 _KILLED = re.compile(r"\[F137\]|exited with code -9\b|failed with (?:-9|137)\b|std::bad_alloc|\bMemoryError")
+_NOT_LOADED = re.compile(r".*(?:error while loading shared libraries|cannot open shared object file).*")
+# Not found or not executable; an instruction that this CPU lacks; hung up on, interrupted, terminated or out of quota.
+_MACHINES_FAULT = re.compile(r"failed with (?:126|127|-4|-1|-2|-15|-24|-25)\b")
 _POLL_SECONDS, _KEPT_TAIL = 0.5, 1 << 20
 
 
@@ -53,6 +56,12 @@ class CompilerLog:
         if "No space left on device" in said:
             title = f"The disk filled while compiling the {component}"
             return failure("disk-full", "disk-space", title, log, DISK_ADVICE)
+        if missing := _NOT_LOADED.search(said):
+            title, fix = "The Neuron compiler cannot load a system library", "Install the library, and resume the job."
+            return failure("neuron-compiler-library", "missing-dependency", title, f"{missing[0][-300:]}\n{log}", fix)
+        if _MACHINES_FAULT.search(str(error)):
+            title, fix = "The Neuron compiler could not run, or was stopped from outside", "Resume the job."
+            return failure("neuron-compiler-stopped", "unknown", title, f"{error}. {log}", fix)
         evidence = "\n".join(filter(None, (self._first_error, f"{error}. {log}")))
         title, fix = f"The Neuron compiler failed on the {component}", "Try another size or another SDK release."
         return failure("neuron-compiler-error", "compiler-bug", title, evidence, fix)

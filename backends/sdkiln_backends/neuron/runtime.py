@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,9 @@ import torch
 
 from ..pipelines.conditioning import size_values
 from ..protocol.backend import Arrays, Runtime
-from ..protocol.findings import Category, failure
-from ..protocol.manifest import Component
+from ..protocol.findings import failure
+from ..protocol.manifest import Component, read_manifest
 from .layout import CPU_PART_NAME
-
-_CAUSES: list[tuple[str, str, Category, str, str]] = [
-    (
-        r"NEFF version|unsupported.{0,20}NEFF|NEFF.{0,40}(not supported|unsupported|newer)",
-        "neuron-compiler-newer",
-        "version-mismatch",
-        "The engines come from a newer compiler than this machine's Neuron runtime",
-        "Update the aws-neuronx-runtime-lib package, or run `sdkiln rebuild` with an older environment (--env).",
-    ),
-    (
-        r"No neuron device",
-        "neuron-device-missing",
-        "driver",
-        "The Neuron runtime finds no device",
-        "Check `sdkiln hardware`. In a container, pass --device=/dev/neuron0.",
-    ),
-    (
-        r"alloc\w* DEVICE memory|Allocation Failure",
-        "neuron-memory-full",
-        "device-memory",
-        "The device's memory is full",
-        "End other programs that use it, or export a smaller size.",
-    ),
-    (
-        r"NeuronCore\(s\) not available|runtime (cannot|could not) be initialized",
-        "neuron-cores-busy",
-        "device-busy",
-        "The Neuron cores are in use by another program, or cannot be reached",
-        "Cores belong to one process, and a pipeline takes both of a chip. End that process (`neuron-ls` names it), "
-        "or choose another chip with --device. If none is running, reload the neuron driver.",
-    ),
-]
 
 
 class NeuronRuntime(Runtime):
@@ -60,24 +27,34 @@ class NeuronRuntime(Runtime):
             with torch.no_grad():
                 outputs = _call(component, *self._part(component), tensors)
         except RuntimeError as error:
-            said = str(error).strip()[-600:]
-            for pattern, code, category, title, fix in _CAUSES:
-                if re.search(pattern, str(error), re.IGNORECASE):
-                    raise failure(code, category, title, said, fix) from error
-            title, fix = f"The engine of the {component.title} does not run", "Export it again on this machine."
-            raise failure("engine-run-failed", "engine-mismatch", title, said, fix) from error
+            # The runtime prints the cause and raises something vague, so the app's log rules take it from here.
+            title, fix = (
+                f"The engine of the {component.title} does not run",
+                "The step's log has the runtime's own words.",
+            )
+            raise failure("engine-run-failed", "unknown", title, str(error).strip()[-600:], fix) from error
         return {spec.name: tensor.float().numpy() for spec, tensor in zip(component.outputs, outputs, strict=True)}
 
     def close(self) -> None:
         self._parts.clear()
 
     def _part(self, component: Component) -> tuple[Any, dict[str, Any]]:
-        """Loads the part and its config. One is kept for each role, so further sizes cost no further memory."""
+        """Loads the part and its config. One is kept for each role, so further sizes cost no further memory.
+
+        Loading the denoiser takes the most host memory, so it is always loaded before anything else, as optimum-neuron
+        does. Otherwise SDXL does not fit an inf2.xlarge.
+        """
+        is_denoiser = component.spec.purpose == "denoise"
+        if not (self._parts or is_denoiser):
+            denoisers = [each for each in read_manifest(self._export).components if each.spec.purpose == "denoise"]
+            self._part(max(denoisers, key=lambda each: each.size == component.size))
         if component.role not in self._parts or self._parts[component.role][0] != component:
+            if is_denoiser:
+                self._parts.clear()
             self._parts.pop(component.role, None)
             path, config = self._export / component.engine, {}
             part = torch.jit.load(path)  # type: ignore[no-untyped-call]
-            if component.spec.purpose == "denoise":  # each core takes one half of the guided batch
+            if is_denoiser:  # each core takes one half of the guided batch
                 part = self._neuronx.DataParallel(part, [0, 1], set_dynamic_batching=False)
                 config = json.loads((path.parent / "config.json").read_bytes())
             if path.name == CPU_PART_NAME:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .remedies import Install, Remedy
+from .remedies import Install, Remedy, Selftest
 
 Category = Literal[
     "compiler-bug",
@@ -49,6 +49,11 @@ class Finding:
 
     def offering(self, *remedies: Remedy) -> "Finding":
         return replace(self, remedies=[*self.remedies, *(each for each in remedies if each not in self.remedies)])
+
+    def for_machine(self, address: str | None) -> "Finding":
+        """A copy for a user who reaches the machine that it is about at `address`. None is their own machine."""
+        moved = [replace(each, on=address) if isinstance(each, (Install, Selftest)) else each for each in self.remedies]
+        return replace(self, remedies=moved)
 
     def advice(self, export: str = "EXPORT") -> str:
         """The fix, followed by a line with the command of each remedy."""

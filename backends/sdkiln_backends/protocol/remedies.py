@@ -9,14 +9,7 @@ from typing import Any, Literal
 from .model import Precision, Prediction
 
 Use = Literal["sdkiln", "comfyui", "comfyui-stock"]  # the program that will run the engines
-_FLAGS = {
-    "sizes": "size",
-    "batches": "batch",
-    "use": "for",
-    "features": "with",
-    "vae_precision": "vae-precision",
-    "environment": "env",
-}
+_FLAGS = {"sizes": "size", "batches": "batch", "use": "for", "features": "with", "vae_precision": "vae-precision"}
 
 
 def command_line(*words: str) -> str:
@@ -38,7 +31,6 @@ class Changes:
     use: Use | None = None
     device: str | None = None
     force: bool | None = None
-    environment: str | None = None
     retry: list[str] | None = None
     upload: bool | None = None
     swappable: bool | None = None

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..protocol.findings import failure
 from .log import DEVICE_MEMORY_ADVICE, DRIVER_ADVICE
+from .video_memory import budget_left, graphics_kernel
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -27,11 +28,14 @@ def _call(function: Any, *arguments: Any) -> Any:
 class Device:
     def __init__(self) -> None:
         _call(cudart.cudaSetDevice, 0)
-        self.name: str = _call(cudart.cudaGetDeviceProperties, 0).name.decode(errors="replace")
+        self._properties, self._kernel = _call(cudart.cudaGetDeviceProperties, 0), graphics_kernel()
+        self.name: str = self._properties.name.decode(errors="replace")
         self.stream = int(_call(cudart.cudaStreamCreate))
 
     def free_bytes(self) -> int:
-        return int(_call(cudart.cudaMemGetInfo)[0])
+        free = int(_call(cudart.cudaMemGetInfo)[0])
+        budget = budget_left(self._kernel, self._properties.luid) if self._kernel else None
+        return free if budget is None else min(free, budget)
 
     def allocate(self, size: int) -> int:
         return int(_call(cudart.cudaMalloc, size))

@@ -1,7 +1,7 @@
 """A stand-in for the neuronx-cc program.
 
-SDKILN_TEST_NEURON_CC holds rules, each with `does` (fail, die or stall) and any of `component`, `optlevel` and
-`portrait`. The first that fits is followed. Each run is noted in the file that SDKILN_TEST_NEURON_RUNS names.
+SDKILN_TEST_NEURON_CC holds rules, each with `does` (fail, die, stall or lack) and any of `component`, `optlevel`
+and `portrait`. The first that fits is followed. Each run is noted in the file that SDKILN_TEST_NEURON_RUNS names.
 """
 
 import json
@@ -36,6 +36,10 @@ def main(words):
         print(".", end="", flush=True)
     if does == "die":
         os.kill(os.getpid(), signal.SIGKILL)
+    if does == "lack":
+        loader = "error while loading shared libraries: libxml2.so.2: cannot open shared object file"
+        log("ERROR", f"starfish/bin/walrus_driver: {loader}: No such file or directory")
+        return 70
     if does == "fail":
         error = "[GCA035]  Instruction: I-4321 with opcode: TensorTensor couldn't be allocated in SB"
         log("ERROR", error)

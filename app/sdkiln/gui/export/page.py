@@ -29,7 +29,7 @@ from sdkiln.gui.export.size_tiles import SizeTiles
 from sdkiln.gui.export.target_cards import TargetCards
 from sdkiln.gui.export.use_tiles import UseTiles
 from sdkiln.gui.findings import FindingList, show_refusal
-from sdkiln.gui.machine.setting_up import offer_install, offer_install_on
+from sdkiln.gui.machine.setting_up import machine_remedies, offer_install, offer_install_on
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import PAGE_MARGIN, Text, button, column, page_header, row, scrolling, stack
@@ -114,7 +114,7 @@ class ExportPage(QWidget):
         options = replace(options, swappable=self.scope.swappable, model_count=1 + len(self.model.others))
         options = self.coverage.added_to(replace(options, adjustments=self.adjustments.chosen))
         limits, others = self.advanced.limits.texts(), tuple(self.model.others)
-        return ExportRequest(self.model.text, self.advanced.added_to(options), limits, others)
+        return ExportRequest(self.model.text, self.place.added_to(self.advanced.added_to(options)), limits, others)
 
     def take_files(self, paths: list[Path]) -> None:
         """Adds LoRAs and VAEs to the model. Other files are taken as models, and the first usable one is shown."""
@@ -144,7 +144,7 @@ class ExportPage(QWidget):
 
     def _place_changed(self) -> None:
         if self.place.survey:
-            self.targets.show_survey(self.place.survey)
+            self.targets.show_survey(self.place.survey, self.place.target_for_elsewhere)
         else:
             self.targets.wait(self.place.waiting_note)
         self.advanced.offer_environments(self.place.environments)
@@ -164,9 +164,11 @@ class ExportPage(QWidget):
             return
         self.plan = None
         self.scope.clear()
-        self.findings.show_findings(self.place.problems, self.place.remedies)
+        self._show_findings([*self.place.problems, *self.targets.obstacles], False, self.place.remedies)
         if not self.model.usable:
             self.footer.explain("Choose another model." if self.model.inspection else "Reading the model…")
+        elif obstacles := self.targets.obstacles:
+            self.footer.explain(f"{obstacles[0].title}. Set it up, or choose another target.", "warning")
         else:
             self.footer.explain("Choose at least one size." if self.targets.chosen else "Waiting for a target…")
 
@@ -202,9 +204,11 @@ class ExportPage(QWidget):
     def _show_findings(
         self, findings: list[Finding], blocked: bool, buttons: Callable[[Finding], list[QWidget]] = lambda _: []
     ) -> None:
-        actions: dict[type, Callable[..., None]] = {
+        machines = machine_remedies(self, self._shell, self._machine_state.fresh_host)
+        actions: dict[type, Callable[..., object]] = {
+            **machines,
             ChangeOptions: self._change,
-            Install: lambda it: self._set_up(it.name),
+            Install: lambda it: machines[Install](it) if it.on else self._set_up(it.name),
         }
         if not self.place.address:  # another machine's cache is not ours to clear
             actions[ClearCache] = self._clear_cache
@@ -234,6 +238,8 @@ class ExportPage(QWidget):
             self.place.choose_device(changes.device)
         if changes.vae_precision:
             self.advanced.vae_precision.setCurrentText(changes.vae_precision)
+        if changes.upload:
+            self.place.send_from_here()
         if changes.force:
             self.advanced.force.setChecked(True)
 

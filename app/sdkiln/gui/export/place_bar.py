@@ -1,16 +1,19 @@
-"""Where an export is built: on which machine, and on which of its devices where it has several."""
+"""Where an export is built and checked: on which machines, and on which device where there are several."""
+
+from dataclasses import replace
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QCheckBox, QWidget
 
+from sdkiln.build.options import ExportOptions
 from sdkiln.build.survey import Survey, survey
-from sdkiln.gui.background import Background
+from sdkiln.gui.background import Background, ignore
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.machine_choice import offer_machines
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.machine.wording import device_choice
 from sdkiln.gui.shell import Shell
-from sdkiln.gui.widgets import Text, button, column, combo, row
+from sdkiln.gui.widgets import Text, button, column, combo, refill_combo, row
 from sdkiln.machine.detect import with_device
 from sdkiln.remote.asking import remote_survey
 from sdkiln_backends.protocol.findings import Finding
@@ -28,14 +31,22 @@ class PlaceBar(QWidget):
         self.problems: list[Finding] = []
         self.waiting_note = ""
         self.machines, self.devices = combo("Build on"), combo("Device")
+        self.checker, self.upload = combo("Check on"), QCheckBox("Download the model here, and send it there")
+        self._wanted: str | None = None  # the target for the device of the machine that checks
+        self._asking_checker = Background(self)
         self.machines.setFixedWidth(210)
+        self.checker.setFixedWidth(210)
+        self._checker_choice = row(Text("Check on", tone="muted", wrap=False), self.checker, stretched=-1)
         self.devices.setFixedWidth(320)
         self._machine_choice = row(Text("Build on", tone="muted", wrap=False), self.machines, stretched=-1)
         self._device_choice = row(Text("Device", tone="muted", wrap=False), self.devices, stretched=-1)
         self.add = button("Add a machine…", lambda: AddMachine(self, shell), icon="server", look="quiet")
-        self.setLayout(column(row(self._machine_choice, self._device_choice, self.add, spacing=16)))
-        for choice in (self._machine_choice, self._device_choice):
+        machines = row(self._machine_choice, self._checker_choice, self.add, spacing=16)
+        self.setLayout(column(machines, row(self._device_choice, self.upload, spacing=16), spacing=4))
+        for choice in (self._machine_choice, self._checker_choice, self._device_choice, self.upload):
             choice.hide()
+        self.checker.activated.connect(self._checker_changed)
+        self.upload.toggled.connect(self.changed)
         self.machines.activated.connect(self._machines_changed)
         self.devices.activated.connect(lambda: self.choose_device(self.devices.currentData()))
         machine_state.changed.connect(self._machines_changed)
@@ -45,20 +56,50 @@ class PlaceBar(QWidget):
         known = None if self.address else self._machine_state.facts
         return [each.name for each in known.environments.environments if not each.problem] if known else []
 
+    @property
+    def target_for_elsewhere(self) -> str | None:
+        """The target to prefer, if the device is in another machine than the one that builds."""
+        if self.checker.currentData():
+            return self._wanted
+        here = self._machine_state.facts and self._machine_state.facts.survey
+        builder_has_none = self.address and self.survey and not self.survey.device_target
+        return here.target_from_afar if here and builder_has_none else None
+
+    def added_to(self, options: ExportOptions) -> ExportOptions:
+        upload = self.upload.isChecked() and self.address is not None
+        return replace(options, check_on=self.checker.currentData() if options.check else None, upload=upload)
+
+    def send_from_here(self) -> None:
+        self.upload.show()
+        self.upload.setChecked(True)
+
     def choose_device(self, device: str | None) -> None:
         self.device = device
         self._look()
 
     def remedies(self, finding: Finding) -> list[QWidget]:
-        if finding.code == "machine-not-set-up":
-            return [button("Set it up…", lambda: AddMachine(self, self._shell, self.address or ""))]
-        return [button("Try again", self._machines_changed)]
+        return [] if finding.remedies else [button("Try again", self._machines_changed)]
+
+    def _checker_changed(self) -> None:
+        def know(target: str | None) -> None:
+            self._wanted = target
+            self.changed.emit()
+
+        self._asking_checker.forget()
+        know(None)
+        if address := self.checker.currentData():  # if it cannot be reached, the plan says so
+            self._asking_checker.run(lambda: remote_survey(address).target_from_afar, know, ignore)
 
     def _machines_changed(self) -> None:
+        others = [(address, address) for address in self._machine_state.addresses]
+        refill_combo(self.checker, [("Where it is built, or here", None), *others], self.checker.currentData())
+        self._checker_choice.setVisible(bool(others))
         offer_machines(self.machines, self._machine_state)
         self._machine_choice.setVisible(self.machines.count() > 1)
         if (address := self.machines.currentData()) != self.address or self.problems:
             self.address, self.device = address, None
+            self.upload.setChecked(False)
+            self.upload.hide()
             self._wait(f"Looking at {address or 'this machine'}…", [])
         self._look()
 

@@ -12,6 +12,7 @@ from sdkiln.jobs.job import Job
 from sdkiln.jobs.supervision.limits import parse_limits
 from sdkiln.models.opening import PRACTICE
 from sdkiln.remote.asking import remote_preflight
+from sdkiln.remote.places import with_places_settled
 from sdkiln.system.paths import typed_path, unquoted
 from sdkiln_backends.protocol.findings import Finding, KilnError
 from sdkiln_backends.protocol.host import Host
@@ -27,9 +28,10 @@ class ExportRequest:
 
     def plan(self, host: Callable[[], Host]) -> PlanReport:
         limit = parse_limits(*self.limits).memory_bytes
-        if self.options.on:
-            return remote_preflight(self.options.on, self.model, self.options, limit)
-        return preflight(self.model, self.options, host(), True, limit).report
+        options = with_places_settled(self.options)
+        if options.on:
+            return remote_preflight(options.on, self.model, options, limit)
+        return preflight(self.model, options, host(), True, limit).report
 
     def with_other_scope(self) -> "ExportRequest":
         """The same request, swappable if this one is baked, and baked if it is swappable."""
@@ -61,6 +63,7 @@ class ExportRequest:
             "--precision": options.precision,
             "--vae-precision": options.vae_precision,
             "--on": options.on,
+            "--check-on": options.check_on,
             "--device": options.device,
             "--env": options.environment,
             "--python": options.python,
@@ -75,6 +78,7 @@ class ExportRequest:
             "--no-check": not options.check,
             "--force": options.force,
         }
+        switches["--upload"] = options.upload
         words += [flag for flag, is_set in switches.items() if is_set]
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *self.others, *words)

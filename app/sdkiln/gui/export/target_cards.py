@@ -23,6 +23,8 @@ from sdkiln.gui.widgets import (
     refill,
     row,
 )
+from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import Install
 from sdkiln_backends.protocol.units import bytes_text
 
 _COLUMNS = 4
@@ -85,6 +87,8 @@ class TargetCards(QWidget):
         self.cards: dict[str, TargetCard] = {}
         self.picked = ""  # the user's own choice, which overrides the best target
         self._required: str | None = None
+        self._preferred: str | None = None  # for a device in another machine
+        self._set_up_first: Finding | None = None
         self.wait("Looking at this machine…")
 
     @property
@@ -92,6 +96,18 @@ class TargetCards(QWidget):
         """The selected target. A required one is returned even if it is unusable, so that the plan says why."""
         unusable = self._required if self.cards else None
         return next((card.value for card in self.cards.values() if card.isChecked()), unusable)
+
+    @property
+    def obstacles(self) -> list[Finding]:
+        """The set-up that the device needs, while no card is chosen because of it."""
+        if self.chosen or not self.cards:
+            return []
+        card = self.cards.get((self._preferred or "").partition(":")[0])
+        if card and card.report.download_bytes:
+            title = f"{card.report.title} is not set up on the machine that builds"
+            finding = Finding("builder-not-set-up", "missing-dependency", title, card.report.reason, severity="warning")
+            return [finding.offering(Install(card.report.target))]
+        return [self._set_up_first] if self._set_up_first else []
 
     def require(self, target: str | None) -> None:
         """Allows only this target, since the chosen program loads no other's engines. None allows all."""
@@ -102,9 +118,11 @@ class TargetCards(QWidget):
         self.cards, self._shown = {}, []
         refill(self._flow, [Text(note, tone="muted")])
 
-    def show_survey(self, survey: Survey) -> None:
-        if (shown := [survey.targets, [runs_on(each, survey) for each in survey.targets]]) == self._shown:
+    def show_survey(self, survey: Survey, preferred: str | None = None) -> None:
+        """`preferred` takes the place of the machine's own best target."""
+        if (shown := [survey.targets, preferred, [runs_on(each, survey) for each in survey.targets]]) == self._shown:
             return
+        self._preferred, self._set_up_first = preferred, None if preferred else survey.set_up_first
         self._shown = list(shown)
         reports = sorted(survey.targets, key=lambda report: report.status == "impossible")
         self.cards = {report.target: TargetCard(report, survey) for report in reports}
@@ -118,8 +136,11 @@ class TargetCards(QWidget):
         for target, card in self.cards.items():
             card.setChecked(False)
             card.allow(self._required in (None, target))
-        name, _, architecture = self.picked.partition(":")
+        name, _, architecture = (self.picked or self._preferred or "").partition(":")
         usable = [card for card in self.cards.values() if card.usable and card.isEnabled()]
+        if (self._set_up_first or self._preferred) and not self._required:
+            # Nobody with a GPU or a chip wants the CPU by default, so only a click chooses it.
+            usable = [card for card in usable if card.report.target == name]
         if usable:
             card = max(usable, key=lambda card: (card.report.target == name, card.report.best))
             card.setChecked(True)

@@ -113,13 +113,13 @@ class Chart(QWidget):
 
 
 class Charts(QWidget):
-    """The four charts. The two GPU charts appear only if a GPU was measured."""
+    """The four charts. Those of device memory and GPU load appear only if they were measured."""
 
     def __init__(self) -> None:
         super().__init__()
         self.memory = Chart("Memory", "accent", lambda reading: reading.memory, bytes_text)
         self.cpu = Chart("CPU", "info", lambda reading: reading.cores, "{:.1f} cores".format)
-        self.device_memory = Chart("GPU memory", "warning", lambda reading: reading.device_memory, bytes_text)
+        self.device_memory = Chart("Device memory", "warning", lambda reading: reading.device_memory, bytes_text)
         self.gpu = Chart("GPU", "good", lambda reading: reading.gpu_load, "{:.0f}%".format)
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
@@ -131,7 +131,7 @@ class Charts(QWidget):
         limit = (memory_limit, "its limit of") if memory_limit else (timeline.memory_total, "the machine's")
         self.memory.show_timeline(timeline, live, *limit)
         self.cpu.show_timeline(timeline, live, 1)
-        self.device_memory.show_timeline(timeline, live)
+        self.device_memory.show_timeline(timeline, live, timeline.device_memory_total, "the device's")
         self.gpu.show_timeline(timeline, live, 100)
         for chart in (self.device_memory, self.gpu):
-            chart.setVisible(bool(self.device_memory.points or self.gpu.points))
+            chart.setVisible(bool(chart.points))

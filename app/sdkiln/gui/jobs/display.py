@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QScrollArea, QWidget
 
 from sdkiln.gui.background import Background
-from sdkiln.gui.findings import FindingList, Notice
+from sdkiln.gui.findings import FindingList, Notice, RemedyActions
 from sdkiln.gui.jobs.charts import Charts
 from sdkiln.gui.jobs.log_view import LogView
 from sdkiln.gui.jobs.looks import look_of, moment_text
@@ -43,6 +43,7 @@ class JobDisplay(QScrollArea):
         super().__init__()
         self._reading = Background(self)
         self.shown: Snapshot | None = None
+        self.remedies: RemedyActions = {}  # none for a job from a bundle
         self.title, self.state, self.facts = Line(kind="large"), Pill(), Line(tone="muted")
         self.activity, self.outlook = Line(kind="heading"), Text(kind="heading", wrap=False)
         self.bar, self.verdict, self._pulse = Bar("Overall progress"), Text(tone="muted"), Glyph("pulse", side=16)
@@ -89,10 +90,11 @@ class JobDisplay(QScrollArea):
         self.verdict.say(view.sentence or "The watchdog starts with the next step.", "warning" if view.alarming else "")
         self._pulse.change("pulse", "warning" if view.alarming else "good" if view.sentence else "muted")
         self.summary.say("good" if view.state == "finished" else "error", _summary(snapshot))
-        self.findings.show_findings(finding for finding in view.findings if finding.severity == "error")
+        self.findings.show_findings((each for each in view.findings if each.severity == "error"), actions=self.remedies)
         # The verdict and the question already report a stuck job, and the warning is stale once it moves on.
         self.warnings.show_findings(
-            each for each in view.findings if each.severity == "warning" and each.code != "stuck"
+            (each for each in view.findings if each.severity == "warning" and each.code != "stuck"),
+            actions=self.remedies,
         )
         self.steps.show_steps(list(view.steps.values()))
         self.charts.show_timeline(view.timeline, not view.ended, order.limits.memory_bytes if order else None)

@@ -6,12 +6,16 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
+from sdkiln.actions.exporting import start_rebuild
 from sdkiln.actions.jobs import resume_job
+from sdkiln.build.options import ExportOptions
 from sdkiln.gui.background import Background, Poller, ignore
 from sdkiln.gui.dialogs import Dialog, TextDialog
 from sdkiln.gui.findings import FindingList, Notice
 from sdkiln.gui.jobs.display import JobDisplay, Snapshot
 from sdkiln.gui.limit_fields import LimitFields
+from sdkiln.gui.machine.new_address import NewAddress
+from sdkiln.gui.machine.setting_up import machine_remedies
 from sdkiln.gui.shell import Shell, reveal
 from sdkiln.gui.support.bundle_dialog import open_bundle_dialog
 from sdkiln.gui.widgets import Button, button, column, row, stack
@@ -19,7 +23,9 @@ from sdkiln.jobs.follow import Follower
 from sdkiln.jobs.job import Job
 from sdkiln.jobs.queue import cancel
 from sdkiln.jobs.view import Result
+from sdkiln.machine.detect import detect_host
 from sdkiln_backends.protocol.findings import Finding
+from sdkiln_backends.protocol.remedies import Rebuild
 
 _REFRESH_MS = 250
 
@@ -54,11 +60,13 @@ class JobPanel(QWidget):
         self._stacks_action = menu.addAction("Show &stacks", self.show_stacks)
         menu.addAction("Show the job's &folder", lambda: reveal(self.job.folder) if self.job else None)
         menu.addAction("Save a support &bundle…", self.bundle.click)
+        self._address_action = menu.addAction("Give its machine's new &address…", self.ask_for_address)
         more.setMenu(menu)
         self._prompts = stack(self.question, self._retry_buttons, self.refusal)
         self.display = JobDisplay(
             row(self.cancel, self.open_export, self.report, self.go_on, more, stretched=-1), self._prompts
         )
+        self.display.remedies = {**machine_remedies(self, shell), Rebuild: self._rebuild}
         self.setLayout(column(self.display))
         for widget in (self._prompts, self.cancel, self.open_export, self.report, self.go_on):
             widget.hide()
@@ -94,6 +102,21 @@ class JobPanel(QWidget):
         dialog.accepted.connect(lambda: self._resume(fields))
         dialog.open()
 
+    def ask_for_address(self) -> None:
+        if self.job:
+            NewAddress(self, self._shell, self.job)
+
+    def _rebuild(self, remedy: Rebuild) -> None:
+        if (shown := self.display.shown) and shown.order and (export := shown.view.result.export):
+            work, limits = shown.order.work, shown.order.limits
+            # It is built and checked where this job's export was.
+            places = ExportOptions(on=work.get("machine", {}).get("address"), check_on=work.get("check_on"))
+            self._acting.run(
+                lambda: start_rebuild(export, places.changed(remedy.changes), limits, detect_host()),
+                self._shell.job_started.emit,
+                self._refuse,
+            )
+
     def _show(self, update: _JobUpdate) -> None:
         snapshot, view = update.snapshot, update.snapshot.view
         if view.ended and snapshot == self.display.shown and not self._seen_under_way:
@@ -109,6 +132,7 @@ class JobPanel(QWidget):
         self.question.say("warning", "It looks stuck. Keep waiting?", view.sentence, kept)
         self.retry.relabel("Run again" if watched else "Retry" if view.state == "failed" else "Resume")
         self.retry_with_limits.relabel(f"{self.retry.accessibleName()} with other limits…")
+        self._address_action.setVisible(kind == "remote" and view.state != "finished")
         self._stacks_action.setEnabled(update.has_stacks)
         only_a_summary = view.result == Result(summary=view.result.summary)
         for widget, wanted in (

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from sdkiln.build.survey import STATUS_TITLES, Device, Survey, TargetReport
-from sdkiln.gui.findings import FindingList
+from sdkiln.gui.findings import FindingList, RemedyActions
 from sdkiln.gui.machine.sections import Section, entry, meter
 from sdkiln.gui.machine.wording import STATUS_TONES, device_facts, icon_of
 from sdkiln.gui.widgets import Pill, Text, button, column
 from sdkiln.machine.computer import cores_text, hosting_notes
+from sdkiln_backends.protocol.remedies import Install, Selftest
 from sdkiln_backends.protocol.units import bytes_text
 
 TargetAction = Callable[[str], None]
@@ -34,7 +35,11 @@ class HardwareView(QWidget):
         rows = list(map(_device_row, survey.devices)) or [entry("gpu", "No accelerator", survey.no_gpu_reason or "")]
         rows.append(entry("chip", computer.processor or "Processor", "  ·  ".join(filter(None, system))))
         rows.append(entry("memory", "Memory", limited + swap, memory))
-        self.findings.show_findings(survey.findings)
+        actions: RemedyActions = {
+            Install: lambda remedy: self._set_up(remedy.name),
+            Selftest: lambda remedy: self._selftest(remedy.target),
+        }
+        self.findings.show_findings(survey.findings, actions=actions)
         self.devices.show_rows(rows)
         self.targets.show_rows(list(map(self._target_row, survey.targets)))
 

@@ -11,7 +11,7 @@ from sdkiln.gui.findings import FindingList
 from sdkiln.gui.machine.add_machine import AddMachine
 from sdkiln.gui.machine.hardware import HardwareView
 from sdkiln.gui.machine.sections import Section, entry
-from sdkiln.gui.machine.setting_up import offer_install_on
+from sdkiln.gui.machine.setting_up import machine_remedies, offer_install_on
 from sdkiln.gui.machine.state import MachineState
 from sdkiln.gui.shell import Shell
 from sdkiln.gui.widgets import Text, button, column
@@ -65,7 +65,7 @@ class OtherMachines(QWidget):
 
     def _refuse(self, finding: Finding) -> None:
         self.name.say(self._address)
-        self.refusal.refuse(finding)
+        self.refusal.show_findings([finding], actions=machine_remedies(self, self._shell))
 
     def _forget(self, address: str) -> None:
         self._turn_to("", "")

@@ -10,6 +10,7 @@ from sdkiln_backends.protocol.units import GIB, MIB, bytes_text, duration_text
 
 THRASHING_SECONDS = 300
 _THRASHING_CPU = 0.1
+_DEVICE_NEARLY_FULL = 0.95
 USUAL_INTERVAL, _NEAR_LIMIT_INTERVAL, _SHORTEST_INTERVAL = 1.0, 0.5, 0.05
 _FASTEST_GROWTH = 3 * GIB  # bytes a second
 
@@ -38,6 +39,17 @@ def memory_alarm(samples: Sequence[Sample], step: str, limit: int | None) -> Fin
         title, evidence = f'Memory ran low during "{step}"', f"It was using {needed}, and {machine}"
         return Finding("memory-low", "host-memory", title, evidence, "Close other programs to speed it up.", "warning")
     return None
+
+
+def device_alarm(samples: Sequence[Sample], step: str) -> Finding | None:
+    """Warns of a device that the step has nearly filled. It stops nothing: a device that is full harms no one else."""
+    now = samples[-1]
+    if now.device_fullness is None or now.device_fullness < _DEVICE_NEARLY_FULL:
+        return None
+    title = f'Device memory ran low during "{step}"'
+    evidence = f"A card or core was {now.device_fullness:.0%} full. Past that a step fails, or on Windows crawls."
+    fix = "Close other programs that use the device, or choose a smaller size."
+    return Finding("device-memory-low", "device-memory", title, evidence, fix, "warning")
 
 
 def disk_alarm(samples: Sequence[Sample], step: str, volume: Path) -> Finding | None:

@@ -30,6 +30,8 @@ class Sample:
     disk_free: int | None = None
     disk_total: int | None = None
     device_memory: int | None = None
+    device_memory_total: int | None = None
+    device_fullness: float | None = None  # from 0 to 1, of the fullest card or core that the step has added to
     gpu_load: int | None = None
 
     @property

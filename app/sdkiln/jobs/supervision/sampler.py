@@ -15,11 +15,13 @@ from sdkiln.system import usage
 from sdkiln.system.network import NetworkMeter
 from sdkiln.system.paths import nearest_existing
 from sdkiln.system.usage import Counters
+from sdkiln_backends.protocol.units import MIB
 
 # A longer gap between two samples means that the machine slept, and the step is not charged for it.
 _LONGEST_GAP = 2.0
 _PLAINLY_BUSY = 0.1  # of a core: above this there is no need to look at each thread
 _WORKING_DISK_BYTES = 64 * 1024
+_DEVICE_NOISE = 128 * MIB  # a desktop's use of video memory moves by less
 
 
 class Sampler:
@@ -38,6 +40,7 @@ class Sampler:
         self._taken = now()
         self._last, self._gained = Sample(), Counters()
         self._machine_disk: int | None = None
+        self._least_used: dict[int, int] = {}  # by a device's place among the readings
         self._kills = [self._gauge.kills()] * 2
         self.processes: list[psutil.Process] = []
         self.fullest_volume = self._volumes[0]
@@ -53,7 +56,8 @@ class Sampler:
         if idle:
             self._network.measure(self.processes)
         readings = self._gpus()
-        gpu_load = self._gpu_load(readings, idle)
+        gpus = [reading for reading in readings if reading.is_gpu]
+        gpu_load = self._gpu_load(gpus, idle)
         used = [reading.used for reading in readings if reading.used is not None]
         machine, (disk_free, disk_total) = self._gauge.read(), self._disk_space()
         self._kills = [self._kills[1], self._gauge.kills()]
@@ -79,7 +83,9 @@ class Sampler:
             disk_free=disk_free,
             disk_total=disk_total,
             device_memory=sum(used) if used else None,
-            gpu_load=gpu_load if readings else None,
+            device_memory_total=sum(reading.total or 0 for reading in readings) or None,
+            device_fullness=self._device_fullness(readings),
+            gpu_load=gpu_load if gpus else None,
         )
         return self._last
 
@@ -99,6 +105,15 @@ class Sampler:
         if self._memory_limit and total > self._memory_limit and len(self.processes) > 1:
             return sum(map(usage.memory_share, self.processes))
         return total
+
+    def _device_fullness(self, readings: list[GpuReading]) -> float | None:
+        """A card that another program filled before the step began, and that has not grown since, is left out."""
+        shares = []
+        for place, reading in enumerate(readings):
+            if reading.used is not None and reading.total:
+                least = self._least_used[place] = min(reading.used, self._least_used.get(place, reading.used))
+                shares += [round(reading.used / reading.total, 3)] if reading.used - least > _DEVICE_NOISE else []
+        return max(shares, default=None)
 
     def _gpu_load(self, readings: list[GpuReading], idle: bool) -> int | None:
         # With no word from a driver, the question only matters for a tree that seems idle.

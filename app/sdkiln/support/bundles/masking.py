@@ -87,6 +87,8 @@ class Masker:
     def _mask_item(self, key: str, item: Any) -> Any:
         if isinstance(item, str) and item and re.search(rf"(?i){SECRET_NAME}$", key) and item not in self._versions:
             return self._stand_in("SECRET", _plain(item).strip())
+        if key.endswith(("driver", "runtime")) and re.fullmatch(r"\d{1,2}(\.\d+){3}", str(item)):
+            return item  # AWS's releases look like IP addresses
         if isinstance(item, str) and item and "prompt" in key:
             return self._stand_in("PROMPT", _plain(item).strip())
         return item if key in _STRUCTURAL and isinstance(item, str) and _OWN_WORD.fullmatch(item) else self.mask(item)

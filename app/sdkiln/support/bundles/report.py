@@ -79,7 +79,7 @@ def _chart(timeline: Timeline) -> str:
         return ""
     series = {
         ("info", "Memory"): [(each.at, each.memory) for each in timeline.readings],
-        ("done", "GPU memory"): [(each.at, each.device_memory) for each in timeline.readings if each.device_memory],
+        ("done", "Device memory"): [(each.at, each.device_memory) for each in timeline.readings if each.device_memory],
     }
     peaks = {key: max(amount for _, amount in points) for key, points in series.items() if points}
     top, span = 1.1 * max(1, *peaks.values()), timeline.seconds or 1

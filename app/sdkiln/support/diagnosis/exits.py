@@ -8,10 +8,13 @@ from pathlib import Path
 from sdkiln_backends.protocol.findings import MEMORY_ADVICE, Finding, file_too_large
 from sdkiln_backends.protocol.units import bytes_text
 
-_SIGKILL, _SIGBUS, _SIGXFSZ = 9, 7, 25
+_SIGILL, _SIGKILL, _SIGBUS, _SIGXFSZ = 4, 9, 7, 25
+_WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
 _CRASHES = {4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV"}
 _WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
 _WINDOWS_OUT_OF_MEMORY = (0xC0000017, 0xC000012D)
+_VAGUE_CODES = ("build-failed", "worker-crashed", "engine-run-failed", "cuda-error")
+_NATIVE_LIBRARY = re.compile("cannot open shared object|DLL load failed")
 _AGAIN = "Resume the job: its finished steps are kept."
 
 
@@ -28,23 +31,39 @@ def explain_failure(reported: Finding | None, ending: Ending, step: str, log: Pa
     own = reported or _explain_exit(ending, step, log.parent)
     # What stopped a process from outside is not in its log.
     from_outside = not reported and ending.status < 0 and -ending.status not in _CRASHES
-    blames_compiler = own.category == "compiler-bug" and own.code.endswith(("-failed", "-crashed"))
-    if from_outside or not (own.category == "unknown" or blames_compiler):
+    return own if from_outside else with_logged_cause(own, step, log, ending.output, reported is not None)
+
+
+def with_logged_cause(own: Finding, step: str, log: Path, output: str = "", reported: bool = True) -> Finding:
+    """Puts the cause that a step's log states in place of a finding that is only a guess from an exception or an exit.
+
+    Vendors' libraries print the cause and raise something vague, so this serves every backend's builds and runs.
+    """
+    if not (_is_vague(own) or own.category == "compiler-bug"):
         return own
     try:
-        return _with_cause_from_log(own, ending, step, log, reported is not None)
+        return _with_cause_from_log(own, output or own.evidence, step, log, reported)
     except (ImportError, OSError):  # a broken install or a lost log must not hide the failure itself
         return own
 
 
-def _with_cause_from_log(own: Finding, ending: Ending, step: str, log: Path, reported: bool) -> Finding:
+def _is_vague(own: Finding) -> bool:
+    if own.code == "package-broken":  # a library of the system's is not mended by repairing SD Kiln
+        return bool(_NATIVE_LIBRARY.search(own.evidence))
+    return own.category == "unknown" or own.code in _VAGUE_CODES
+
+
+def _with_cause_from_log(own: Finding, output: str, step: str, log: Path, reported: bool) -> Finding:
     from sdkiln.support.diagnosis.step_logs import explain_step
     from sdkiln.support.diagnosis.weighing import Weight
 
-    read = explain_step(log, ending.output)
+    read = explain_step(log, output)
     cause = read.findings[0]
-    if read.weight == Weight.CAUSE or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
-        return replace(cause, evidence="\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines]))
+    # A backend's own account of its compiler's bug stands, unless the log shows that it was no bug at all.
+    is_news = _is_vague(own) or cause.category != own.category
+    if (read.weight == Weight.CAUSE and is_news) or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
+        evidence = "\n".join([f'"{step}" failed.', cause.evidence, *read.facts.lines])
+        return replace(cause, evidence=evidence, component=own.component).offering(*own.remedies)
     already_quoted = cause.evidence.partition(": ")[2][:40] in own.evidence
     if read.weight == Weight.UNEXPLAINED and not (reported or already_quoted):
         return replace(own, evidence=f"{own.evidence}\nThe most likely error is at {cause.evidence}")
@@ -74,6 +93,9 @@ def _explain_exit(ending: Ending, step: str, logs: Path) -> Finding:
         fix = "Check that the model is not being replaced and that its drive is sound, then try again."
         return Finding("worker-lost-file", "model-access", f'"{step}" lost a file that it was reading', evidence, fix)
     if crash := _CRASHES.get(-status) or _WINDOWS_CRASHES.get(status):
+        if status in (-_SIGILL, _WINDOWS_ILLEGAL_INSTRUCTION):  # another way of building would meet the same CPU
+            title, fix = f'"{step}" used an instruction that this CPU lacks', "Use a newer machine, or another release."
+            return Finding("cpu-too-old", "unsupported-hardware", title, f"It ended with {crash}.{last_words}", fix)
         evidence = f"It ended with {crash}.{last_words}"
         fix = f"Try again, then with other settings. Its log is in {logs}"
         return Finding("worker-crashed", "compiler-bug", f'"{step}" crashed', evidence, fix)

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -44,7 +45,10 @@ class _OnDevice:
 
     def __call__(self, *inputs):
         if message := os.environ.get("SDKILN_TEST_NEURON_RUNTIME_ERROR"):
-            raise RuntimeError(message)
+            # The real runtime prints the cause, and torch-neuronx then raises the same words for many causes.
+            printed, _, raised = message.rpartition("\n")
+            print(printed, file=sys.stderr, flush=True)
+            raise RuntimeError(raised)
         if [list(tensor.shape) for tensor in inputs] != self._shapes:
             raise RuntimeError(f"Incorrect input shapes {[tuple(tensor.shape) for tensor in inputs]}")
         return self._module(*inputs)
@@ -55,6 +59,9 @@ def _save(module, path, save=torch.jit.save):
 
 
 def _load(path, load=torch.jit.load):
+    if loads := os.environ.get("SDKILN_TEST_NEURON_LOADS"):
+        with Path(loads).open("a") as file:
+            print(Path(path).parent.name, file=file)
     extras = {_SHAPES: ""}
     module = load(path, _extra_files=extras)
     return _OnDevice(module, json.loads(extras[_SHAPES])) if extras[_SHAPES] else module
