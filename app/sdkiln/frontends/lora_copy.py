@@ -38,9 +38,9 @@ def lora_copy(model: Model, only_text: bool) -> bytes:
             for change in weight.changes:
                 prefix = spec.kohya_prefixes[-1 if is_text and model.facts.family == "sdxl" else 0]
                 stem = prefix + name.removesuffix(".weight").replace(".", "_")
-                ends = ("lora_down", "lora_mid", "lora_up") if change.middle else ("lora_down", "lora_up")
-                for end, factor in zip(ends, change.factors, strict=True):
-                    tensors[f"{stem}.{end}.weight"] = factor.dtype, factor.shape, _values(factor)
+                kinds = ("lora_down", "lora_mid", "lora_up") if change.middle else ("lora_down", "lora_up")
+                for kind, factor in zip(kinds, change.factors, strict=True):
+                    tensors[f"{stem}.{kind}.weight"] = factor.dtype, factor.shape, _values(factor)
                 tensors[f"{stem}.alpha"] = "F32", (), struct.pack("<f", change.scale * change.down.shape[0])
     ordered = sorted(tensors.items(), key=lambda item: -ITEM_BYTES[item[1][0]])  # which keeps each aligned
     ends = itertools.accumulate(len(data) for _, (_, _, data) in ordered)

@@ -17,7 +17,7 @@ from ..weights.slots import Slots
 _PREFIX = "diffusion_model."
 _TORCH_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # A token for each live object. An engine remembers tokens, so it keeps no old checkpoint or LoRA in memory.
-_TOKENS: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_TOKENS: Any = WeakIdKeyDictionary()
 
 
 class PatchedWeights:
