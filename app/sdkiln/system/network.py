@@ -56,7 +56,8 @@ def _tcp_traffic() -> Iterator[tuple[int, int]]:
                     yield _SOCKET.unpack_from(answer)[0], sum(_TCP_INFO.unpack_from(value))
 
 
-def _ask_kernel(request: bytes) -> Iterator[bytes]:
+def _ask_kernel(request: bytes) -> list[bytes]:
+    answers: list[bytes] = []
     if sys.platform == "linux":
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
             kernel.settimeout(0.5)
@@ -64,8 +65,9 @@ def _ask_kernel(request: bytes) -> Iterator[bytes]:
             while True:
                 for kind, answer in _records(kernel.recv(1 << 16), _HEADER):
                     if kind != _SOCK_DIAG_BY_FAMILY:  # the end of the list, or an error
-                        return
-                    yield answer
+                        return answers
+                    answers.append(answer)
+    return answers
 
 
 def _records(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
