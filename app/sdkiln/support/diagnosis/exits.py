@@ -59,6 +59,8 @@ def _with_cause_from_log(own: Finding, output: str, step: str, log: Path, report
 
     read = explain_step(log, output)
     cause = read.findings[0]
+    if (own.category, cause.category) == ("engine-mismatch", "shape-out-of-range"):
+        return own  # SD Kiln only sends shapes that the manifest allows, so the engine is at fault and not the size
     # A backend's own account of its compiler's bug stands, unless the log shows that it was no bug at all.
     is_news = _is_vague(own) or cause.category != own.category
     if (read.weight == Weight.CAUSE and is_news) or (read.weight == Weight.SYMPTOM and own.category == "unknown"):
