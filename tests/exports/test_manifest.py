@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdkiln_backends.protocol.findings import KilnError
-from sdkiln_backends.protocol.manifest import read_manifest
+from sdkiln_backends.protocol.manifest import EXPORT_VERSION, read_manifest
 from tests.support.app import manifest_of
 
 
@@ -21,7 +21,7 @@ def test_a_newer_format_is_refused_and_unknown_keys_are_not(demo, tmp_path):
     manifest = manifest_of(demo.export)
     assert read_manifest(saved(tmp_path, manifest | {"later": 1})) == read_manifest(demo.export)
     with pytest.raises(KilnError, match="newer SD Kiln"):
-        read_manifest(saved(tmp_path, manifest | {"version": 2}))
+        read_manifest(saved(tmp_path, manifest | {"version": EXPORT_VERSION + 1}))
 
 
 @pytest.mark.parametrize("name", ["../outside", "/etc/outside", "C:\\outside", "a\\..\\..\\outside"])

@@ -96,7 +96,7 @@ def test_close_and_rejoin_then_cancel_and_resume_to_a_picture(demo, app, open_wi
 
     second = open_window()
     panel, display = second.jobs.panel, second.jobs.panel.display
-    until(lambda: panel.isVisible() and "Run the VAE" in display.activity.text())
+    until(lambda: panel.isVisible() and "evidence-unet-120x184" in app.steps_begun(job.id)[:-1])
     assert panel.job == job
     click(panel.cancel)
     until(panel.retry.isVisible)

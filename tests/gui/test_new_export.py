@@ -79,7 +79,7 @@ def test_copy_as_command_gives_the_same_job(window, click, until, tmp_path):
     program, *typed = command_words(QGuiApplication.clipboard().text())
     arguments = build_parser().parse_args(typed)
     assert (program, arguments.models, arguments.give_up_after) == ("sdkiln", [str(model)], "45 min")
-    assert export_options(arguments) == replace(page.request().options, sizes=["512x768,512x512"])
+    assert export_options(arguments) == replace(page.request().options, sizes=["512x768,512x512"], swappable=None)
     assert advanced.toggle.accessibleName() == "Advanced options (4 set)"
 
 

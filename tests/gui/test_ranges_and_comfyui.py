@@ -35,7 +35,8 @@ def test_the_use_and_the_ranges_reach_the_plan_and_the_command(window, click, un
     until(lambda: codes(page.findings) == ["range-unsupported"])
     click(page.footer.copy)
     arguments = build_parser().parse_args(command_words(QGuiApplication.clipboard().text())[1:])
-    assert export_options(arguments) == replace(page.request().options, sizes=["192x128,128x192,64x64 to 256x256"])
+    sizes = ["192x128,128x192,64x64 to 256x256"]
+    assert export_options(arguments) == replace(page.request().options, sizes=sizes, swappable=None)
     click(page.uses.tiles["sdkiln"])
     assert page.targets.chosen == "cpu"
 

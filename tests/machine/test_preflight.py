@@ -85,7 +85,8 @@ def test_a_smaller_size_is_offered_only_where_it_helps(machine, full_size):
     remedy, force = reply.finding["remedies"]
     smaller = app("plan", full_size("sd15"), *RTX, "--size", *remedy["changes"]["sizes"]).ok()
     assert {finding["severity"] for finding in smaller.json["findings"]} == {"info"}
-    assert app("plan", full_size("sdxl"), *RTX).finding["remedies"] == [force]  # there it is the weights
+    without_weights, last = app("plan", full_size("sdxl"), *RTX).finding["remedies"]  # there it is the weights
+    assert (without_weights["changes"]["swappable"], last) == (True, force)
 
 
 @needs_real_layouts

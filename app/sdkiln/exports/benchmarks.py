@@ -1,6 +1,7 @@
 """The speeds that were measured with an export. They are the one part of its manifest that is ever added to."""
 
 import contextlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,10 +85,12 @@ def keep_benchmark(export: Path, benchmark: Json) -> Finding | None:
     path = export / MANIFEST_NAME
     try:
         with holding(home() / "benchmarks.lock", _LOCK_PATIENCE):
-            stored = parse_json(path.read_bytes())
-            if not path.stat().st_mode & 0o200:
+            stored, before = parse_json(path.read_bytes()), path.stat()
+            if not before.st_mode & 0o200:
                 raise PermissionError(f"{MANIFEST_NAME} is read-only")
             write_record(path, stored | {_KEY: [*stored.get(_KEY, []), benchmark][-_MOST_KEPT:]})
+            # The library looks again at files that are newer than the manifest.
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     except (OSError, RecordError) as error:
         title = "The figures could not be saved in the export"
         return Finding("benchmark-not-saved", "configuration", title, f"{error}.", severity="warning")

@@ -89,9 +89,9 @@ def swappable_model(engines: DeliveredEngines, source: Any) -> Any:
     return patcher
 
 
-def _with_unet(patcher_class: Any, model: Any, unet: CompiledUnet) -> Any:
-    management, model.diffusion_model = comfy.model_management, unet
-    model.memory_required = lambda *_, **__: unet.engines.working_bytes
+def _with_unet(patcher_class: Any, model: Any, compiled: CompiledUnet) -> Any:
+    management, model.diffusion_model = comfy.model_management, compiled
+    model.memory_required = lambda *_, **__: compiled.engines.working_bytes
     return patcher_class(model, management.get_torch_device(), management.unet_offload_device())
 
 

@@ -1,10 +1,13 @@
 """Tells from the denoiser's own answers whether it predicts epsilon or v.
 
 Given pure noise at the highest level, an epsilon model returns nearly that noise, and a v model a guess at the
-picture. Halfway down, with noise on an empty picture, any trained model returns the noise; random weights never do.
+picture. At a low level, the finest detail of any trained model's answer is the noise; with random weights it never is.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ..protocol.findings import Finding
 from ..protocol.remedies import Changes, Rebuild
@@ -13,8 +16,8 @@ from .engines import Engines
 from .prompts import PromptEncoder
 
 _SEED = 1
-_HALFWAY_NOISE = 0.85  # the deviation of the noise halfway through Stable Diffusion's schedule
-_SURELY_NOISE, _SURELY_NOT, _TRAINED = 0.97, 0.6, 0.75  # correlations of the output with the input
+_QUARTER_NOISE = 0.57  # the deviation of the noise a quarter of the way up Stable Diffusion's schedule
+_SURELY_NOISE, _SURELY_NOT, _TRAINED = 0.97, 0.6, 0.5  # correlations of the output with the input
 
 
 def doubt_prediction(engines: Engines) -> Finding | None:
@@ -26,16 +29,16 @@ def doubt_prediction(engines: Engines) -> Finding | None:
     shape = component.outputs[0].at(component.spec.shape_for(size, 1)).shape
     noise = np.random.default_rng(_SEED).standard_normal(shape, np.float32)
 
-    def correlation(timestep: float, deviation: float) -> float:
-        with np.errstate(invalid="ignore", divide="ignore"):  # a constant output gives NaN, which decides nothing
-            return float(np.corrcoef(denoise(noise * np.float32(deviation), timestep).ravel(), noise.ravel())[0, 1])
+    def is_trained() -> bool:
+        answer = denoise(noise * np.float32(_QUARTER_NOISE), last / 4)
+        return _correlation(_finest_detail(answer), _finest_detail(noise)) > _TRAINED
 
-    highest = correlation(last, 1)
+    highest = _correlation(denoise(noise, last), noise)
     evidence = f"At the highest noise level, its output has a correlation of {highest:.3f} with its input."
     if model.prediction == "v_prediction" and highest > _SURELY_NOISE:
         title = "The model seems to predict epsilon, and is run with v-prediction"
         remedy = Rebuild("Rebuild with epsilon prediction", Changes(prediction="epsilon"))
-    elif model.prediction == "epsilon" and highest < _SURELY_NOT and correlation(last / 2, _HALFWAY_NOISE) > _TRAINED:
+    elif model.prediction == "epsilon" and highest < _SURELY_NOT and is_trained():
         title = "The model seems to use v-prediction, and is run with epsilon"
         remedy = Rebuild("Rebuild with v-prediction", Changes(prediction="v_prediction"))
     else:
@@ -43,3 +46,13 @@ def doubt_prediction(engines: Engines) -> Finding | None:
     evidence += " An epsilon model's is near 1, and a v-prediction model's near 0."
     fix = "With the wrong type its pictures are noise or mush."
     return Finding("prediction-doubtful", "configuration", title, evidence, fix, "warning").offering(remedy)
+
+
+def _finest_detail(latents: NDArray[Any]) -> NDArray[Any]:
+    """The differences between neighbours, which leave out the smooth picture that a v model mixes into its answer."""
+    return np.diff(np.diff(latents, axis=-1), axis=-2)
+
+
+def _correlation(first: NDArray[Any], second: NDArray[Any]) -> float:
+    with np.errstate(invalid="ignore", divide="ignore"):  # a constant output gives NaN, which decides nothing
+        return float(np.corrcoef(first.ravel(), second.ravel())[0, 1])
