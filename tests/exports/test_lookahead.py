@@ -22,6 +22,7 @@ from sdkiln.jobs.worker import Worker
 from sdkiln.machine.detect import detect_host
 from sdkiln.system.launch import Launch
 from sdkiln_backends.protocol.manifest import read_manifest
+from tests.support.checkpoints import UNET_FILE, altered_practice_model
 
 OPTIONS = ExportOptions("cpu", check=False)
 IN_TURN, UNET_FIRST = ["text_encoder", "unet", "vae_decoder"], ["unet", "text_encoder", "vae_decoder"]
@@ -38,7 +39,7 @@ def export(app, demo, bare_app, monkeypatch):
     def is_aside():
         return threading.current_thread() is not threading.main_thread()
 
-    def run(limits=None, instead=None, traced=True):
+    def run(limits=None, instead=None, traced=True, model="practice", options=OPTIONS):
         lanes = []
 
         def noted(worker, request, folder, log):
@@ -53,12 +54,12 @@ def export(app, demo, bare_app, monkeypatch):
         for graphs in app.home.glob("cache/graph-*") if traced else ():
             shutil.copytree(graphs, bare_app.home / "cache" / graphs.name)
         host = detect_host()
-        plan, _ = plan_export("practice", OPTIONS, replace(host, computer=replace(host.computer, cores=2)))
+        plan, _ = plan_export(model, options, replace(host, computer=replace(host.computer, cores=2)))
         job = create_job("export", "", limits or Limits(), plan)
         with contextlib.closing(Session(job, job.order(), os.environ)) as session:
             folder = export_job(session, job.order().work).export
         built = {name: record for name, record in read_manifest(demo.export).files.items() if ".npz" not in name}
-        assert read_manifest(folder).files == built
+        assert options.swappable or read_manifest(folder).files == built
         assert {step.state for step in replay(job).steps.values()} <= {"done", "reused"}
         return [name for name, aside in lanes if aside], [name for name, aside in lanes if not aside]
 
@@ -67,6 +68,13 @@ def export(app, demo, bare_app, monkeypatch):
 
 def test_the_graphs_and_the_small_parts_are_made_beside_the_long_steps(export):
     assert export(traced=False) == (["trace", "text_encoder", "vae_decoder"], ["hash", "unet", "gather"])
+
+
+def test_a_further_checkpoint_builds_no_swappable_engine_there(export, tmp_path):
+    options = replace(OPTIONS, swappable=True, sizes=["128x192"])
+    other = altered_practice_model(tmp_path / "other", UNET_FILE, lambda tensors: tensors["conv_in.bias"].fill(0))
+    assert export(options=options)[0][-2:] == ["text_encoder", "vae_decoder"]
+    assert export(traced=False, model=str(other), options=options) == ([], ["hash", "gather"])
 
 
 def test_a_part_that_fails_there_is_built_again_in_its_turn(export):

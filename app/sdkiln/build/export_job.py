@@ -98,6 +98,7 @@ class Export:
     def _build_ahead(self) -> list[int]:
         """Starts the small engines beside the denoiser's if there is room. Returns the order to build all in."""
         engines = [self._runner.engine_task(planned, self._planned) for planned in self._planned]
+        self._runner.reuse_cached(engines)  # a swappable engine's key is only known once its graph is
         order = list(range(len(engines)))
         due = [index for index in order if self._runner.is_due(engines[index])]
         large = [index for index in due if self._planned[index].network.spec.purpose == "denoise"]
