@@ -81,6 +81,12 @@ def test_classic_downloads_once_and_needs_room_for_its_wheel_too(tmp_path, monke
         plan_install("tensorrt", A100_ON_535)
 
 
+def test_the_older_stub_is_given_the_mirror_under_its_own_name(tmp_path):
+    variables = uv_environment(CLASSIC, {"WHEEL_STUB_PIP_INDEX_URL": "https://mirror.example/"}, tmp_path)
+    assert variables["NVIDIA_PIP_INDEX_URL"] == "https://mirror.example/"
+    assert "NVIDIA_PIP_INDEX_URL" not in uv_environment(CLASSIC, {}, tmp_path)
+
+
 def test_the_stubs_traceback_becomes_advice_that_it_heeds(tmp_path):
     said = """× Failed to build `tensorrt-cu12-libs==11.4.0.106`
       Traceback (most recent call last):

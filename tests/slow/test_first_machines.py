@@ -71,9 +71,10 @@ def offered(reply):
 
 def set_up(app, reply, root):
     """Follows the first finding, and installs the system's packages that are then asked for under `root`."""
-    command, asked = offered(reply), []
+    command, asked, installed = offered(reply), [], "environments/*/files/lib/*/site-packages/lent.pth"
+    before = set(app.home.glob(installed))
     while (attempt := app(*command)).codes[:1] == ["system-libraries-missing"]:
-        assert not list(app.home.glob("environments/*/files/lib/*/site-packages/lent.pth"))
+        assert set(app.home.glob(installed)) == before
         packages = re.search(r"(?m)^sudo apt-get install -y (.+)$", attempt.finding["fix"])[1].split()
         assert not set(packages) & set(asked)
         write_files(root, ubuntu(*packages))

@@ -20,7 +20,7 @@ _MEGABYTE = 10**6
 # The same for all of a file's releases.
 _SHARED_FIELDS = (
     *("kind", "rough", "resolve", "constraints", "python", "libraries"),
-    *("index", "via_stub", "mirror_variable", "variables"),
+    *("index", "via_stub", "mirror_variable", "older_mirror_variable", "variables"),
 )
 _WHOLE_RELEASE = re.compile(r"\d{1,3}(\.\d{1,4}){2,3}(\.post\d{1,2})?", re.ASCII)
 
@@ -47,6 +47,7 @@ class VersionSet:
 
     via_stub: bool = False  # a stub on PyPI downloads from `index`, and uv never asks it
     mirror_variable: str | None = None  # names a mirror to use in place of `index`
+    older_mirror_variable: str | None = None  # the one that older stubs read, which is given the same mirror
     variables: dict[str, str] = field(default_factory=dict)  # for the packages' own install scripts
     indirect: list[str] = field(default_factory=list)  # pins of dependencies, which give way if they conflict
     libraries: list[str] = field(default_factory=list)  # shared libraries that the system must have

@@ -80,6 +80,8 @@ def uv_environment(wanted: VersionSet, base: Mapping[str, str], folder: Path) ->
         "NO_COLOR": "1",
     }
     kept = {name: value for name, value in base.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    if wanted.older_mirror_variable and (mirror := base.get(wanted.mirror_variable or "")):
+        kept[wanted.older_mirror_variable] = mirror
     # Not on the command line, where anyone could read a mirror's password.
     if indexes := _extra_indexes(wanted, base):
         kept["UV_EXTRA_INDEX_URL"] = " ".join([*indexes, *base.get("UV_EXTRA_INDEX_URL", "").split()])

@@ -217,7 +217,8 @@ class RtxBackend(TensorRtBackend):
     def build_cost(self, load: Load) -> Cost:
         weights = load.weight_bytes
         if load.swappable:
-            return Cost(8 + load.parameters**0.5 / 600, 300 * MIB + load.parameters * 3 // 4, 8 * MIB + weights // 48)
+            seconds = 8 + load.parameters**0.5 / (400 if load.network.spec.purpose == "denoise" else 1100)
+            return Cost(seconds, 300 * MIB + load.parameters * 3 // 4, 8 * MIB + weights // 48)
         return Cost(
             1 + load.parameters / 35e6 + load.converted / _CONVERTED_PER_SECOND,
             100 * MIB + 2 * weights,
