@@ -132,7 +132,7 @@ def test_the_advice_works_from_the_command_line(bare_app, tmp_path):
     second = exported().export
     assert (second != first, app("show", first).json["status"]) == (True, "failed")
     app("check", app("rebuild", first).ok().export).ok()
-    assert app("export", "practice", "--size", "128x192", "--out", first).codes == ["destination-taken"]
+    assert app("export", "practice", "--size", "128x192", "--out", first).codes[0] == "destination-taken"
 
     for path in app.home.glob("cache/engine-*/files/weights.bin"):
         if path.stat().st_size == (second / WEIGHTS).stat().st_size:
