@@ -16,6 +16,7 @@ from sdkiln.support.bundles.report import report_html
 from sdkiln.support.bundles.saving import save_bundle
 from sdkiln.support.bundles.summary import ticket_text
 from sdkiln_backends.protocol.findings import KilnError
+from sdkiln_backends.protocol.units import duration_text
 from tests.bundles.jobs import GPU_FULL, write_zip, written_job
 
 pytestmark = pytest.mark.usefixtures("quick_machine")
@@ -47,6 +48,17 @@ def test_odd_paths_huge_members_and_inner_zips_are_listed_and_never_unpacked(fil
     assert (bundle.files.keys(), len(bundle.index.left_out)) == (files.keys(), len(odd) + 1)
     assert unpack_job(bundle, tmp_path / "x/y/z") == tmp_path / "x/y/z/job"
     assert {path.name for path in (tmp_path / "x").rglob("*.*")} == {"job.json", "journal.jsonl", "build.log"}
+
+
+def test_a_member_without_a_name_is_left_out(files, tmp_path):
+    path = write_zip(tmp_path / "a.zip", files | {"nameless": "x"})
+    path.write_bytes(path.read_bytes().replace(b"nameless", bytes(8)))
+    assert read_bundle(path).files.keys() == files.keys()
+
+
+@pytest.mark.parametrize("seconds", [float("inf"), float("nan")])
+def test_a_damaged_journals_time_can_be_shown(seconds):
+    assert duration_text(seconds) == "an unknown time"
 
 
 def test_a_journal_names_no_file_here_and_asks_for_no_endless_rows(files, tmp_path):

@@ -1,5 +1,6 @@
 """Formats sizes, percentages and durations for the user."""
 
+import math
 from decimal import Decimal
 
 MIB = 1 << 20
@@ -19,6 +20,8 @@ def percent_text(share: float) -> str:
 
 
 def duration_text(seconds: float) -> str:
+    if not math.isfinite(seconds):  # as a damaged journal's times can add up to
+        return "an unknown time"
     if seconds < 9.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)

@@ -43,7 +43,11 @@ def is_bundle(archive: zipfile.ZipFile) -> bool:
 
 def unpacks_safely(member: zipfile.ZipInfo) -> bool:
     """Allows only stored and deflated files, since zipfile unpacks the other methods without a size limit."""
-    return member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) and not member.is_dir()
+    return member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) and not _is_folder(member)
+
+
+def _is_folder(member: zipfile.ZipInfo) -> bool:
+    return member.filename.endswith(("/", "\\"))  # Python 3.11's own is_dir() raises on a damaged zip's empty name
 
 
 def read_bundle(path: Path) -> Bundle:
@@ -95,7 +99,7 @@ def _members(archive: zipfile.ZipFile, top: str) -> tuple[dict[str, str], list[G
     files, gaps, room = {}, [], LARGEST_UNPACKED
     for member in sorted(archive.infolist(), key=lambda member: not member.filename.endswith(contents.INDEX)):
         name = member.filename.replace("\\", "/").removeprefix(top)
-        if member.is_dir() or name.startswith("__MACOSX/"):
+        if _is_folder(member) or name.startswith("__MACOSX/"):
             continue
         if not _SAFE_NAME.fullmatch(name) or _WINDOWS_DEVICE.search(name) or not unpacks_safely(member):
             gaps.append(Gap(name[:100], "It is not a file that a bundle holds."))
