@@ -120,6 +120,7 @@ def test_a_missing_backend_has_a_set_up_button_that_asks_first(own_home, open_wi
     page = open_window().export
     assert (page.targets.chosen, page.footer.export.isEnabled()) == (None, False)
     assert "A100-SXM4-40GB is not set up yet" in words(page.findings)
+    assert "Best here" not in words(page.targets.cards["cpu"])
     for set_up in (page.targets.cards["tensorrt-classic"].set_up, named(page.findings, "Set up")):
         click(set_up)
         assert "GiB to download" in words(dialog())

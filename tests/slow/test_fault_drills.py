@@ -14,12 +14,13 @@ from tests.support.confinement import on_linux, small_disk
 pytestmark = [pytest.mark.slow, on_linux]
 
 
-def with_some_steps_cached(app, home, seed):
+def with_some_steps_cached(app, home, seed, lacking=()):
     """A new home that lacks a random half of the cache, so that every kind of step is met but a drill stays short."""
     chance = random.Random(seed)
     (home / "cache").mkdir(parents=True)
     for entry in sorted((app.home / "cache").iterdir()):
-        if chance.random() < (0.8 if entry.name.startswith(("graph", "evidence")) else 0.3):
+        is_kept = chance.random() < (0.8 if entry.name.startswith(("graph", "evidence")) else 0.3)
+        if is_kept and not entry.name.startswith(lacking):
             shutil.copytree(entry, home / "cache" / entry.name)
     return App(home)
 
@@ -32,16 +33,15 @@ def assert_only_whole_exports(folder):
 
 
 def assert_resumes(app, job, out):
-    done_before = {event["step"] for event in app.events(job) if event.get("state") == "done"}
+    before = app.events(job)
+    done_before = {event["step"] for event in before if event.get("state") == "done"}
     resumed = app("resume", job).ok()
     assert resumed.json["check"]["status"] == "passed"
     assert list(out.iterdir()) == [resumed.export]
     assert_only_whole_exports(out)
+    begun = {event["step"] for event in app.events(job)[len(before) :] if event["type"] == "step-started"}
     # A kill can fall between a step's end and its entry into the cache.
-    assert (
-        len({step for step in done_before & set(app.steps_run(resumed)) if not step.startswith(("gather", "check"))})
-        <= 1
-    )
+    assert len({step for step in done_before & begun if not step.startswith(("gather", "check"))}) <= 1
 
 
 @pytest.fixture(scope="module")
@@ -53,17 +53,15 @@ def built(tmp_path_factory):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_kill_at_a_random_moment(built, tmp_path, seed):
-    app, out, chance = with_some_steps_cached(built, tmp_path / "home", seed), tmp_path / "out", random.Random(seed)
-    out.mkdir()
-    step = chance.choice(["hash", "trace", "build", "build", "gather", "check"])
-    terminal = app.pausing_at(step, paused := tmp_path / "paused").start("demo", "--out", out)
+    (out := tmp_path / "out").mkdir()
+    step = (chance := random.Random(seed)).choice(["hash", "trace", "build", "build", "gather", "check"])
+    entries = {"hash": "hashes", "trace": "graph", "build": "engine"}.get(step, ())
+    app = with_some_steps_cached(built, tmp_path / "home", seed, lacking=entries)
+    terminal = app.pausing_at(step, tmp_path / "paused").start("demo", "--out", out)
     job = wait_until(lambda: list(app.home.glob("jobs/*/journal.jsonl")))[0].parent.name
-    wait_until(lambda: paused.exists() or terminal.poll() is not None)  # the step may have been cached
-    workers = [app.paused_worker()] if paused.exists() else []
-    for worker in workers:
-        worker.resume()
+    (worker := app.paused_worker()).resume()
     time.sleep(chance.uniform(0, {"gather": 0.03, "build": 0.1}.get(step, 1)))
-    workers = workers if seed % 3 != 1 else []
+    workers = [worker] if seed % 3 != 1 else []
     kill_all(workers + (app.processes("sdkiln.runner") if seed % 3 else []))
     assert "Traceback" not in app.finish(terminal).stderr
     wait_until(lambda: not app.processes())

@@ -46,7 +46,8 @@ class TargetCard(OptionTile):
         self.setToolTip(plain_tip(f"{report.reason}\n{report.fix}".strip()))
         name, tone = report.title.partition(" (")[0], "" if usable else "muted"
         heading = row(Glyph(icon_of(report), tone or "text"), Line(name, "heading", tone), stretched=1)
-        status = Pill("Best here" if report.best else _SHORT_STATUS[report.status], STATUS_TONES[report.status])
+        is_best = report.best and not survey.set_up_first
+        status = Pill("Best here" if is_best else _SHORT_STATUS[report.status], STATUS_TONES[report.status])
         device = Line(runs_on(report, survey), "small", "muted")
         self.reason = Text(_first_sentences(report.reason), "small", "muted")
         parts = [heading, row(status, device, stretched=1, spacing=6), self.reason]
