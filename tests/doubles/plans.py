@@ -46,18 +46,22 @@ def input_ranges(model):
     return {name: list(map(tuple, shapes)) for name, shapes in (fixed | varying).items()}
 
 
-def output_shapes(model, inputs):
-    """Worked out without the weights, which would be slow to copy."""
-    graph = helper.make_graph(model.graph.node, "shapes", model.graph.input, [])
-    for value in graph.input:
-        for side, length in zip(value.type.tensor_type.shape.dim, inputs[value.name], strict=True):
-            side.dim_value = length
+def _with_weights_as_inputs(model, outputs):
+    """A copy for working out shapes and types, without the weights, which are slow and large to copy."""
+    graph = helper.make_graph(model.graph.node, "bare", model.graph.input, outputs)
     for tensor in model.graph.initializer:
         if tensor.name.startswith("constant"):
             graph.initializer.append(tensor)
         else:
             graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    bare = helper.make_model(graph, opset_imports=model.opset_import)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def output_shapes(model, inputs):
+    bare = _with_weights_as_inputs(model, [])
+    for value in bare.graph.input[: len(model.graph.input)]:
+        for side, length in zip(value.type.tensor_type.shape.dim, inputs[value.name], strict=True):
+            side.dim_value = length
     found = {value.name: value for value in onnx.shape_inference.infer_shapes(bare, data_prop=True).graph.value_info}
     return {
         value.name: tuple(side.dim_value for side in found[value.name].type.tensor_type.shape.dim)
@@ -77,8 +81,8 @@ def _rounding_like_a_gpu(model):
 
     So every node computes in fp32, and each fp16 result is then rounded to fp16 explicitly.
     """
-    model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    graph = model.graph
+    bare = _with_weights_as_inputs(model, model.graph.output)
+    graph = onnx.shape_inference.infer_shapes(bare, check_type=True, strict_mode=True).graph
     halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
 
     def widen(tensor):
@@ -99,5 +103,13 @@ def _rounding_like_a_gpu(model):
                 node.output[index] = f"{name}/exact"
                 nodes.append(helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=TensorProto.FLOAT16))
                 nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=TensorProto.FLOAT))
-    rounded = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
-    return helper.make_model(rounded, opset_imports=model.opset_import, ir_version=model.ir_version)
+    constants = {tensor.name for tensor in graph.initializer}
+    rounded = helper.make_graph([], graph.name, model.graph.input, graph.output, graph.initializer)
+    result = helper.make_model(rounded, opset_imports=model.opset_import, ir_version=model.ir_version)
+    for tensor in (each for each in model.graph.initializer if each.name not in constants):
+        (weight := result.graph.initializer.add()).CopyFrom(tensor)
+        if tensor.data_type == TensorProto.FLOAT16:  # widened as it runs: a whole UNet in fp32 is too large for ONNX
+            weight.name = f"{tensor.name}/half"
+            result.graph.node.append(helper.make_node("Cast", [weight.name], [tensor.name], to=TensorProto.FLOAT))
+    result.graph.node.extend(nodes)
+    return result
