@@ -81,11 +81,8 @@ class GpuMonitor:
             for chip in chips:
                 for index, core in enumerate(cores := core_memories(chip, detect.ROOT)):
                     # A peak that has risen since the last look tells of a spike that fell between two looks.
-                    spiked, peaks[chip.number, index] = (
-                        core.peak > peaks.get((chip.number, index), core.peak),
-                        core.peak,
-                    )
-                    used = core.peak if spiked else core.used
+                    used = core.peak if core.peak > peaks.get((chip.number, index), core.peak) else core.used
+                    peaks[chip.number, index] = core.peak
                     readings.append(GpuReading(used=used, total=chip.memory_total // len(cores), is_gpu=False))
             self._cores = time.monotonic(), readings
             self._closed.wait(_CHIP_SECONDS)

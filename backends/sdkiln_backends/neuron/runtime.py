@@ -46,8 +46,7 @@ class NeuronRuntime(Runtime):
         """
         is_denoiser = component.spec.purpose == "denoise"
         if not (self._parts or is_denoiser):
-            denoisers = [each for each in read_manifest(self._export).components if each.spec.purpose == "denoise"]
-            self._part(max(denoisers, key=lambda each: each.size == component.size))
+            self._part(max(read_manifest(self._export).denoisers, key=lambda each: each.size == component.size))
         if component.role not in self._parts or self._parts[component.role][0] != component:
             if is_denoiser:
                 self._parts.clear()

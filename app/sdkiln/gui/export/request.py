@@ -77,8 +77,8 @@ class ExportRequest:
             "--static": options.static,
             "--no-check": not options.check,
             "--force": options.force,
+            "--upload": options.upload,
         }
-        switches["--upload"] = options.upload
         words += [flag for flag, is_set in switches.items() if is_set]
         model = str(path) if self.model != PRACTICE and os.path.lexists(path) else unquoted(self.model)
         return command_line("sdkiln", "export", model, *self.others, *words)
